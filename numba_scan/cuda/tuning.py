@@ -5,6 +5,8 @@
 
 from typing import NamedTuple
 
+SECTOR_BYTES = 32  # the unit in which L2 is read and written
+
 
 class Hardware(NamedTuple):
     """What a multiprocessor of one architecture has."""
@@ -42,14 +44,18 @@ class ScanTuning(NamedTuple):
     threads: int = 256
     blocks_per_sm: int = 2
     state_words: int = 64  # 32-bit registers that each thread fills with its part of the tile
-    window: int = 64  # the tiles that a look-back covers in one round trip; at most `threads`
-    column_reads: int = 4  # the most slots that a thread reads for that, where a tile has columns
+    window: int = 128  # the tiles that a look-back covers in one round trip; at most `threads`
+    column_window: int = 64  # the same, where a tile has columns
+    column_reads: int = 4  # the most slots that a thread reads for that
     patience: int = 32  # polls before a block does a late tile's work itself
     short_patience: int = 4  # the same, once any block of the launch has run out of patience
     column_bytes: int = 128  # the width of a tile whose columns run on into the next tile
     long_vector_bytes: int = 32  # of results, where a lane takes more than 16 bytes a round
-    prefetch_bytes: int = 12 << 20  # the traffic between fetching a tile into L2 and loading it
+    prefetch_bytes: int = 26 << 20  # how far a block prefetches beyond its tile, in traffic
+    column_prefetch_bytes: int = 16 << 20  # less, since L2 keeps what a column tile stores
     checkpoint_batch: int = 992  # aggregates that the two-pass method folds between barriers
+    state_share: float = 0.009  # of the result, which the look-back's state may take
+    free_state_bytes: int = 1 << 20  # what it may take in any case
     disorder: Disorder = Disorder()
 
 
@@ -60,4 +66,4 @@ def scan_tuning(architecture: int) -> ScanTuning:
     # overrun a small L2.
     if architecture == 100:
         return ScanTuning(state_words=40)
-    return ScanTuning(state_words=48, prefetch_bytes=0)
+    return ScanTuning(state_words=40 if architecture > 100 else 48, prefetch_bytes=0)

@@ -32,15 +32,19 @@ CALLS = {
     "int32 to int64": (lambda put: scan(put(ones("i4", 99999))), 0),
     "narrow columns": (lambda put: scan(put(ones("f4", 99999, 3)), axis=0), 0),
     "float64": (lambda put: scan(put(ones("f8", 99999))), 0),
-    "float16": (lambda put: scan(put(ones("f2", 99999))), 16),
+    "float16": (lambda put: scan(put(ones("f2", 99999))), 0),
     "two-pass": (lambda put: scan(put(ones("f4", 999999)), method="two_pass"), 0),
     "columns": (lambda put: scan(put(ones("f4", 999, 512)), axis=0), 0),
-    "segments": (lambda put: scan(put(ones("f4", 99999)), offsets=[0, 99999]), 16),
-    "product": (lambda put: cumprod(put(ones("f4", 99999))), 16),
+    "segments": (lambda put: scan(put(ones("f4", 99999)), offsets=[0, 99999]), 8),
+    "product": (lambda put: cumprod(put(ones("f4", 99999))), 0),
     "logaddexp": (lambda put: scan(put(ones("f4", 99999)), "logaddexp"), 0),
     "recurrence": (
         lambda put: linear_recurrence(put(ones("f4", 99999)), put(ones("f4", 99999))),
-        16,
+        0,
+    ),
+    "recurrence down columns": (
+        lambda put: linear_recurrence(put(ones("f4", 999, 512)), put(ones("f4", 999, 512)), axis=0),
+        0,
     ),
 }
 EVERYWHERE = list(CALLS)[:3]

@@ -35,6 +35,7 @@ CASES = {
     "segments": ("f4", (9000,), {"offsets": [0, 5, 512, 7000, 7001, 9000]}),
     "columns": ("f4", (500, 40), {"axis": 0}),
     "narrow columns": ("f4", (3000, 3), {"axis": 0}),
+    "interleaved sheets": ("f4", (3, 1000, 3), {"axis": 1}),
 }
 
 

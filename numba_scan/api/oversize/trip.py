@@ -24,7 +24,7 @@ class _BudgetedQueue(Queue):
         self._left -= size
         return super().scratch(size)
 
-    def states(self, size: int) -> tuple[int, int]:
+    def states(self, size: int, epochs: int = 1) -> tuple[int, int]:
         return self.zeroed(size), 1  # the state that is kept between calls would escape the count
 
 

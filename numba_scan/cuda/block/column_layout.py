@@ -5,7 +5,8 @@ consecutive elements of its column. Where columns are very short, it holds sever
 
 Columns that fit one tile are numbered through all of (outer, inner), so no thread idles at the edge
 of a narrow array. Longer ones form chains, and tiles are numbered in memory order: sheet (the outer
-index), band (down the columns), strip (across them).
+index), band (down the columns), strip (across them). Narrow sheets are *interleaved* instead, band
+by band, so that a tile does not start right behind the one that it depends on.
 
 Rows of a few bytes would give a warp scattered scraps of memory. Such a tile is one contiguous
 range, though, so it is *staged*: copied as a whole through shared memory.
@@ -21,7 +22,7 @@ from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import advance, load_each, registers, shared, store_each
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.ptx.words import opaque
+from numba_scan.cuda.ptx.words import opaque, reinterpret
 from numba_scan.operators.algebra import Algebra
 from numba_scan.operators.dialect import Compiled
 
@@ -40,7 +41,8 @@ class ColumnGrid(NamedTuple):
     width: int
     groups: int
     strips: int
-    bands: int
+    cycle: int  # the bands of a sheet, or if interleaved, the sheets
+    interleaved: int
     sheet_columns: int  # `inner`, or all columns if there is one band
 
 
@@ -78,12 +80,14 @@ def padded(index: int32) -> int32:
 def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnLayout:
     Source, Target = algebra.Source, algebra.Target
     ROWS, RUNS, ITEMS, THREADS = shape.rows, shape.runs, shape.rows * shape.runs, threads
+    NO_BITS = (0, 0) * len(Source)
 
     @device
     def locate(job: Job, tile: int64) -> Place:
         grid = job.grid
-        bands_before, strip = divide(tile, grid.strips)
-        sheet, band = divide(bands_before, grid.bands)
+        rest, strip = divide(tile, grid.strips)
+        slow, fast = divide(rest, grid.cycle)
+        sheet, band = (fast, slow) if grid.interleaved else (slow, fast)
         start = strip * grid.width * RUNS
         width = min(grid.sheet_columns - start, grid.width * RUNS)
         return Place(sheet * grid.sheet_columns + start, band, width)
@@ -100,7 +104,7 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
             rows = int32(0)
         return Share(lane, group, place.chain, first_row, int32(place.width), tile_rows, rows)
 
-    # A thread with nothing to load reads the tile's last row or column again, and stores nothing.
+    # Past the tile's edge, a thread holds zeros or a repeated element, and stores nothing.
 
     @device
     def own_column(grid: ColumnGrid, share: Share, run: int64) -> int32:
@@ -125,12 +129,16 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
 
     @device
     def load_direct(job: Job, share: Share, elements: Any) -> None:
-        along, last = job.source.strides.along, max(int32(share.rows - 1), int32(0))
-        for run in unrolled(RUNS):
-            top = run_addresses(job.source, job.grid, share, run)
-            for row in unrolled(ROWS):
-                addresses = advance(top, along, uint32(min(int32(row), last)))
-                elements[run * ROWS + row] = load_each(addresses, Source)
+        for item in unrolled(ITEMS):
+            elements[item] = reinterpret(NO_BITS, Source)
+        # Without this branch, `ptxas` starts scanning between the loads, and so waits for each.
+        if opaque(share.rows) > 0:
+            for run in unrolled(RUNS):
+                addresses = run_addresses(job.source, job.grid, share, run)
+                for row in unrolled(ROWS):
+                    if row < share.rows:
+                        elements[run * ROWS + row] = load_each(addresses, Source)
+                    addresses = opaque(advance(addresses, job.source.strides.along, 1))
 
     @device
     def store_direct(job: Job, share: Share, results: Any) -> None:

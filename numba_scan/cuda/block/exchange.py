@@ -17,6 +17,7 @@ from numba_scan.operators.dialect import Compiled
 
 
 class Exchange(NamedTuple):
+    warm_slots: Compiled
     announce: Compiled
     learn_prefix: Compiled
     stall: Compiled
@@ -43,7 +44,8 @@ def set_aside(own: Place, summary: Summary, aggregates: Any) -> Summary:
 
 
 def exchange(algebra: Algebra, tuning: ScanTuning, tile: Tile, posts_prefix: bool) -> Exchange:
-    combine, (slot, post_aggregate, post_inclusive, read) = algebra.combine, posts(algebra.State)
+    combine = algebra.combine
+    slot, warm, post_aggregate, post_inclusive, read = posts(algebra.State)
     find_prefix = look_back(algebra, tuning, tile.chains, tile.reads)
     STALL_EVERY, _, COUNTER, STALL_POLLS = tuning.disorder
 
@@ -52,9 +54,19 @@ def exchange(algebra: Algebra, tuning: ScanTuning, tile: Tile, posts_prefix: boo
         return slot(board, place.chain + thread_index(), place.band)
 
     @device
+    def has_slot(board: Board, place: Place) -> bool:
+        return thread_index() < place.width and place.band + 1 < board.bands
+
+    @device
+    def warm_slots(board: Board, own: Place) -> None:
+        """Fetch the slots into L2 while the tile loads, so that no post or poll waits for DRAM."""
+        if has_slot(board, own):
+            warm(own_slot(board, own))
+
+    @device
     def announce(board: Board, place: Place, found: Summary, helping: bool, in_place: bool) -> None:
         """Post the aggregate of the tile at `place`, as its owner or as a helper."""
-        if thread_index() < place.width:
+        if has_slot(board, place):
             if in_place and helping:
                 order_reads_before_post()
             flags = uint32((HELPED if helping else OWNED) | (COMPLETE if found.complete else 0))
@@ -76,7 +88,7 @@ def exchange(algebra: Algebra, tuning: ScanTuning, tile: Tile, posts_prefix: boo
         late, thread = int64(0), thread_index()
         if mine.needs_prefix:
             late = find_prefix(board, own, int32(window), helped, prefixes)
-        if posts_prefix and late == 0 and not mine.complete and thread < own.width:
+        if posts_prefix and late == 0 and not mine.complete and has_slot(board, own):
             inclusive = combine(prefixes[thread], mine.aggregate[thread])
             post_inclusive(board, own_slot(board, own), inclusive)
         cuda.syncthreads()  # hands out the prefixes, and in place follows the owner's fence
@@ -86,10 +98,10 @@ def exchange(algebra: Algebra, tuning: ScanTuning, tile: Tile, posts_prefix: boo
     def stall(board: Board, own: Place, number: int64) -> None:
         """For `Disorder`: hold some blocks up until another has posted for them."""
         if number % STALL_EVERY == 1:
-            if thread_index() == 0 and own.band + 1 < board.bands:
+            if thread_index() == 0 and has_slot(board, own):
                 for _ in range(STALL_POLLS):
                     if read(board, own_slot(board, own))[0]:
                         break
             cuda.syncthreads()
 
-    return Exchange(announce, learn_prefix, stall)
+    return Exchange(warm_slots, announce, learn_prefix, stall)

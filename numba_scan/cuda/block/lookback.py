@@ -35,7 +35,7 @@ class Place(NamedTuple):
 def look_back(algebra: Algebra, tuning: ScanTuning, chains: int, reads: int) -> Compiled:
     """Make `find_prefix` for tiles of up to `chains` chains. A thread reads up to `reads` slots."""
     State, combine, settle = algebra.State, algebra.combine, algebra.settle
-    slot, _, _, read = posts(State)
+    slot, *_, read = posts(State)
     THREADS, PATIENCE, SHORT_PATIENCE = tuning.threads, tuning.patience, tuning.short_patience
     CHAINS, READS, SLOTS = chains, reads, tuning.threads * reads
 

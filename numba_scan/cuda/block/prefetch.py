@@ -1,4 +1,8 @@
-"""Fetching a later tile into L2, so that DRAM stays busy while blocks scan and look back."""
+"""Fetching a later tile into L2, so that DRAM stays busy while blocks scan and look back.
+
+A block does so once its own tile has arrived. Any sooner, and the fetch would hold up the first
+wave of blocks, and then leave DRAM idle while they all look back at once.
+"""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +18,7 @@ class Prefetch(NamedTuple):
 
     ahead: int  # in tiles
     tiles: int  # how many fetch anything
-    elements: int  # a tile's share
+    elements: int  # a tile's share, though a column tile's own elements lie elsewhere in its band
     steps: tuple[int, ...]  # each source's stride from one element to the next
 
 

@@ -30,7 +30,7 @@ class CheckpointSpec(NamedTuple):
 def build(spec: CheckpointSpec) -> Kernel:
     rules = algebra(spec.operator, dialect(spec.architecture))
     State, combine, settle = rules.State, rules.combine, rules.settle
-    slot, _, post_inclusive, read = posts(State)
+    slot, *_, post_inclusive, read = posts(State)
     BATCH, STRETCHES = spec.batch, spec.batch // SPACING
 
     @device

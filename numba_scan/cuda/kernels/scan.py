@@ -62,8 +62,8 @@ def build(spec: ScanSpec) -> Kernel:
     locate, scan_tile, finish_tile, ITEMS, CHAINS, *_ = tile
     Source, State = rules.Source, rules.State
     SINGLE, REDUCE, FINISH = (spec.phase == phase for phase in ("single", "reduce", "finish"))
-    announce, learn_prefix, stall = exchange(rules, tuning, tile, posts_prefix=SINGLE)
-    PREFETCH = tuning.prefetch_bytes > 0 and isinstance(spec.shape, RowShape)
+    warm_slots, announce, learn_prefix, stall = exchange(rules, tuning, tile, posts_prefix=SINGLE)
+    PREFETCH = SINGLE and tuning.prefetch_bytes > 0
     STALL, REVERSE = SINGLE and tuning.disorder.stall_every > 0, tuning.disorder.reverse
 
     @cuda.jit
@@ -86,8 +86,8 @@ def build(spec: ScanSpec) -> Kernel:
         own = locate(job, number)
         if STALL:
             stall(board, own, number)
-        if PREFETCH:
-            prefetch(sources, setup.prefetch, number)
+        if SINGLE:
+            warm_slots(board, own)
 
         # Almost always one turn. Each late tile adds one, and then one more reloads the own tile.
         late, has_prefix = int64(0), board.bands == 1
@@ -97,6 +97,8 @@ def build(spec: ScanSpec) -> Kernel:
             if has_prefix:
                 break
             if not helping:
+                if PREFETCH:
+                    prefetch(sources, setup.prefetch, number)
                 mine = set_aside(own, summary, aggregates)
             if not FINISH:
                 announce(board, place, summary, helping, setup.in_place != 0)

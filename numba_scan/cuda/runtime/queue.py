@@ -98,8 +98,8 @@ class Queue:
         self.gpu.zero(address, size, self.stream)
         return address
 
-    def states(self, size: int) -> tuple[int, int]:
-        """The address of `size` bytes of look-back state, and an epoch that no word in it has.
+    def states(self, size: int, epochs: int = 1) -> tuple[int, int]:
+        """The address of `size` bytes of look-back state, and the first of so many unused epochs.
 
         It is good until the next call of `states`, or `close`.
         """
@@ -109,7 +109,7 @@ class Queue:
         if self._lock is None:
             kept.lock.acquire()
             self._lock = kept.lock
-        epoch = kept.next_epoch(self.gpu, self.stream, size)
+        epoch = kept.next_epoch(self.gpu, self.stream, size, epochs)
         return kept.address, epoch
 
     def lend(self, size: int) -> tuple[Any, int]:

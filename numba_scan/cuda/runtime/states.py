@@ -14,6 +14,11 @@ MOST_BYTES = 4 << 20  # a call that needs more is so long that clearing costs it
 _LEAST_BYTES = 64 << 10
 
 
+def with_room_to_grow(size: int) -> int:
+    """What is allocated for `size` bytes, so that creeping sizes seldom outgrow it."""
+    return max(_LEAST_BYTES, size + size // 16)
+
+
 class States:
     """One stream's state memory.
 
@@ -27,19 +32,19 @@ class States:
         self.size = 0
         self.epoch = 0
 
-    def next_epoch(self, gpu: Gpu, stream: int, size: int) -> int:
-        """Make room for `size` bytes at `address`, and return an epoch above all those in it."""
+    def next_epoch(self, gpu: Gpu, stream: int, size: int, count: int = 1) -> int:
+        """Make room for `size` bytes at `address`, and return the first of `count` new epochs."""
         if size > self.size:
-            size = max(_LEAST_BYTES, size + size // 16)  # so that creeping sizes seldom regrow it
+            size = with_room_to_grow(size)
             outgrown, self.address = self.address, gpu.allocate(size, stream)
             self.size, self.epoch = size, LAST_EPOCH
             if outgrown:
                 gpu.free(outgrown, stream)
-        if self.epoch == LAST_EPOCH:
+        if self.epoch + count > LAST_EPOCH:
             gpu.zero(self.address, self.size, stream)
             self.epoch = 0
-        self.epoch += 1
-        return self.epoch
+        self.epoch += count
+        return self.epoch - count + 1
 
 
 KEPT: dict[tuple[Gpu, int], States] = {}

@@ -11,7 +11,8 @@ from numba_scan.cuda.block.column_layout import ColumnGrid, ColumnShape
 from numba_scan.cuda.block.column_tile import stage_bytes
 from numba_scan.cuda.block.row_layout import RowGrid, RowShape
 from numba_scan.cuda.ptx.words import register_count
-from numba_scan.cuda.tuning import ScanTuning, hardware
+from numba_scan.cuda.scan.pieces import Piece
+from numba_scan.cuda.tuning import SECTOR_BYTES, ScanTuning, hardware
 from numba_scan.dtypes import DType
 from numba_scan.operators.algebra import Algebra
 from numba_scan.problems import ScanProblem, Strides
@@ -19,7 +20,7 @@ from numba_scan.problems import ScanProblem, Strides
 _MOST_ITEMS = 64  # a thread keeps its items' heads in one 64-bit mask
 _MOST_REGISTERS = 32  # of one state
 _SHORT_COLUMN_ITEMS = 16  # enough loads in flight, where there is no look-back to amortise
-_SECTOR = 32  # bytes: the unit in which L2 is read and written
+_MOST_PREFETCHED_STRIPS = 64
 _STATIC_SHARED_BYTES = 32 << 10  # the most that a kernel needs beside its stage
 
 
@@ -30,11 +31,13 @@ class Tiling(NamedTuple):
     tiles: int
     chains: int
     bands: int
-    strips: int  # the tiles of one band
+    abreast: int  # how far apart the tiles of a chain are numbered
     window: int  # the deepest that the look-back has room for
+    prefetch_bytes: int
 
 
-def cut(problem: ScanProblem, algebra: Algebra, tuning: ScanTuning, architecture: int) -> Tiling:
+def cut(piece: Piece, algebra: Algebra, tuning: ScanTuning, architecture: int) -> Tiling:
+    problem = piece.problem
     registers, operator = register_count(algebra.State), problem.operator
     tuning = _fit_state(tuning, registers)
     # A nested scan holds a state for each element. Any other holds the elements themselves.
@@ -44,7 +47,7 @@ def cut(problem: ScanProblem, algebra: Algebra, tuning: ScanTuning, architecture
     if problem.shape[2] > 1:
         room = hardware(architecture).shared_bytes - _STATIC_SHARED_BYTES
         stage_items = min(items, room // stage_bytes(algebra, 1, tuning.threads))
-        return _down_columns(problem, tuning, items, stage_items, widest)
+        return _down_columns(piece, tuning, items, stage_items, widest)
 
     broadcast = [not any(strides) and math.prod(problem.shape) > 1 for strides in problem.sources]
     if any(broadcast) and not algebra.nested:  # those take no registers
@@ -116,19 +119,22 @@ def _along_rows(
     pattern = sum(1 << bit for bit in range(0, 32, period))
     grid = RowGrid(outer * length, length, period, _ceil(2**31, period), pattern)
     tiles = _ceil(outer * length, tile)
-    return Tiling(shape, grid, tuning, tiles, 1, tiles, 1, tuning.window)
+    return Tiling(shape, grid, tuning, tiles, 1, tiles, 1, tuning.window, tuning.prefetch_bytes)
 
 
 def _down_columns(
-    problem: ScanProblem, tuning: ScanTuning, items: int, stage_items: int, widest: int
+    piece: Piece, tuning: ScanTuning, items: int, stage_items: int, widest: int
 ) -> Tiling:
+    problem, most = piece.problem, min(tuning.threads // 4, piece.widest_tile)
     (outer, length, inner), threads = problem.shape, tuning.threads
     row_bytes = inner * widest
-    scraps = row_bytes < 2 * _SECTOR or (row_bytes < 8 * _SECTOR and row_bytes % _SECTOR != 0)
+    scraps = row_bytes < 2 * SECTOR_BYTES or (
+        row_bytes < 8 * SECTOR_BYTES and row_bytes % SECTOR_BYTES != 0
+    )
     is_flat = all(
         flat_step(problem.shape, s) is not None for s in problem.sources + problem.targets
     )
-    staged = scraps and is_flat and inner <= threads // 4 and stage_items > 0
+    staged = scraps and is_flat and inner <= most and stage_items > 0
     items = stage_items if staged else items
     rows = min(items, 1 << (length - 1).bit_length())
     groups = _ceil(length, rows)
@@ -136,33 +142,41 @@ def _down_columns(
 
     # A tile's width is a multiple of `unit`, and at least `least` unless the array is narrower.
     # Where rows start in mid-sector, a wider tile shares fewer sectors with its neighbours.
-    is_ragged = row_bytes % _SECTOR != 0 and row_bytes >= 4 * tuning.column_bytes
-    least = min(max((1 + is_ragged) * tuning.column_bytes // widest, 1), threads // 4)
-    least = inner if staged else least
-    unit = inner if staged else min(max(_SECTOR // widest, 1), least)
+    is_ragged = any(along % SECTOR_BYTES for _, along, _ in problem.sources + problem.targets)
+    least = min(max(tuning.column_bytes // widest, 1), 32)
+    least *= 2 if is_ragged and row_bytes >= 4 * tuning.column_bytes else 1
+    least = inner if staged else min(least, most)
+    unit = inner if staged else min(max(SECTOR_BYTES // widest, 1), least)
     if groups * least <= threads:  # whole columns fit one tile
         width = threads // groups // unit * unit
         sheets, sheet_columns, bands = 1, outer * inner, 1
     else:
+        least *= 2 if is_ragged and row_bytes >= 48 * tuning.column_bytes else 1
         width = min(inner, _ceil(_ceil(inner, _ceil(inner, least)), unit) * unit)
         groups = threads // width
         sheets, sheet_columns, bands = outer, inner, _ceil(length, groups * rows)
     strips = _ceil(sheet_columns, width * runs)
     if rows * runs * 2 <= items:  # more blocks make up for less in flight in each
         tuning = tuning._replace(blocks_per_sm=2 * tuning.blocks_per_sm)
-    if bands > 1 and strips * (threads // width) * tuning.column_reads < tuning.window // 2:
+    interleaved = strips == 1
+    cycle, abreast = (sheets, sheets * strips) if interleaved else (bands, strips)
+    if bands > 1 and abreast * (threads // width) * tuning.column_reads < tuning.column_window // 2:
         # One wide strip would see too few tiles in a round trip to keep up with them.
         tuning = tuning._replace(column_reads=2 * tuning.column_reads)
     tiles = sheets * bands * strips
+    # Prefetching goes through memory in order, as the tiles do only if a band is small.
+    prefetches = bands > 1 and abreast == strips <= _MOST_PREFETCHED_STRIPS
+    prefetches = prefetches and (staged or not is_ragged)
     return Tiling(
         ColumnShape(rows, runs, staged),
-        ColumnGrid(length, inner, width, groups, strips, bands, sheet_columns),
+        ColumnGrid(length, inner, width, groups, strips, cycle, int(interleaved), sheet_columns),
         tuning,
         tiles,
         chains=outer * inner,
         bands=bands,
-        strips=strips,
-        window=min(tuning.window, threads // width * tuning.column_reads),
+        abreast=abreast,
+        window=min(tuning.column_window, threads // width * tuning.column_reads),
+        prefetch_bytes=tuning.column_prefetch_bytes if prefetches else 0,
     )
 
 
