@@ -1,5 +1,6 @@
 """Shapes and strides: the arithmetic of where an array's elements lie. Strides are in bytes."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -67,7 +68,8 @@ def dense(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Lay
     return Layout(dtype, shape, tuple(strides))
 
 
-def memory_order(layout: Layout) -> list[int]:
+@functools.lru_cache(1024)
+def memory_order(layout: Layout) -> tuple[int, ...]:
     """The axes from the outermost in, as NumPy's order "K" has them.
 
     An axis that is broadcast or has one element says nothing about order, and keeps its place.
@@ -82,7 +84,7 @@ def memory_order(layout: Layout) -> list[int]:
                     break
                 place = position + 1
         order.insert(place, axis)
-    return order
+    return tuple(order)
 
 
 def dense_like(layout: Layout, dtype: DType | None = None) -> Layout:
@@ -115,7 +117,8 @@ class Lines(NamedTuple):
     strides: tuple[tuple[int, int, int], ...]  # one triple for each array
 
 
-def collapse(layouts: Sequence[Layout], axis: int) -> Lines | None:
+@functools.lru_cache(1024)
+def collapse(layouts: tuple[Layout, ...], axis: int) -> Lines | None:
     """See `layouts` as `Lines` along `axis`, or return None if that takes a copy.
 
     The first layout decides the order. `inner` is 1 unless it has an axis that is closer in

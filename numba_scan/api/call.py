@@ -68,7 +68,7 @@ class Call(ABC):
 
     def readable(self, array: Array) -> Array:
         """`array`, or a copy of it if the kernels cannot read it where it is."""
-        if self._takes(array):
+        if self.takes(array):
             return array
         # A broadcast axis need not be copied out.
         dtype, shape, strides = array.layout
@@ -79,9 +79,10 @@ class Call(ABC):
 
     def writable(self, array: Array) -> Array:
         """`array`, or a stand-in for it if the kernels cannot write it where it is."""
-        return array if self._takes(array) else self.stand_in(array, _native(array.layout))
+        return array if self.takes(array) else self.stand_in(array, _native(array.layout))
 
-    def _takes(self, array: Array) -> bool:
+    def takes(self, array: Array) -> bool:
+        """Whether the kernels can use `array` where it is."""
         if array.layout.dtype.isnative:
             return array.device == self.device and array.is_aligned()
         if array.device != HOST:

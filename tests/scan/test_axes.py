@@ -29,7 +29,7 @@ def test_rows_of_every_kind_of_length(place, rng):
         assert_same(place(scan, x), np.cumsum(x, 1))
 
 
-@pytest.mark.parametrize("inner", [2, 3, 7, 16, 33, 100, 1001])
+@pytest.mark.parametrize("inner", [2, 3, 7, 16, 33, 100, 1001, 1601])
 def test_columns_of_every_kind_of_length(place, rng, inner):
     for length in (2, 3, 7, 33, 70, 257, 2 * place.tile // inner + 600):
         for outer in (1, 3, 2 * place.tile // (length * inner) + 1):
@@ -106,6 +106,18 @@ def test_layouts_that_collapse_take_one_launch(interpreter, rng):
         interpreter.launches.clear()
         scan(interpreter.put(VIEWS[view](x)), axis=axis)
         assert len(interpreter.launches) == 1, view
+
+
+def test_initial_values_are_copied_only_if_the_scan_overwrites_them(interpreter, rng):
+    x = whole_numbers(rng, (2, 300, 72), "f4")
+    want = expected(x, axis=1, initial=x[:, 0])
+    for in_place in (False, True):
+        array = interpreter.put(x)
+        initial = interpreter.view(array, lambda a: a[:, 0])
+        interpreter.launches.clear()
+        result = scan(array, axis=1, initial=initial, out=array if in_place else None)
+        assert_same(interpreter.get(result), want)
+        assert len(interpreter.launches) == 1 + in_place
 
 
 def test_empty_arrays(place):

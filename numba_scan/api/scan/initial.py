@@ -10,7 +10,7 @@ from numba_scan import dtypes
 from numba_scan.api.call import Call
 from numba_scan.arrays import HOST, Array, as_numpy, wrap
 from numba_scan.dtypes import DType
-from numba_scan.layout import Layout, dense, memory_order
+from numba_scan.layout import Layout, collapse, dense, memory_order
 from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
 
@@ -85,10 +85,20 @@ def materialise(call: Call, value: Initial, layout: Layout) -> Array:
     return call.duplicate(value.view(value.layout.broadcast_to(layout.shape)), layout)
 
 
-def per_row(call: Call, value: Initial, dtype: DType, target: Layout, axis: int) -> Array:
-    """`value` in the shape of `target`, repeated along `axis`."""
-    shape = target.shape[:axis] + target.shape[axis + 1 :]
-    order = [other - (other > axis) for other in memory_order(target) if other != axis]
-    array = materialise(call, value, dense(dtype, shape, order))
-    strides = array.layout.strides
-    return array.view(Layout(dtype, target.shape, (*strides[:axis], 0, *strides[axis:])))
+def per_row(call: Call, value: Initial, dtype: DType, targets: list[Array], axis: int) -> Array:
+    """`value` in the shape of `targets`, repeated along `axis`. A copy, unless none is needed."""
+    lead = targets[0].layout
+
+    def repeated(array: Array) -> Array:
+        strides = array.layout.strides or (0,) * (len(lead.shape) - 1)
+        return array.view(Layout(dtype, lead.shape, (*strides[:axis], 0, *strides[axis:])))
+
+    if isinstance(value, Array) and value.layout.dtype == dtype and call.takes(value):
+        view = repeated(value)
+        alone, together = collapse((lead,), axis), collapse((lead, view.layout), axis)
+        keeps_lines = alone and together and alone.shape == together.shape
+        if keeps_lines and not any(map(value.overlaps, targets)):
+            return view
+    shape = lead.shape[:axis] + lead.shape[axis + 1 :]
+    order = [other - (other > axis) for other in memory_order(lead) if other != axis]
+    return repeated(materialise(call, value, dense(dtype, shape, order)))

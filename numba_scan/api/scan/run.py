@@ -91,7 +91,7 @@ def _scan_rows(
         starts = [
             _per_segment(call, request, value, dtype, boundaries)
             if segments and isinstance(value, Array) and value.layout.shape
-            else initials.per_row(call, value, dtype, targets[0].layout, axis)
+            else initials.per_row(call, value, dtype, targets, axis)
             for value, dtype in zip(starts, own, strict=True)
         ]
     if not request.include_initial:
@@ -149,7 +149,7 @@ def _launch(
 
 
 def _collapses(request: Request, arrays: Sequence[Array]) -> bool:
-    return collapse([array.layout for array in arrays], request.axis) is not None
+    return collapse(tuple([array.layout for array in arrays]), request.axis) is not None
 
 
 def _collapsible_targets(call: Call, request: Request, targets: list[Array]) -> list[Array]:
@@ -161,7 +161,7 @@ def _collapsible_targets(call: Call, request: Request, targets: list[Array]) -> 
         lead.shape[axis] - request.include_initial,
         *lead.shape[axis + 1 :],
     )
-    if collapse([*layouts, dense(lead.dtype, shorter, memory_order(lead))], axis):
+    if collapse((*layouts, dense(lead.dtype, shorter, memory_order(lead))), axis):
         return targets
     return [call.stand_in(target, dense_like(lead, target.layout.dtype)) for target in targets]
 
