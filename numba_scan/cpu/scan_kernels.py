@@ -22,6 +22,7 @@ from numba_scan.cpu.segments import is_head, last_head, next_head
 from numba_scan.dtypes import DType
 from numba_scan.operators.algebra import Algebra, Operator, algebra
 from numba_scan.operators.builtin import EXTREMES
+from numba_scan.operators.dialect import Compiled
 
 TILE = 1 << 15
 
@@ -86,13 +87,12 @@ def _in_double_precision(narrow: Algebra) -> Algebra:
     )
 
 
-def _with_one_nan(rules: Algebra, target: DType) -> Algebra:
-    """Give every result that is NaN the same bits.
+def _one_nan(target: DType, to: Any) -> Compiled:
+    """Make the function that gives every result that is NaN the same bits.
 
     Which of two NaNs survives depends on an order of operands that the compiler picks for each
     loop, and the number of threads decides which loop an element meets.
     """
-    lower, to = rules.lower, rules.Target[0]
     if target in dtypes.HALVES:
         infinity = 0x7C00 if target == dtypes.FLOAT16 else 0x7F80
         same = inline(lambda bits: to(0x7FFF) if bits & 0x7FFF > infinity else bits)
@@ -101,7 +101,7 @@ def _with_one_nan(rules: Algebra, target: DType) -> Algebra:
         same = part = inline(lambda value: value if value == value else real(math.nan))
         if target.kind == "c":
             same = inline(lambda value: complex(part(value.real), part(value.imag)))
-    return rules._replace(lower=inline(lambda state: (same(lower(state)[0]),)))
+    return same
 
 
 @functools.lru_cache(16)
@@ -112,7 +112,8 @@ def _steps(spec: Spec) -> _Steps:
         rules = _in_double_precision(rules)
     makes_nans = operator.name not in (*EXTREMES, "custom")
     if makes_nans and dtypes.kind(operator.targets[0]) in "fc" and (spec.nested or not is_row):
-        rules = _with_one_nan(rules, operator.targets[0])
+        same = DIALECT.each(list(map(_one_nan, operator.targets, rules.Target)))
+        rules = rules._replace(lower=DIALECT.chain(rules.lower, same))
     state, lift, seed, lower = rules.State, rules.lift, rules.seed, rules.lower
     read_source = element_reader(rules.Source, spec.source_steps)
     read_initial = element_reader(rules.Initial, [None] * len(rules.Initial))

@@ -25,7 +25,9 @@ from numba_scan.operators.snapshot import Snapshot
 class Operator(NamedTuple):
     """Everything about a scan that happens to single elements. Each tuple has a dtype an array."""
 
-    name: str  # a key of `builtin.UFUNCS`, "custom", or "recurrence" with the sources (a, b)
+    # A key of `builtin.UFUNCS`, "custom", or "recurrence". That one takes (a, b) to h, or
+    # (a, b, weights) to (h, h * weights), which is what its own gradient needs.
+    name: str
     sources: tuple[DType, ...]
     dtypes: tuple[DType, ...]  # what it computes in, and the type of `initial`
     targets: tuple[DType, ...]
@@ -60,6 +62,8 @@ class Algebra(NamedTuple):
 @functools.lru_cache(256)
 def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Algebra:
     """Pass `regrouped=False` if `combine` only ever adds one element to a row's running result."""
+    if operator.name == "recurrence" and len(operator.sources) == 3:
+        return _weighted(operator, dialect, regrouped)
     make = {"custom": _custom, "recurrence": _recurrence}.get(operator.name, _builtin)
     state, lift, seed, combine, lower = make(operator, dialect, regrouped)
     source, initial, target = map(stored_types, operator[1:4])
@@ -125,6 +129,27 @@ def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> tuple[
         chain(jit(lambda stored: (one, start(stored[0]))), group.enter),
         group.combine,
         jit(lambda state: (write(state),)),
+    )
+
+
+def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
+    """A recurrence whose state also holds the weight of its last element."""
+    name, sources, own, targets = operator[:4]
+    plain = algebra(Operator(name, sources[:2], own[:1], targets[:1]), dialect, regrouped)
+    lift, seed, combine, lower, append, settle = plain[4:10]
+    jit, number = dialect.jit, working_type(own[1])
+    read, write = reader(sources[2], own[1], dialect), writer(own[1], targets[1], dialect)
+    return plain._replace(
+        Source=stored_types(sources),
+        Initial=stored_types(own),
+        State=types.Tuple((plain.State, number)),
+        Target=stored_types(targets),
+        lift=jit(lambda stored: (lift(stored[:2]), read(stored[2]))),
+        seed=jit(lambda stored: (seed(stored[:1]), number(0))),
+        combine=jit(lambda left, right: (combine(left[0], right[0]), right[1])),
+        lower=jit(lambda state: (lower(state[0])[0], write(state[0][1] * state[1]))),
+        append=jit(lambda left, stored: (append(left[0], stored[:2]), read(stored[2]))),
+        settle=jit(lambda state: (settle(state[0]), state[1])),
     )
 
 

@@ -104,8 +104,8 @@ def test_the_operators_describe_their_results_truly(device):
     for operator, arguments in (
         (operators.scan, (x, "add", 1, None, True, False, False, None, None, None, *where)),
         (operators.linear_recurrence, (x[0], x, None, 1, False, *where)),
-        (operators.recurrence_adjoint, (x, x, 1, False, *where)),
-        (operators.times_previous, (x, x, None, 1, False)),
+        (operators.recurrence_adjoint, (x, x, None, None, 1, False, *where)),
+        (operators.recurrence_adjoint, (x, x, x, None, 1, False, *where)),
         (operators.sort, (x, [], *order, *where)),
         (operators.argsort, (x, torch.int64, *order, *where)),
         (operators.topk, (x, 2, 1, True, *where)),

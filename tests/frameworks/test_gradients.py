@@ -92,6 +92,39 @@ def test_complex_recurrence(random):
     check(lambda a, b, start: linear_recurrence(a, b, initial=start), a, random(2, 4), start)
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("length", [1, 2, 6])
+def test_recurrence_at_both_ends(random, length, reverse):
+    def solve(a, b, initial=None):
+        return linear_recurrence(a, b, axis=0, initial=initial, reverse=reverse)
+
+    a = random(length, 2)
+    check(solve, a, random(length, 2))
+    check(solve, a, random(length, 2), random(2))
+    check(lambda b: solve(a.detach(), b), random(length, 2))
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_no_gradient_waits_for_the_gpu():
+    x = torch.rand(4, 50, device="cuda", requires_grad=True)
+    offsets = torch.tensor([0, 5, 50], device="cuda")
+
+    def step():
+        results = [cumsum(x), scan(x, initial=2.0), scan(x[0], offsets=offsets, initial=x[1, :2])]
+        results += [linear_recurrence(x, x), linear_recurrence(0.5, x, initial=1.0)]
+        results += [linear_recurrence(x, x, initial=x[:, 0]), sort(x), topk(x, 3)[0]]
+        return torch.autograd.grad(sum(result.sum() for result in results), x)
+
+    want = step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        got = step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.testing.assert_close(got, want)
+
+
 @pytest.mark.parametrize("length", [0, 1])
 def test_recurrence_of_hardly_any_steps(random, length):
     a, b, start = random(2, length), random(2, length), random(2)

@@ -88,12 +88,36 @@ def linear_recurrence(
     return result.owner if out is None else out
 
 
+def weighted_recurrence(
+    sources: tuple[Any, Any, Any],
+    outs: tuple[Any, Any],
+    initial: Any,
+    axis: int,
+    reverse: bool,
+    device: Device,
+    method: Method | None,
+) -> None:
+    """From `(a, b, weights)` to `(h, h * weights)` in one pass. All have one shape and dtype."""
+    arrays = [wrap(source) for source in sources]
+    dtype, shape, _ = arrays[1].layout
+    layouts, pair = tuple(array.layout for array in arrays), (dtype, dtype)
+    options = axis, resolve_method(method)
+    request = rules.request(
+        "recurrence", False, arrays[1].adapter, layouts, pair, pair, *options, reverse=reverse
+    )
+    starts = initials.parse([initial] * 2, request.operator, shape[:axis] + shape[axis + 1 :])
+    run(request, arrays, [wrap_out(out, shape) for out in outs], device, None, starts)
+
+
 def _result_type(values: tuple[Any, Any], arrays: list[Array]) -> DType:
     """`numpy.result_type`, in which Python's numbers adapt to the other operand."""
     given = [array.layout.dtype for array in arrays]
-    names = " and ".join(map(dtypes.name, given))
+
+    def names() -> str:
+        return " and ".join(map(dtypes.name, given))
+
     if any(dtypes.kind(dtype) not in "biufc" for dtype in given):
-        raise TypeError(f"linear_recurrence takes real or complex numbers, not {names}")
+        raise TypeError(f"linear_recurrence takes real or complex numbers, not {names()}")
     result = np.result_type(
         *(
             value
@@ -105,7 +129,7 @@ def _result_type(values: tuple[Any, Any], arrays: list[Array]) -> DType:
         )
     )
     if result.kind not in "fc":
-        raise TypeError(f"linear_recurrence needs a or b to be floats, not {names}")
+        raise TypeError(f"linear_recurrence needs a or b to be floats, not {names()}")
     if result == FLOAT16 and BFLOAT16 in given:
         return FLOAT32 if FLOAT16 in given else BFLOAT16
     return result

@@ -70,18 +70,16 @@ def _recurrence_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...
     a = a.conj_physical().expand(upstream.shape)
     if initial is not None:
         initial = initial.to(upstream.device, upstream.dtype).conj_physical()
-    # With `create_graph`, shifted copies take the place of operators that have no gradient.
-    again = torch.is_grad_enabled()
-    if again:
+    h = h.conj_physical() if wants_a else None
+    if torch.is_grad_enabled():  # for `create_graph`: the same, from steps that have gradients
         following = a.roll(1 if reverse else -1, axis)
         adjoint = operators.linear_recurrence(following, upstream, None, axis, not reverse, *where)
+        products = [_times_previous(adjoint, h, initial, axis, reverse)] if wants_a else []
     else:
-        adjoint = operators.recurrence_adjoint(a, upstream, axis, reverse, *where)
+        operands = a, upstream, h, initial
+        adjoint, *products = operators.recurrence_adjoint(*operands, axis, reverse, *where)
 
-    to_a = to_initial = None
-    if wants_a:
-        multiply = _times_previous if again else operators.times_previous
-        to_a = _fit(multiply(adjoint, h.conj_physical(), initial, axis, reverse), ctx.kinds[0])
+    to_a, to_initial = _fit(products[0], ctx.kinds[0]) if wants_a else None, None
     if wants_initial:
         count = min(upstream.shape[axis], 1)
         start = upstream.shape[axis] - count if reverse else 0
@@ -121,6 +119,5 @@ for _name, _backward, _remember in (
     ("topk", _topk_backward, _remember_topk),
     ("sort", _refuse, None),
     ("recurrence_adjoint", _refuse, None),
-    ("times_previous", _refuse, None),
 ):
     torch.library.register_autograd(f"numba_scan::{_name}", _backward, setup_context=_remember)

@@ -62,7 +62,7 @@ def scan(x: Tensor, op: str, axis: int, dtype: torch.dtype | None, *rest: Any) -
 
 
 def _allocate_recurrence(a: Tensor, b: Tensor, *_: Any) -> Tensor:
-    return torch.empty_like(b.expand(torch.broadcast_shapes(a.shape, b.shape)))
+    return torch.empty_like(torch.broadcast_tensors(a, b)[1])
 
 
 @_operator(
@@ -80,69 +80,62 @@ def linear_recurrence(
     )
 
 
-def _allocate_adjoint(a: Tensor, upstream: Tensor, *_: Any) -> Tensor:
-    return torch.empty_like(upstream)
+def _allocate_adjoint(a: Tensor, upstream: Tensor, h: Tensor | None, *_: Any) -> list[Tensor]:
+    return [torch.empty_like(upstream) for _ in range(1 if h is None else 2)]
 
 
 @_operator(
-    f"(Tensor a, Tensor upstream, int axis, bool reverse, {_WHERE}) -> Tensor", _allocate_adjoint
+    "(Tensor a, Tensor upstream, Tensor? h, Tensor? initial, int axis, bool reverse, "
+    f"{_WHERE}) -> Tensor[]",
+    _allocate_adjoint,
 )
 def recurrence_adjoint(
-    a: Tensor, upstream: Tensor, axis: int, reverse: bool, device: Any, method: Any
-) -> Tensor:
-    """Solve `g[i] = a[i + 1] * g[i + 1] + upstream[i]`, or its mirror image, without moving `a`."""
-    out = _allocate_adjoint(a, upstream)
-    steps = upstream.shape[axis] - 1
-    if steps < 0:
-        return out
-    end = 0 if reverse else steps
-    out.select(axis, end).copy_(upstream.select(axis, end))
-    recurrence.linear_recurrence(
-        a.expand(upstream.shape).narrow(axis, int(not reverse), steps),
-        upstream.narrow(axis, int(reverse), steps),
-        axis=axis,
-        initial=upstream.select(axis, end),
-        reverse=not reverse,
-        out=out.narrow(axis, int(reverse), steps),
-        device=device,
-        method=method,
-    )
-    return out
+    a: Tensor,
+    upstream: Tensor,
+    h: Tensor | None,
+    initial: Tensor | None,
+    axis: int,
+    reverse: bool,
+    device: Any,
+    method: Any,
+) -> list[Tensor]:
+    """`g[i] = a[i + 1] * g[i + 1] + upstream[i]` and, given `h`, `g[i] * h[i - 1]`, in one pass.
 
+    With `reverse`, their mirror images. The arrays are shifted by taking views, so the first and
+    last steps, which lack a neighbour, are done apart.
+    """
+    results = _allocate_adjoint(a, upstream, h)
+    g, products, length = results[0], results[-1], upstream.shape[axis]
+    if not g.numel():
+        return results
 
-def _allocate_product(adjoint: Tensor, h: Tensor, *_: Any) -> Tensor:
-    return torch.empty_like(h)
+    def steps(array: Tensor, first: int, count: int = 1) -> Tensor:
+        """Counted in the order in which `g` is solved."""
+        return array.narrow(axis, first if reverse else length - first - count, count)
 
+    start = steps(upstream, 0)
+    steps(g, 0).copy_(start)
+    if h is None:
+        a, upstream, out = (steps(x, i, length - 1) for x, i in ((a, 0), (upstream, 1), (g, 1)))
+        options = {"axis": axis, "reverse": not reverse, "device": device, "method": method}
+        recurrence.linear_recurrence(a, upstream, initial=start.squeeze(axis), out=out, **options)
+        return results
 
-@_operator(
-    "(Tensor adjoint, Tensor h, Tensor? initial, int axis, bool reverse) -> Tensor",
-    _allocate_product,
-)
-def times_previous(
-    adjoint: Tensor, h: Tensor, initial: Tensor | None, axis: int, reverse: bool
-) -> Tensor:
-    """`adjoint[i] * h[i - 1]`, or its mirror image, without moving `h`."""
-    out = _allocate_product(adjoint, h)
-    if not out.numel():
-        return out
-    parts, along, step = (out, adjoint, h), axis, 1
-    if all(part.is_contiguous() for part in parts):
-        # Flat slices are multiplied faster. What crosses from row to row is overwritten below.
-        parts, along, step = (
-            (out.view(-1), adjoint.view(-1), h.view(-1)),
-            0,
-            h.shape[axis + 1 :].numel(),
-        )
-    count = parts[0].shape[along] - step
-    here, before = (0, step) if reverse else (step, 0)
-    torch.mul(
-        parts[1].narrow(along, here, count),
-        parts[2].narrow(along, before, count),
-        out=parts[0].narrow(along, here, count),
-    )
-    start = -1 if reverse else 0
-    out.select(axis, start).copy_(0 if initial is None else adjoint.select(axis, start) * initial)
-    return out
+    middle, last = length - 2, length - 1
+    if middle > 0:
+        sources = steps(a, 0, middle), steps(upstream, 1, middle), steps(h, 2, middle)
+        outs = steps(g, 1, middle), steps(products, 1, middle)
+        seed = start.squeeze(axis)
+        recurrence.weighted_recurrence(sources, outs, seed, axis, not reverse, device, method)
+    end = steps(g, last)
+    if last:
+        torch.mul(start, steps(h, 1), out=steps(products, 0))
+        torch.addcmul(steps(upstream, last), steps(a, middle), steps(g, middle), out=end)
+    if initial is None:
+        steps(products, last).zero_()
+    else:
+        torch.mul(end.squeeze(axis), initial, out=steps(products, last).squeeze(axis))
+    return results
 
 
 def _order(axis: int, descending: bool, offsets: Any, bits: Any, device: Any, method: Any) -> Any:
