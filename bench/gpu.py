@@ -30,17 +30,17 @@ _IDLE = cp.RawKernel(
     }""",
     "idle",
 )
-_HEAD_START_CYCLES = 200_000  # for each call: about 100 microseconds
+_CYCLES_PER_SECOND = 2e9  # about
 
 
 def synchronize() -> None:
     cp.cuda.Device().synchronize()
 
 
-def device_time(call: timing.Call, repeats: int) -> float:
-    """Events around the calls. The GPU idles first, so that it never waits for the host."""
+def device_time(call: timing.Call, repeats: int, host_seconds: float = 1e-4) -> float:
+    """Events around the calls. The GPU first idles `host_seconds` for each, while they queue up."""
     start, stop = cp.cuda.Event(), cp.cuda.Event()
-    _IDLE((1,), (1,), (np.int64(_HEAD_START_CYCLES * (repeats + 2)),))
+    _IDLE((1,), (1,), (np.int64(_CYCLES_PER_SECOND * host_seconds * (repeats + 2)),))
     start.record()
     for _ in range(repeats):
         call()

@@ -63,15 +63,16 @@ class Race:
         *,
         tolerance: float = 0.0,
         digest: Callable[[Any], Any] = lambda result: result,
+        export: Callable[[Any], Any] | None = None,
         moved: int | None = None,
         during: Callable[[], Any] = contextlib.nullcontext,
         **facts: Any,
     ) -> None:
         """`ours` and `expected` take the inputs. With no `expected`, the first peer is the judge.
 
-        `digest` reduces a result to what must agree. `moved` is the bytes that must be read and
-        written, by default those of the inputs and the result. Our calls run inside `during()`.
-        `facts` go to `record`.
+        `digest` reduces a result to what must agree, and `export` turns our arrays and the judge's
+        into the inputs' kind. `moved` is the bytes that must be read and written, by default those
+        of the inputs and the result. Our calls run inside `during()`. `facts` go to `record`.
         """
         if self.stage != "timed":
             self._warm(inputs, ours, expected, peers, tolerance, during)
@@ -82,6 +83,8 @@ class Race:
         with during():
             result = ours(*inputs)  # before the answer exists, so that stale memory cannot hold it
             want = expected(*inputs) if expected else peers[0].bind(*inputs)()
+            if export:
+                result, want = (tuple(map(export, parts(each))) for each in (result, want))
             assert agree(xp, digest(result), want, tolerance), f"wrong result for {case}"
             moved = moved or sum(array.nbytes for array in (*inputs, *parts(result)))
             del result

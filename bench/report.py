@@ -16,7 +16,7 @@ TABLES = {
     "Scan": ("share", "Inclusive sums of 1-D arrays. Device time."),
     "Axes": ("bars", "`cumsum` of about 2^26 `float32` values. Device time."),
     SWEEP: ("share", "`cumsum` of about 2^26 `float32` values in a 2-D array. Device time."),
-    "Dtypes": ("", "`cumsum` of 1-D arrays. Device time."),
+    "Dtypes": ("", "`cumsum`. Device time."),
     "Operators and segments": (
         "bars",
         "2^27 elements. Device time. Offsets are `int32`; CUB and JAX read an `int32` key for each"

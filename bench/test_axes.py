@@ -72,6 +72,20 @@ def test_dtype(race, dtype, tolerance):
     )
 
 
+@pytest.mark.parametrize("shape", [(8192, 8192), (67_041, 1001), (2**21, 31)], ids=str)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 1e-3), ("float64", 1e-9)])
+def test_dtype_down_columns(race, dtype, tolerance, shape):
+    race(
+        "Dtypes",
+        f"{dtype}, {show(shape)}, axis 0",
+        [race.make.uniform(dtype, shape)],
+        lambda x: numba_scan.cumsum(x, 0),
+        lambda x: running_sum(x, 0),
+        gpu.with_cupy(lambda x: x.cumsum(0)),
+        tolerance=tolerance,
+    )
+
+
 def test_nancumsum(race):
     x = race.make.uniform("float32", 2**28)
     race(

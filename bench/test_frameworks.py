@@ -8,7 +8,7 @@ import pytest
 import numba_scan
 from bench import gpu, timing
 from bench.inputs import Maker, show
-from bench.race import Place, direct
+from bench.race import Peer, Place, direct
 from bench.references import running_sum
 from bench.results import US
 from numba_scan.api.oversize import room
@@ -22,35 +22,47 @@ def torch():
     return pytest.importorskip("torch", reason="PyTorch is not installed")
 
 
-@pytest.mark.parametrize("shape", [(16, 8192, 1024)])
-def test_recurrence_with_gradients(race, torch, stage, shape):
+def by_loop(torch, a, b):
+    states = [b[:, 0]]
+    for factor, term in zip(a.unbind(1)[1:], b.unbind(1)[1:], strict=True):
+        states.append(torch.addcmul(term, factor, states[-1]))
+    return torch.stack(states, 1)
+
+
+@pytest.mark.parametrize("clock", ["device", "wall"])
+def test_recurrence_with_gradients(race, torch, stage, clock):
     if stage == "peers":
         pytest.skip("PyTorch has no kernels to cache")
 
-    def by_loop(a, b):
-        states = [b[:, 0]]
-        for factor, term in zip(a.unbind(1)[1:], b.unbind(1)[1:], strict=True):
-            states.append(torch.addcmul(term, factor, states[-1]))
-        return torch.stack(states, 1)
+    def both_ways(solve, a, b, upstream):
+        h = solve(a, b)
+        return h.detach(), *torch.autograd.grad(h, (a, b), upstream)
 
-    def both_ways(solve, *arrays):
-        a, b, upstream = map(torch.from_dlpack, arrays)
-        h = solve(a.requires_grad_(), b.requires_grad_())
-        results = h.detach(), *torch.autograd.grad(h, (a, b), upstream)
-        return tuple(map(gpu.cp.from_dlpack, results))
+    def ten_steps(call, repeats):
+        return gpu.wall_time(call, 10 * repeats) / 10
 
-    terms = [race.make.uniform("float32", shape) for _ in range(2)]
+    shape = 16, 8192, 1024
+    arrays = [1 - race.make.fractions(shape) / 16]
+    arrays += [race.make.uniform("float32", shape) for _ in range(2)]
+    a, b, upstream = map(torch.from_dlpack, arrays)
+    tensors = a.requires_grad_(), b.requires_grad_(), upstream
+    ours = functools.partial(numba_scan.linear_recurrence, axis=1)
+    loop = functools.partial(both_ways, functools.partial(by_loop, torch), *tensors)
+    # Autograd hands over to another thread and back, which takes some hosts milliseconds.
+    held_back = functools.partial(gpu.device_time, host_seconds=5e-3)
+    race.place = PLACE._replace(timer=held_back if clock == "device" else ten_steps)
     race(
-        "Operators and segments",
+        "Operators and segments" if clock == "device" else "Wall time of a call",
         f"linear_recurrence, with gradients, float32, {show(shape)}, axis 1",
-        [1 - race.make.fractions(shape) / 16, *terms],
-        functools.partial(both_ways, functools.partial(numba_scan.linear_recurrence, axis=1)),
+        arrays,
+        lambda *_: both_ways(ours, *tensors),
         None,
-        [direct("PyTorch", functools.partial(both_ways, by_loop), setting="loop")],
+        [Peer("PyTorch", lambda *_: loop, "loop", timer=gpu.wall_time)],
         tolerance=1e-4,
         # The least possible. Forward: a, b and h. Backward: a, h and three gradients.
-        moved=8 * terms[0].nbytes,
-        targets={"copy": 0.7},
+        moved=8 * arrays[0].nbytes,
+        export=gpu.cp.from_dlpack,
+        targets={"copy": 0.7} if clock == "device" else {},
     )
 
 

@@ -10,6 +10,8 @@ from bench.references import running_sum
 PLACE = gpu.DEVICE
 TABLE = "Scan"
 LARGE = 2**28
+# 4,400,000 is just over a whole number of the H100's waves of blocks.
+SIZES = 2**22, 4_400_000, 6_000_001, 2**23, 2**24, 2**26
 TOLERANCE = 1e-4
 
 
@@ -73,8 +75,8 @@ def test_unaligned(race, source, target, side):
 
 @pytest.mark.parametrize(
     ("dtype", "size"),
-    [("float32", size) for size in (2**22, 6_000_001, 2**23, 2**24, 2**25, 2**26, 2**27)]
-    + [(dtype, size) for dtype in ("int32", "int64") for size in (2**22, 2**23, 2**24, 2**26)],
+    [("float32", size) for size in sorted((*SIZES, 2**25, 2**27))]
+    + [(dtype, size) for dtype in ("int32", "float64", "int64") for size in SIZES],
 )
 def test_size(race, dtype, size):
     curve = ("Elements, float32", size) if dtype == "float32" else None

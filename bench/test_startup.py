@@ -28,6 +28,10 @@ SCRATCH = [
     ("cumsum", "float32", SQUARE, 1, None, 0.01),
     ("cumsum", "float32", (2**22, 16), 0, None, 0.01),
     ("cumsum", "float32", (4, 2**24), 0, None, 0.01),
+    ("cumsum", "float32", (671, 100_003), 0, None, 0.01),
+    ("cumsum", "float16", SQUARE, 0, None, 0.01),
+    ("cumsum", "float64", (67_041, 1001), 0, None, 0.01),
+    ("cumsum", "float64", (2**21, 31), 0, None, 0.01),
     ("sort", "uint32", FLAT, 0, "sort_uint32", 1.1),
     ("sort", "uint64", FLAT, 0, "sort_uint64", 1.1),
 ]
@@ -86,7 +90,8 @@ def test_scratch(timed_only, race, monkeypatch, name, dtype, shape, axis, cub, l
     x = race.make.uniform(dtype, shape)
     call = functools.partial(getattr(numba_scan, name), x, axis=axis)
     result, taken = footprint(call, monkeypatch)
-    assert agree(cp, result, cp.sort(x) if name == "sort" else running_sum(x, axis), 1e-4)
+    expected = cp.sort(x) if name == "sort" else running_sum(x, axis)
+    assert agree(cp, result, expected, 1e-3 if dtype == "float16" else 1e-4)
     assert taken > result.nbytes or shape == (4, 2**24), "only one band needs no scratch"
     race.once(call)
     case = f"{name}, {dtype}, {show(shape)}" + (f", axis {axis}" if x.ndim > 1 else "")
