@@ -41,7 +41,8 @@ class SortAddresses(NamedTuple):
     """Where a problem's arrays start, with 0 for those that it lacks.
 
     Keys, indices and offsets are aligned to their size, and values may have any alignment. A target
-    either overlaps no other array, or (keys and values only) is exactly its own source.
+    either overlaps no other array, or (keys and values only) is exactly its own source. On a GPU,
+    8-byte indices of up to 2^32 keys may also lie exactly on their 8-byte keys.
     """
 
     source: int
@@ -51,3 +52,7 @@ class SortAddresses(NamedTuple):
     value_targets: tuple[int, ...] = ()
     offsets: int = 0
     offset_size: int = 8  # they are int64, or on a GPU also int32
+    # On a GPU: the address and the size of each piece of memory that may be used as scratch, and
+    # how many bytes of scratch the caller has already taken for copies of its arrays.
+    idle: tuple[tuple[int, int], ...] = ()
+    copied: int = 0

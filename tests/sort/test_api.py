@@ -77,21 +77,29 @@ def test_arrays_on_different_devices(on_gpu):
         sort_by_key(on_gpu.put(KEYS), KEYS)
 
 
-def test_no_memory_leaves_the_output_untouched(interpreted, monkeypatch):
-    keys, values = interpreted.put(KEYS), interpreted.put(zeros(600, 3))
-    for allowed in range(3):
-        empty, allocations = interpreted.device.adapter.empty, iter(range(allowed))
+@pytest.mark.parametrize(("shape", "allocations"), [((1200,), 1), ((600, 2), 3)], ids=str)
+def test_no_memory_leaves_the_output_untouched(interpreted, monkeypatch, shape, allocations):
+    host = np.arange(1200, 0, -1, dtype=np.int32).reshape(shape)
+    keys, values = interpreted.put(host), interpreted.put(zeros(*shape, 3))
 
-        def failing(*arguments, empty=empty, allocations=allocations):
-            if next(allocations, None) is None:
+    def sort_in_place(allowed):
+        empty, left = interpreted.device.adapter.empty, iter(range(allowed))
+
+        def failing(*arguments):
+            if next(left, None) is None:
                 raise MemoryError
             return empty(*arguments)
 
-        with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        with monkeypatch.context() as patch:
             patch.setattr(interpreted.device.adapter, "empty", failing)
-            sort_by_key(keys, values, out=(keys, values))
-        assert_same_bits(interpreted.get(keys), KEYS)
-    assert_same_bits(interpreted.get(sort(keys)), np.sort(KEYS))
+            sort_by_key(keys, values, axis=0, out=(keys, values))
+
+    for allowed in range(allocations):
+        with pytest.raises(MemoryError):
+            sort_in_place(allowed)
+        assert_same_bits(interpreted.get(keys), host)
+    sort_in_place(allocations)
+    assert_same_bits(interpreted.get(keys), np.sort(host, 0))
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan.cuda.kernels import gather, select, transpose
+from numba_scan.cuda.kernels import gather, select, sort_merge, transpose
 from numba_scan.cuda.runtime.compiler import compile_kernel
 from numba_scan.cuda.sort import shapes
 from numba_scan.cuda.sort.plans import plan_for
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import sort_tuning
+from numba_scan.cuda.sort.workspace import Workspace
 from numba_scan.cuda.tuning import ARCHITECTURES, hardware
 from numba_scan.keys import key_orders
 from tests.sort.checks import check_argsort, check_sort
@@ -44,6 +45,7 @@ MEASURED = [
     task("uint32", 2**12),
     task("uint32", 2**32 + 5, looks_back=False),
     task("float32", keeps_keys=False, cargo_size=8, makes_indices=True),
+    task("float64", 2**21, keeps_keys=False, cargo_size=8, makes_indices=True),
     task("uint64"),
     task("uint8"),
 ]
@@ -62,14 +64,19 @@ def assert_fits(build, spec, architecture):
 def test_kernels_fit(architecture):
     gpu = Recorder(architecture)
     for each in EVERYWHERE + (MEASURED if architecture == 90 else []):
-        plan_for(gpu, each)
+        plan_for(gpu, each, Workspace())
     if architecture in (75, 90):
-        plan_for(gpu, task("int64", cargo_size=4))
+        plan_for(gpu, task("int64", cargo_size=4), Workspace())
         keys = key_orders(np.dtype("float32"))[0].format
         gpu.kernel(select.build_step, keys)
         gpu.kernel(select.build_collect, keys)
         gpu.kernel(gather.build, gather.GatherSpec(16, 4))
         gpu.kernel(transpose.build, 16)
+        items = sort_tuning(architecture).merge_items
+        for dtype in ("float32", "complex64"):
+            spec = sort_merge.MergeSpec(task(dtype).order.format, items)
+            gpu.kernel(sort_merge.build_cut, spec)
+            gpu.kernel(sort_merge.build_merge, spec)
     for build, spec in gpu.kernels:
         assert_fits(build, spec, architecture)
 

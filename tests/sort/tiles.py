@@ -22,4 +22,5 @@ SMALL = {
     "finish_items": 2,
     "select_from": 600,
     "select_slack": 8,
+    "merge_items": 3,
 }

@@ -39,6 +39,7 @@ def _sort(
     problem: SortProblem,
     sources: Sequence[Array],
     targets: Sequence[Array],
+    outs: Sequence[Array],
     offsets: Array | None,
     device: Device,
 ) -> None:
@@ -57,7 +58,16 @@ def _sort(
     elif call.device == HOST:
         _back_end("cpu.sort").sort(problem, at, device is None)
     else:
-        _back_end("cuda.sort.run").sort(call.queue, problem, at)
+        used = [*sources, *targets, *(() if offsets is None else [offsets])]
+        _back_end("cuda.sort.run").sort(call.queue, problem, _with_room(at, outs, used))
+
+
+def _with_room(at: SortAddresses, outs: Sequence[Array], used: Sequence[Array]) -> SortAddresses:
+    """`at`, with what the GPU's back end must know to keep its scratch down."""
+    if outs[0].device == HOST:  # the copies on the GPU are then the arrays, and not scratch
+        return at
+    copied = rows.copied_bytes(used)
+    return at._replace(idle=rows.idle_memory(outs, used), copied=copied) if copied else at
 
 
 def sort_directly(a: Any, axis: Any, descending: bool, stream: Any, method: Any) -> Any:
@@ -99,16 +109,17 @@ def run_sort(
             *[call.result(values, dense_like(values.layout)) for values in sources[1:]],
         ]
         if problem.rows and problem.length:
-            _sort(call, problem, *_as_rows(call, request, sources, results), offsets, device)
+            in_rows = _as_rows(call, request, sources, results, are_new=not outs)
+            _sort(call, problem, *in_rows, results, offsets, device)
     for out in outs or ():
         out.adapter.mark_written(out)
     return results
 
 
 def _as_rows(
-    call: Call, request: Request, arrays: list[Array], outs: Sequence[Array]
+    call: Call, request: Request, arrays: list[Array], outs: Sequence[Array], are_new: bool
 ) -> tuple[list[Array], list[Array]]:
-    sources, targets, layouts = [_keys(call, request, arrays[0])], [outs[0]], [request.rows]
+    sources, targets, layouts = [_keys(request, arrays[0])], [outs[0]], [request.rows]
     for values, out in zip(arrays[1:], outs[1:], strict=True):
         if values.layout.nbytes:
             sources.append(rows.as_bytes(values))
@@ -116,11 +127,11 @@ def _as_rows(
             dtype, shape, _ = sources[-1].layout
             axes = *request.axes, *range(len(request.axes), len(shape))
             layouts.append(dense(dtype, shape, axes))
-    return rows.paired_rows(call, sources, targets, layouts)
+    return rows.paired_rows(call, sources, targets, layouts, are_new)
 
 
-def _keys(call: Call, request: Request, keys: Array) -> Array:
-    return keys if keys.layout.shape == request.rows.shape else rows.flattened(call, keys)
+def _keys(request: Request, keys: Array) -> Array:
+    return keys if keys.layout.shape == request.rows.shape else rows.flattened(keys)
 
 
 def run_argsort(
@@ -137,10 +148,9 @@ def run_argsort(
         indices = out or call.result(keys, result)
         if problem.rows and problem.length:
             dtype = native(result.dtype) if result.dtype.itemsize >= 4 else np.dtype(np.int32)
-            target = rows.target_rows(call, indices, dense(dtype, result.shape, request.axes))
-            source = rows.source_rows(call, _keys(call, request, keys), request.rows)
-            source = rows.apart_from(call, source, [target] if out else ())
-            _sort(call, problem, [source], [target], offsets, device)
+            layouts = request.rows, dense(dtype, result.shape, request.axes)
+            source, target = rows.index_rows(call, _keys(request, keys), indices, layouts, not out)
+            _sort(call, problem, [source], [target], [indices], offsets, device)
     if out:
         out.adapter.mark_written(out)
     return indices
@@ -164,5 +174,6 @@ def run_topk(
             if call.device == HOST:
                 _back_end("cpu.topk").topk(problem, k, at, device is None)
             else:
+                at = _with_room(at, results, [source, values, indices])
                 _back_end("cuda.sort.topk").topk(call.queue, problem, k, at)
     return results

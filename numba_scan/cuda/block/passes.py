@@ -26,8 +26,16 @@ class Load(NamedTuple):
     cargo_size: int = 0  # 0, or a power of two up to 16
     # The last step widens 4-byte indices to 8 bytes. Until then a part's share of the result has
     # room for both its near indices and, if they have at most 4 bytes and are not kept, near keys.
+    # 8-byte keys that are not kept fill it, and the near indices take their place in scratch.
     widens: bool = False
     wide: bool = False  # counts take 64 bits
+
+    @property
+    def near_bytes(self) -> int:
+        """What `Route.keys.near` must have room for, for each key, if the keys are not kept."""
+        if self.widens and self.keys.size <= 8:
+            return self.cargo_size if self.keys.size == 8 else 0
+        return self.keys.size
 
 
 class Buffers(NamedTuple):
@@ -76,7 +84,7 @@ def job_finder(moved: Load) -> Any:
     """Make `job_of(parts, route, step, tile)`."""
     KEY, CARGO = moved.keys.size, moved.cargo_size
     NEAR_CARGO = 8 if moved.widens else CARGO
-    KEYS_IN_RESULT = moved.widens and KEY <= 4
+    KEYS_IN_RESULT, KEYS_FILL_RESULT = moved.widens and KEY <= 4, moved.widens and KEY == 8
     HISTOGRAM_BYTES = BINS * (8 if moved.wide else 4)
 
     @device
@@ -93,6 +101,10 @@ def job_finder(moved: Load) -> Any:
         near_keys = route.keys.near + part.start * KEY
         if KEYS_IN_RESULT and not route.keeps_keys:
             near_keys = near_cargo + 4 * part.length
+        if KEYS_FILL_RESULT and not route.keeps_keys:
+            near_keys = near_cargo
+            if step + 1 < steps:
+                near_cargo = route.keys.near + part.start * CARGO
         stores_keys = step + 1 < steps or route.keeps_keys != 0
         return Job(
             step,

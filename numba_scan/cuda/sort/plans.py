@@ -1,6 +1,7 @@
 """Chooses how to do a task, lays out its scratch memory, and launches its kernels."""
 
 import math
+from collections.abc import Callable
 
 from numba_scan.cuda.block import batch
 from numba_scan.cuda.block.digits import order_arguments
@@ -12,29 +13,37 @@ from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.sort import shapes
 from numba_scan.cuda.sort import tuning as tunings
 from numba_scan.cuda.sort.stages import Batches, Passes, Tiny
-from numba_scan.cuda.sort.task import Arena, Plan, Pointers, Task
+from numba_scan.cuda.sort.task import Plan, Pointers, Task
 from numba_scan.cuda.sort.tuning import SortTuning
+from numba_scan.cuda.sort.workspace import Bases, Workspace
 
 _NO_PARTS = Parts()
 
 
-def plan_for(gpu: Gpu, task: Task) -> Plan:
-    tuning, order = tunings.sort_tuning(gpu.architecture), task.order
+def plan_for(gpu: Gpu, task: Task, space: Workspace) -> Plan:
+    """What the plan takes of `space` is free for whatever runs before or after it."""
+    tuning = tunings.sort_tuning(gpu.architecture)
+    with space.phase():
+        return method_for(tuning, task)(gpu, tuning, task, space)
+
+
+def method_for(tuning: SortTuning, task: Task) -> Callable[..., Plan]:
+    order = task.order
     if task.segments:
-        return Segmented(gpu, tuning, task)
+        return Segmented
     if task.length <= batch.TINY and task.rows > 1:
-        return TinyRows(gpu, tuning, task)
+        return TinyRows
     if task.length <= shapes.batch_spec(tuning, order.format, 0, task.length).capacity:
-        return ShortRows(gpu, tuning, task)
+        return ShortRows
     if task.rows == 1:
         family, size = order.format
         is_bare = family == "integer" and order.width == 8 * size and not task.cargo_size
         if is_bare and size <= 2 and task.length >= tuning.tally_from[size - 1]:
-            return Tallied(gpu, tuning, task)
+            return Tallied
         has_digits_to_drop = order.width > 8 * (FEWEST_SAVED + 2)
         if size == 8 and has_digits_to_drop and task.length >= tuning.top_digits_from:
-            return TopDigitsFirst(gpu, tuning, task)
-    return LongRows(gpu, tuning, task)
+            return TopDigitsFirst
+    return LongRows
 
 
 def _load(tuning: SortTuning, task: Task) -> Load:
@@ -44,83 +53,75 @@ def _load(tuning: SortTuning, task: Task) -> Load:
 
 
 class _Buffers:
-    """The spare keys and cargo that passes alternate with, in scratch memory."""
+    """The spare keys and cargo that passes alternate with."""
 
-    def __init__(self, arena: Arena, task: Task, moved: Load, steps: int) -> None:
-        size = task.rows * task.length if steps > 1 else 0
-        in_result = moved.widens and moved.keys.size <= 4
-        lacks_near_keys = not task.keeps_keys and not in_result and steps > 2
-        self.far_keys = arena.take(size * moved.keys.size)
-        self._near_keys = arena.take(size * moved.keys.size * lacks_near_keys)
-        self._far_cargo = arena.take(size * moved.cargo_size)
+    def __init__(self, space: Workspace, task: Task, moved: Load, steps: int) -> None:
+        key = moved.keys.size
+        near = 0 if task.keeps_keys or steps <= 2 else moved.near_bytes
+        spots = space.arrays(task.size if steps > 1 else 0, key, near, moved.cargo_size)
+        self.far_keys, self._near, self._far_cargo = spots
         self._flags = task.keeps_keys, task.segments > 0
 
-    def route(self, at: Pointers, scratch: int) -> tuple[int, ...]:
-        keys = at.keys, at.key_target or scratch + self._near_keys, scratch + self.far_keys
-        return *keys, at.cargo, at.cargo_target, scratch + self._far_cargo, *self._flags
+    def route(self, at: Pointers, bases: Bases) -> tuple[int, ...]:
+        keys = at.keys, at.key_target or self._near.address(bases), self.far_keys.address(bases)
+        return *keys, at.cargo, at.cargo_target, self._far_cargo.address(bases), *self._flags
 
 
 class TinyRows:
     """Each row fits one thread."""
 
-    scratch_bytes = 0
-
-    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task) -> None:
+    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task, space: Workspace) -> None:
         self._tiny = Tiny(gpu, tuning, task, batch.ROWS)
 
-    def run(self, stream: int, at: Pointers, scratch: int) -> None:
+    def run(self, stream: int, at: Pointers, bases: Bases) -> None:
         self._tiny.run(stream, at, 0)
 
 
 class ShortRows:
     """Each row fits one block."""
 
-    scratch_bytes = 0
-
-    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task) -> None:
+    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task, space: Workspace) -> None:
         self._batches = Batches(gpu, tuning, task, batch.ROWS)
 
-    def run(self, stream: int, at: Pointers, scratch: int) -> None:
+    def run(self, stream: int, at: Pointers, bases: Bases) -> None:
         self._batches.run(stream, at, _NO_PARTS)
 
 
 class LongRows:
     """Each row is a part."""
 
-    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task) -> None:
+    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task, space: Workspace) -> None:
         moved = _load(tuning, task)
         self._gpu, self._passes = gpu, Passes(gpu, tuning, task, moved)
-        arena = Arena(CONTROL_BYTES + self._passes.size)
-        self._buffers = _Buffers(arena, task, moved, self._passes.steps)
-        self.scratch_bytes = arena.size
+        self._books = space.take(CONTROL_BYTES + self._passes.size)
+        self._buffers = _Buffers(space, task, moved, self._passes.steps)
 
-    def run(self, stream: int, at: Pointers, scratch: int) -> None:
-        passes = self._passes
+    def run(self, stream: int, at: Pointers, bases: Bases) -> None:
+        passes, scratch = self._passes, self._books.address(bases)
         self._gpu.zero(scratch, CONTROL_BYTES + passes.zeroed, stream)
         parts = passes.parts(scratch, scratch + CONTROL_BYTES)
-        passes.run(stream, parts, self._buffers.route(at, scratch), passes.rules)
+        passes.run(stream, parts, self._buffers.route(at, bases), passes.rules)
 
 
 class Segmented:
     """Tiny segments are sorted by threads, short ones in batches, and the others as parts."""
 
-    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task) -> None:
+    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task, space: Workspace) -> None:
         self._gpu, self._task = gpu, task
         self._check = gpu.kernel(sort_tiny.build_check, None)
         self._check_blocks = -(-task.segments // (sort_tiny.CHECK_THREADS * sort_tiny.CHECK_ITEMS))
         self._tiny = Tiny(gpu, tuning, task, batch.OFFSETS)
         self._batches = Batches(gpu, tuning, task, batch.OFFSETS)
         self._passes: Passes | None = None
-        arena = Arena(CONTROL_BYTES)
         if task.length > self._batches.capacity:
             moved = _load(tuning, task)
             self._passes = Passes(gpu, tuning, task, moved, self._batches.capacity + 1)
-            arena.take(self._passes.size)
-            self._buffers = _Buffers(arena, task, moved, self._passes.steps)
-        self.scratch_bytes = arena.size
+            self._buffers = _Buffers(space, task, moved, self._passes.steps)
+        self._books = space.take(CONTROL_BYTES + (self._passes.size if self._passes else 0))
 
-    def run(self, stream: int, at: Pointers, scratch: int) -> None:
+    def run(self, stream: int, at: Pointers, bases: Bases) -> None:
         gpu, task, passes = self._gpu, self._task, self._passes
+        scratch = self._books.address(bases)
         gpu.zero(scratch, CONTROL_BYTES + (passes.zeroed if passes else 0), stream)
         segments = batch.OFFSETS, at.offsets, task.segments, task.length, at.offset_size
         self._check(self._check_blocks, stream, *segments, scratch)
@@ -128,16 +129,15 @@ class Segmented:
         parts = passes.parts(scratch, scratch + CONTROL_BYTES) if passes else Parts(scratch)
         self._batches.run(stream, at, parts)
         if passes:
-            passes.run(stream, parts, self._buffers.route(at, scratch), passes.rules)
+            passes.run(stream, parts, self._buffers.route(at, bases), passes.rules)
 
 
 class TopDigitsFirst:
     """64-bit keys: see kernels/sort_runs.py. The GPU decides whether any digits are dropped."""
 
-    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task) -> None:
+    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task, space: Workspace) -> None:
         self._gpu, self._length, self._order = gpu, task.length, order_arguments(task.order)
-        keys, arena = task.order.format, Arena(2 * CONTROL_BYTES)
-        top = task._replace(keeps_keys=True)
+        keys, top = task.order.format, task._replace(keeps_keys=True)
         self._passes = Passes(gpu, tuning, top, _load(tuning, top))
 
         # The long runs are sorted in place, by the digits that may have been dropped.
@@ -146,9 +146,7 @@ class TopDigitsFirst:
         self._run_batches = Batches(gpu, tuning, runs, batch.LISTED_RUNS)
         moved = _load(tuning, runs)
         self._run_passes = Passes(gpu, tuning, runs, moved, self._run_batches.capacity + 1)
-        arena.take(max(self._passes.size, self._run_passes.size))
-        self._own_keys = arena.take(0 if task.keeps_keys else 8 * task.length)
-        self._buffers = _Buffers(arena, top, moved, self._passes.steps)
+        self._books = space.take(2 * CONTROL_BYTES + max(self._passes.size, self._run_passes.size))
 
         # With so many draws, about 32 repeat for each key in the mean run.
         self._sample_blocks = -(-8 * math.isqrt(task.length) // sort_runs.THREADS)
@@ -157,39 +155,42 @@ class TopDigitsFirst:
         self._rules = self._passes.rules._replace(most_repeats=most_repeats)
         self._cells = 1 << (4 * samples - 1).bit_length()
         self._table_bytes = 4 * sort_runs.TABLES * self._cells
-        self.scratch_bytes = max(arena.size, self._buffers.far_keys + self._table_bytes)
+        with space.phase():  # the tables are done with before the first pass
+            self._tables = space.take(self._table_bytes)
+        (self._own_keys,) = space.arrays(0 if task.keeps_keys else task.length, 8)
+        self._buffers = _Buffers(space, top, moved, self._passes.steps)
 
         self._sample = gpu.kernel(sort_runs.build_sample, keys)
         spec = sort_runs.FinishSpec(keys, task.cargo_size, tuning.finish_items)
         self._finish = gpu.kernel(sort_runs.build_finish, spec)
         self._finish_blocks = min(-(-task.length // spec.stride), 16 * gpu.multiprocessors)
 
-    def run(self, stream: int, at: Pointers, scratch: int) -> None:
+    def run(self, stream: int, at: Pointers, bases: Bases) -> None:
         gpu, length, order = self._gpu, self._length, self._order
-        control, run_control, memory = scratch, scratch + CONTROL_BYTES, scratch + 2 * CONTROL_BYTES
-        # The far keys are idle before the first pass and after the last.
-        spare = scratch + self._buffers.far_keys
-        at = at._replace(key_target=at.key_target or scratch + self._own_keys)
+        control, tables = self._books.address(bases), self._tables.address(bases)
+        run_control, memory = control + CONTROL_BYTES, control + 2 * CONTROL_BYTES
+        spare = self._buffers.far_keys.address(bases)  # which are idle after the last pass
+        at = at._replace(key_target=at.key_target or self._own_keys.address(bases))
 
-        gpu.zero(scratch, 2 * CONTROL_BYTES + self._passes.zeroed, stream)
-        gpu.zero(spare, self._table_bytes, stream)
-        sample = at.keys, length, *order, spare, self._cells, control
+        gpu.zero(control, 2 * CONTROL_BYTES + self._passes.zeroed, stream)
+        gpu.zero(tables, self._table_bytes, stream)
+        sample = at.keys, length, *order, tables, self._cells, control
         self._sample(self._sample_blocks, stream, *sample)
         parts = self._passes.parts(control, memory)
-        self._passes.run(stream, parts, self._buffers.route(at, scratch), self._rules)
+        self._passes.run(stream, parts, self._buffers.route(at, bases), self._rules)
 
         at, passes = at._replace(keys=at.key_target, cargo=at.cargo_target), self._run_passes
         finish = at.keys, at.cargo, length, control, run_control, spare, memory, passes.zeroed // 8
         self._finish(self._finish_blocks, stream, *finish, *order)
         parts = passes.parts(run_control, memory)
         self._run_batches.run(stream, at._replace(offsets=spare, offset_size=8), parts)
-        passes.run(stream, parts, self._buffers.route(at, scratch), passes.rules)
+        passes.run(stream, parts, self._buffers.route(at, bases), passes.rules)
 
 
 class Tallied:
     """8- and 16-bit integers alone: see kernels/sort_tally.py."""
 
-    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task) -> None:
+    def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task, space: Workspace) -> None:
         size = task.order.format.size
         spec = shapes.tally_spec(tuning, size)
         self._gpu, self._keys = gpu, (task.length, task.order.flip)
@@ -199,9 +200,11 @@ class Tallied:
         self._tally_blocks = readers * spec.slices
         vectors = task.length * size // 16 + 2
         self._fill_blocks = -(-vectors // (sort_tally.FILL_THREADS * sort_tally.FILL_VECTORS))
-        self.scratch_bytes = 8 * (256**size + 1)
+        self._count_bytes = 8 * (256**size + 1)
+        self._counts = space.take(self._count_bytes)
 
-    def run(self, stream: int, at: Pointers, scratch: int) -> None:
-        self._gpu.zero(scratch, self.scratch_bytes, stream)
+    def run(self, stream: int, at: Pointers, bases: Bases) -> None:
+        scratch = self._counts.address(bases)
+        self._gpu.zero(scratch, self._count_bytes, stream)
         self._tally(self._tally_blocks, stream, at.keys, *self._keys, scratch)
         self._fill(self._fill_blocks, stream, at.key_target, *self._keys, scratch)

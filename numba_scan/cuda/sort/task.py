@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
+from numba_scan.cuda.sort.workspace import Bases
 from numba_scan.keys import KeyOrder
 
 
@@ -14,8 +15,12 @@ class Task(NamedTuple):
     keeps_keys: bool = True
     cargo_size: int = 0  # 0, or a power of two up to 16; 4 or 8 for indices
     makes_indices: bool = False
-    keys_in_place: bool = False
+    keys_in_place: bool = False  # if they are not kept, they lie where their indices will
     cargo_in_place: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.length
 
     def again_in_place(self, order: KeyOrder) -> "Task":
         """The task that sorts this one's results further, where they are."""
@@ -38,16 +43,14 @@ class Pointers(NamedTuple):
 class Plan(Protocol):
     """The kernels of a task, compiled and loaded, so that running it cannot fail halfway."""
 
-    scratch_bytes: int
-
-    def run(self, stream: int, at: Pointers, scratch: int) -> None: ...
+    def run(self, stream: int, at: Pointers, bases: Bases) -> None: ...
 
 
 class Arena:
-    """Lays out scratch memory."""
+    """Lays out one piece of scratch memory."""
 
-    def __init__(self, size: int = 0) -> None:
-        self.size = size
+    def __init__(self) -> None:
+        self.size = 0
 
     def take(self, size: int) -> int:
         """The offset of `size` more bytes, aligned to 256."""

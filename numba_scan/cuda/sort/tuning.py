@@ -48,6 +48,11 @@ class SortTuning(NamedTuple):
     select_from: int = 4096  # shorter rows are sorted for `topk`
     select_slack: int = 512  # how many keys too many a selection may collect
 
+    # A call that would take more scratch than both of these is done in a way that takes less.
+    scratch_share: float = 1.1  # of the keys, and the values or indices
+    free_scratch: int = 64 << 20  # bytes; in smaller calls, more launches would cost too much
+    merge_items: int = 11  # odd, so that neighbouring threads start in different banks
+
 
 def sort_tuning(architecture: int) -> SortTuning:
     tuning = SortTuning(hardware(architecture).shared_bytes)
@@ -62,4 +67,5 @@ def sort_tuning(architecture: int) -> SortTuning:
         batch_shapes=(TileShape(512, 16, 1),),
         tiny_blocks=8,
         finish_items=4,
+        merge_items=7,
     )
