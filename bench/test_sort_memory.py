@@ -1,0 +1,92 @@
+"""The scratch memory of the sort family, and the time of the calls that trade one for the other."""
+
+import functools
+
+import pytest
+
+import numba_scan
+from bench import gpu
+from bench.inputs import show, show_segments
+from bench.references import agree, segmented_sort
+from bench.results import US
+from bench.test_startup import footprint
+
+PLACE = gpu.DEVICE
+FLAT, COLUMNS, LIMIT = 2**28, (2**22, 16), 1.1
+cp = gpu.cp
+
+# The keys' dtype, their shape, the axis, and the indices' dtype.
+ARGSORTS = [
+    ("float32", FLAT, 0, "int64"),
+    ("float32", FLAT, 0, "int32"),
+    ("int64", FLAT, 0, "int64"),
+    ("int64", FLAT, 0, "int32"),
+    ("float32", COLUMNS, 0, "int64"),
+    ("float32", (512, 2**17), 1, "int32"),
+]
+
+
+def record_scratch(race, monkeypatch, case, call, expected, size):
+    """`size` is the bytes of the keys, and of the values or indices."""
+    result, taken = footprint(call, monkeypatch)
+    assert agree(cp, result, expected(), 0)
+    race.once(call)
+    share = (taken - result.nbytes) / size
+    race.record("Scratch memory", case, {US: share}, unit="share", limit=LIMIT)
+
+
+def argsort_case(dtype, shape, axis, index):
+    along = f", axis {axis}" if isinstance(shape, tuple) else ""
+    return f"argsort, {dtype}, {show(shape)}{along}, {index} indices"
+
+
+def test_scratch_of_columns(timed_only, race, monkeypatch):
+    x = race.make.uniform("float32", COLUMNS)
+    case, call = f"sort, float32, {show(COLUMNS)}, axis 0", functools.partial(numba_scan.sort, x, 0)
+    record_scratch(race, monkeypatch, case, call, lambda: cp.sort(x, 0), x.nbytes)
+
+
+@pytest.mark.parametrize(("dtype", "shape", "axis", "index"), ARGSORTS, ids=str)
+def test_scratch_of_argsort(timed_only, race, monkeypatch, dtype, shape, axis, index):
+    x = race.make.uniform(dtype, shape)
+    record_scratch(
+        race,
+        monkeypatch,
+        argsort_case(dtype, shape, axis, index),
+        functools.partial(numba_scan.argsort, x, axis, dtype=index),
+        lambda: cp.argsort(x, axis).astype(index),
+        x.nbytes + x.size * cp.dtype(index).itemsize,
+    )
+
+
+@pytest.mark.parametrize("length", [10, 10**6])
+def test_scratch_of_segments(timed_only, race, monkeypatch, length):
+    keys = race.make.uniform("uint32", 2**26)
+    offsets = race.make.offsets(keys.size, length)
+    record_scratch(
+        race,
+        monkeypatch,
+        f"sort, uint32, 2^26, {show_segments(length)}",
+        functools.partial(numba_scan.sort, keys, offsets=offsets),
+        lambda: segmented_sort(cp, keys, offsets),
+        keys.nbytes,
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis", "index"),
+    [case for case in ARGSORTS if (case[0], case[3]) != ("float32", "int64")],
+    ids=str,
+)
+def test_time_of_frugal_argsort(race, dtype, shape, axis, index):
+    def stable(x):
+        return cp.argsort(x, axis)
+
+    race(
+        "Sort family",
+        argsort_case(dtype, shape, axis, index),
+        [race.make.uniform(dtype, shape)],
+        lambda x: numba_scan.argsort(x, axis, dtype=index),
+        stable,
+        gpu.with_cupy(stable) + gpu.with_torch("argsort", dim=axis, stable=True),
+    )
