@@ -12,6 +12,7 @@ import numpy as np
 from numba_scan import dtypes, threads
 from numba_scan.cpu.compiler import Builder, Kernel, compile_kernel
 from numba_scan.cpu.scan_kernels import (
+    NARROW,
     TILE,
     Spec,
     build_fold,
@@ -63,7 +64,7 @@ def scan(
     spec, kernel, size, can_split = _plan(problem)
     outer, length, inner = problem.shape
     count = threads.worthwhile(size, ELEMENTS_PER_THREAD)
-    width = 1 if inner == 1 else _band_width(outer, inner, spec.widest, count)
+    width = inner if inner <= NARROW else _band_width(outer, inner, spec.widest, count)
     lines = outer * -(-inner // width)
     tiles = -(-length // TILE)
     splits = count > 1 and can_split and _splitting_pays(lines, tiles, count)
@@ -154,7 +155,7 @@ def _plan(problem: ScanProblem) -> _Plan:
         nested=grouping == "by tiles" and length > TILE,
         exclusive=problem.exclusive,
         segmented=problem.segmented,
-        widest=1 if inner == 1 else max(_BAND_BYTES // state_bytes(operator), 2),
+        widest=inner if inner <= NARROW else max(_BAND_BYTES // state_bytes(operator), NARROW + 1),
         source_steps=_fixed_steps(problem.sources, operator.sources, inner),
         target_steps=_fixed_steps(problem.targets, operator.targets, inner),
     )

@@ -25,6 +25,7 @@ from numba_scan.operators.builtin import EXTREMES
 from numba_scan.operators.dialect import Compiled
 
 TILE = 1 << 15
+NARROW = 8  # so few columns get a kernel for their very number, which keeps them in registers
 
 
 def state_bytes(operator: Operator) -> int:
@@ -41,7 +42,7 @@ class Spec(NamedTuple):
     nested: bool
     exclusive: bool
     segmented: bool
-    widest: int  # the most columns in a line
+    widest: int  # the most columns in a line. Up to `NARROW`, it is all of them.
     source_steps: tuple[int | None, ...]  # the strides between columns, where they are fixed
     target_steps: tuple[int | None, ...]
 
@@ -122,14 +123,14 @@ def _steps(spec: Spec) -> _Steps:
         types.UniTuple(types.UniTuple(int64, 4), len(arrays))
         for arrays in (rules.Source, rules.Target, rules.Initial)
     ]
-    room = state_bytes(operator)
+    room, widest = state_bytes(operator), spec.widest
     job_type = types.NamedTuple([int64] * (len(Job._fields) - len(views)) + views, Job)
 
     @inline
     def locate(job: Job, line: int64) -> tuple[int64, int64, int64]:
         """The line's outer index, its first column, and how many columns it has."""
-        if is_row:
-            return line, 0, 1
+        if widest <= NARROW:
+            return line, 0, widest
         if job.width == job.inner:
             return line, 0, job.width
         bands = (job.inner + job.width - 1) // job.width
@@ -144,7 +145,7 @@ def _steps(spec: Spec) -> _Steps:
 
     return _Steps(
         inline(lambda address: pointer(address, job_type)[0]),
-        local_array(state, spec.widest),
+        local_array(state, widest),
         locate,
         totals,
         inline(lambda job, position: is_head(job.heads, position) if segmented else position == 0),

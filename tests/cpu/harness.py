@@ -22,7 +22,7 @@ def scan(
         given = (initial.ctypes.data,)
     elif initial is not None:
         given = (np.array(initial, out.dtype).tobytes(),)
-    shape, strides = collapse([Layout(a.dtype, a.shape, a.strides) for a in arrays], axis)
+    shape, strides = collapse(tuple(Layout(a.dtype, a.shape, a.strides) for a in arrays), axis)
     problem = ScanProblem(
         Operator(name, (x.dtype,), (out.dtype,), (out.dtype,)),
         shape,
