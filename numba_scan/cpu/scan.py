@@ -34,14 +34,18 @@ _NARROWEST_BAND = 256  # that is made just to give every thread a line
 def suits_numpy(name: str, dtype: DType, size: int, length: int, stride: int = 0) -> bool:
     """Whether NumPy keeps our promises for this scan, and would finish it before our kernels.
 
-    `stride` is that of the scanned axis, in bytes. The answer must not depend on the number of
-    threads, because it may change how floats are rounded.
+    `stride` is that of the scanned axis, in bytes. For floats, the answer must not depend on the
+    number of threads, because it may change how they are rounded.
     """
     rows = size // (length or 1)
     if dtype.kind in "biumM":
-        # Along a dense row, NumPy takes two cycles an integer, as we do. Only threads beat that.
-        return size * (1 if -64 < stride < 64 else 16) + 64 * rows <= _QUICK_IN_NUMPY
-    if dtype.char in "eV" and name not in EXTREMES:  # NumPy rounds to 16 bits at every step
+        work = size * (1 if -64 < stride < 64 else 16) + 64 * rows
+        if work <= _QUICK_IN_NUMPY:
+            return True
+        # Along a dense row that needs no cast, NumPy is as fast as one of our threads.
+        is_plain = dtype.itemsize == 8 and stride in (0, 8)
+        return is_plain and work <= 8 * _QUICK_IN_NUMPY and threads.available() < 4
+    if dtype.char in "eEV" and name not in EXTREMES:  # NumPy rounds to 16 bits at every step
         return False
     return size + 4 * rows <= TILE + 4  # one tile, on which we round a sum just as NumPy does
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from numba_scan import cumprod, cumsum, linear_recurrence, scan
+from numba_scan import cumprod, cumsum, cumulative_sum, linear_recurrence, nancumsum, scan
 from tests.scan.reference import assert_same, assert_same_bits
 
 
@@ -121,3 +121,15 @@ def test_a_long_float32_sum():
     assert all((scan(x).view("u4") == first.view("u4")).all() for _ in range(100))
     assert (first[1:] >= first[:-1]).all()
     assert (abs(first - exact) <= 1e-5 * exact).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+@pytest.mark.parametrize("shape", [(700,), (2, 350), (350, 2), (9000,), (3, 20000)], ids=str)
+def test_the_shortcuts_on_the_host_round_as_the_kernels_do(rng, dtype, shape):
+    x = rng.uniform(0.5, 1.5, shape).astype(dtype)
+    holes = np.where(rng.random(shape) < 0.1, np.array(np.nan, dtype), x)
+    for axis in (None, *range(x.ndim)):
+        for function, values in ((cumsum, x), (nancumsum, holes)):
+            assert_same_bits(function(values, axis), function(values, axis, device="cpu"))
+    options = {"axis": 0, "include_initial": True}
+    assert_same_bits(cumulative_sum(x, **options), cumulative_sum(x, device="cpu", **options))

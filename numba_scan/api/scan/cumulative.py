@@ -11,6 +11,7 @@ from numba_scan.api.options import Device, check_device, resolve_method
 from numba_scan.api.scan import rules, shortcuts
 from numba_scan.api.scan.run import run
 from numba_scan.arrays import wrap
+from numba_scan.dtypes import FLOAT32
 from numba_scan.layout import Layout
 from numba_scan.problems import Method
 
@@ -159,22 +160,24 @@ def _cumulate(
     stream: Any,
     method: Any,
 ) -> Any:
-    def ask_numpy() -> Any:
+    def ask_numpy(x: Any) -> Any:
         options = {} if function.flattens else {"include_initial": include_initial}
         return function.numpy(x, axis=axis, dtype=dtype, out=out, **options)
 
     if type(x) in (list, tuple, range, int, float):
         x = np.asarray(x)
-    if not (function.skip_nan or include_initial):
+    if not include_initial:
         along = 0 if axis is None and getattr(x, "ndim", 0) == 1 else axis
-        result = shortcuts.accumulate(function.op, x, along, dtype, out, device, stream, method)
+        where = device, stream, method
+        result = shortcuts.accumulate(function.op, x, along, dtype, out, *where, function.skip_nan)
         if result is not None:
             return result
-    if type(x) is np.ndarray and device is None and method is None and stream is None:  # noqa: SIM102
-        if (axis is None or type(axis) is int) and shortcuts.is_for_numpy(
-            function.op, x, axis, dtype, out
-        ):
-            return ask_numpy()
+    is_default = device is None and method is None and stream is None
+    if is_default and type(x) is np.ndarray and (axis is None or type(axis) is int):
+        if shortcuts.is_for_numpy(function.op, x, axis, dtype, out):
+            return ask_numpy(x)
+        if shortcuts.is_few_halves(function.op, x, dtype, out):
+            return ask_numpy(x.astype(FLOAT32)).astype(x.dtype)
 
     check_device(device)
     method = resolve_method(method)
@@ -205,7 +208,7 @@ def _cumulate(
         if not shortcuts.numpy_may_answer(x, out):
             raise
         shortcuts.check_out_for_numpy(x, out, axis, include_initial)
-        return ask_numpy()
+        return ask_numpy(x)
     outs = None if target is None else [target]
     shortcuts.check_outs(outs or (), request.results[0].shape)
     (result,) = run(request, [source], outs, device, stream)

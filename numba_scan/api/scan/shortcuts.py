@@ -13,15 +13,25 @@ from numba_scan.api.options import Device, resolve_method, stream_handle
 from numba_scan.api.scan import rules
 from numba_scan.api.scan.plan import plan
 from numba_scan.arrays import ADAPTERS, HOST, NUMPY, Adapter, Array, adapter_for, wrap
-from numba_scan.cpu.scan import suits_numpy
-from numba_scan.dtypes import FLOAT16, FLOAT32, DType
+from numba_scan.cpu import scan as cpu
+from numba_scan.dtypes import FLOAT32, DType, is_supported
 from numba_scan.layout import Layout
 from numba_scan.operators.builtin import UFUNCS
 from numba_scan.problems import Method, ScanProblem
 
+_FEW_HALVES = 1500
+
 
 def accumulate(
-    name: str, x: Any, axis: Any, dtype: Any, out: Any, device: Device, stream: Any, method: Any
+    name: str,
+    x: Any,
+    axis: Any,
+    dtype: Any,
+    out: Any,
+    device: Device,
+    stream: Any,
+    method: Any,
+    skip_nan: bool = False,
 ) -> Any:
     """An inclusive scan with a built-in operator, or None if it needs the general path.
 
@@ -31,10 +41,15 @@ def accumulate(
     if adapter is None or device is not None or name not in UFUNCS or type(axis) is not int:
         return None
     if adapter is NUMPY:
-        is_default = method is None and stream is None
-        return _through_numpy(name, x, axis, dtype, out) if is_default else None
+        if method is not None or stream is not None or not x.ndim:
+            return None
+        is_few = is_few_halves(name, x, dtype, out)
+        if is_few or is_for_numpy(name, x, axis, dtype, out):
+            return _through_numpy(UFUNCS[name], x, axis, dtype, out, skip_nan, is_few)
+        if out is not None or dtype is not None or x.dtype.kind not in "biufcV":
+            return None
     source = adapter.wrap(x)
-    if source.device == HOST or not source.is_aligned():
+    if (source.device == HOST and adapter is not NUMPY) or not source.is_aligned():
         return None
     target, in_place = None, False
     if out is not None:
@@ -49,9 +64,15 @@ def accumulate(
     wanted = dtype if dtype is None else rules.as_dtype(dtype, adapter)
     written = target and target.layout
     method = resolve_method(method)
-    direct = _direct(name, adapter, source.layout, axis, wanted, written, in_place, method)
+    direct = _direct(
+        name, adapter, source.layout, axis, wanted, written, in_place, method, skip_nan
+    )
     if direct is None:
         return None
+    if adapter is NUMPY:
+        result = NUMPY.empty(direct[1])
+        cpu.scan(direct[0], (source.address,), (result.address,), None, 0)
+        return result.owner
     handle = None if stream is None else stream_handle(stream)
     result = placement.scan_directly(direct[0], source, target or direct[1], handle)
     if out is None:
@@ -70,14 +91,17 @@ def _direct(
     out: Layout | None,
     in_place: bool,
     method: Method,
+    skip_nan: bool,
 ) -> tuple[ScanProblem, Layout] | None:
     """The problem and the result's layout, if the kernels can take these arrays as they are."""
-    if not source.shape or 0 in source.shape or not source.dtype.isnative:
+    if not source.shape or 0 in source.shape or not is_supported(source.dtype):
         return None
     if out and (out.shape != source.shape or out.repeats_elements() or not out.dtype.isnative):
         return None
     written = out and out.dtype
-    request = rules.request(name, False, adapter, (source,), (wanted,), (written,), axis, method)
+    request = rules.request(
+        name, False, adapter, (source,), (wanted,), (written,), axis, method, skip_nan=skip_nan
+    )
     result = out or request.results[0]
     planned = plan(request, (result,), (source,), (), in_place)
     return None if planned is None or request.discards_imaginary else (planned.problem, result)
@@ -97,21 +121,28 @@ def is_for_numpy(name: str, x: np.ndarray, axis: int | None, dtype: Any, out: An
     else:
         return False
     if dtype is not None:
-        return suits_numpy(name, np.dtype(dtype), size, length, stride)
-    return suits_numpy(name, x.dtype, size, length, stride) and (
-        out is None or suits_numpy(name, out.dtype, size, length, stride)
+        return cpu.suits_numpy(name, np.dtype(dtype), size, length, stride)
+    return cpu.suits_numpy(name, x.dtype, size, length, stride) and (
+        out is None or cpu.suits_numpy(name, out.dtype, size, length, stride)
     )
 
 
-def _through_numpy(name: str, x: np.ndarray, axis: int, dtype: Any, out: Any) -> Any:
-    if not x.ndim:
-        return None
-    if is_for_numpy(name, x, axis, dtype, out):
-        return UFUNCS[name].accumulate(x, axis, dtype, out)
-    is_half = x.dtype.char == "e" and dtype is None and out is None and name in ("add", "multiply")
-    if is_half and is_for_numpy(name, x, axis, FLOAT32, None):
-        return UFUNCS[name].accumulate(x, axis, FLOAT32).astype(FLOAT16)
-    return None
+def is_few_halves(name: str, x: np.ndarray, dtype: Any, out: Any) -> bool:
+    """Whether `x` has so few 16-bit floats that NumPy should scan them, as `float32`."""
+    is_half = x.dtype.char in "eE" and x.dtype.isnative  # the second is bfloat16
+    is_plain = dtype is None and out is None and name in ("add", "multiply")
+    return is_half and is_plain and x.size <= _FEW_HALVES
+
+
+def _through_numpy(
+    ufunc: np.ufunc, x: np.ndarray, axis: int, dtype: Any, out: Any, skip_nan: bool, widen: bool
+) -> Any:
+    if skip_nan and x.dtype.kind in "fcV":
+        x = x.copy("K")
+        np.copyto(x, ufunc.identity, "unsafe", where=np.isnan(x))
+    if widen and x.shape[axis % x.ndim] > 2:  # two elements round only once anyway
+        return ufunc.accumulate(x, axis, FLOAT32).astype(x.dtype)
+    return ufunc.accumulate(x, axis, dtype, out)
 
 
 def belongs_to_numpy(value: Any) -> bool:
