@@ -27,7 +27,19 @@ def _allowed_cpus() -> set[int] | None:
 def available() -> int:
     """How many threads a call may use, the caller's included."""
     cpus = _allowed_cpus()
-    return min(config.NUMBA_NUM_THREADS, len(cpus)) if cpus else config.NUMBA_NUM_THREADS
+    cores = len(cpus) if cpus else config.NUMBA_NUM_THREADS
+    return min(config.NUMBA_NUM_THREADS, max(cores // (len(_sharers) or 1), 1))
+
+
+@contextlib.contextmanager
+def sharing_cores() -> Iterator[None]:
+    """For the threads of another scheduler. All that are inside at once get equal shares."""
+    sharer = object()
+    try:
+        _sharers.add(sharer)
+        yield
+    finally:
+        _sharers.discard(sharer)
 
 
 def worthwhile(work: int, least: int) -> int:
@@ -128,8 +140,10 @@ class _Pool:
 def _start_afresh() -> None:
     global _pool
     _pool = _Pool()
+    _sharers.clear()
 
 
 _pool = _Pool()
+_sharers: set[object] = set()
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
     os.register_at_fork(after_in_child=_start_afresh)

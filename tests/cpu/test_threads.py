@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import threading
@@ -41,6 +42,17 @@ def test_no_more_threads_than_asked_for():
 def test_numba_num_threads_is_obeyed(monkeypatch):
     monkeypatch.setattr(config, "NUMBA_NUM_THREADS", 1)
     assert threads.worthwhile(1 << 40, 1) == 1
+
+
+@pytest.mark.parametrize(("most", "expected"), [(8, [6, 3, 2, 1, 1, 1, 1]), (2, [2] * 3 + [1] * 4)])
+def test_the_tasks_of_another_scheduler_share_the_cores(monkeypatch, most, expected):
+    monkeypatch.setattr(config, "NUMBA_NUM_THREADS", most)
+    monkeypatch.setattr(threads, "_allowed_cpus", lambda: set(range(6)))
+    with contextlib.ExitStack() as tasks:
+        for share in expected:
+            tasks.enter_context(threads.sharing_cores())
+            assert threads.available() == share
+    assert threads.available() == expected[0]
 
 
 @needs_affinity
