@@ -6,11 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from numba_scan.dtypes import DType
+
 Chunks = Sequence[Any]  # one chunk from each of the arrays that are scanned or sorted together
 
 
 def library(chunk: Any) -> Any:
     return np if isinstance(chunk, np.ndarray) else importlib.import_module("cupy")
+
+
+def to_host(chunks: Chunks) -> Chunks:
+    return tuple(chunk if isinstance(chunk, np.ndarray) else chunk.get() for chunk in chunks)
+
+
+def empty_like(chunk: Any, dtype: DType) -> Any:
+    return library(chunk).empty_like(chunk, dtype)
+
+
+def repeated(value: int, dtype: DType, like: Any) -> Any:
+    """One element in memory, seen in the shape of the chunk `like` and on its device."""
+    xp = library(like)
+    return xp.broadcast_to(xp.asarray(np.array(value, dtype)), like.shape)
 
 
 def view(chunks: Chunks, where: int | slice, axis: int = 0) -> Chunks:

@@ -64,7 +64,9 @@ def _inclusive(
     group: int,
 ) -> list[TaskRef]:
     if steps.scans_first:
-        inputs = [graph.add("alone", at, steps.scan, x) for at, x in zip(line, inputs, strict=True)]
+        inputs = [
+            graph.add("alone", at, steps.alone, x) for at, x in zip(line, inputs, strict=True)
+        ]
     totals = [
         graph.add("reduce", at, steps.reduce, x) for at, x in zip(line[:-1], inputs, strict=False)
     ]

@@ -1,17 +1,21 @@
 """What the tasks of a scan do: reduce each chunk, fold the totals into carries, and apply them.
 
 Totals and carries have the shape of a chunk, but length 1 along the scanned axis.
+
+A scan along a new axis of length 1 works on each element alone. That is how our kernels cast a
+chunk, replace its NaNs and add a carry to it.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from numba_scan import dtypes
 from numba_scan.arrays.numpy import import_dtype
-from numba_scan.dask.chunks import Chunks, cut, join, library, view
+from numba_scan.dask.chunks import Chunks, cut, empty_like, join, library, repeated, to_host, view
 from numba_scan.dtypes import DType
 from numba_scan.operators.builtin import UFUNCS
 
@@ -28,80 +32,91 @@ class Steps:
     tuples: bool
     axis: int
     results: tuple[DType, ...]
-    skip_nan: bool
+    nan_scan: Callable[..., Any] | None  # `nancumsum` or `nancumprod`, if NaNs are skipped
     device: Any
     method: Any
 
-    scans_first: ClassVar[bool] = False  # whether `reduce` and `apply` take what `scan` returns
+    scans_first: ClassVar[bool] = False  # whether `reduce` and `apply` take what `alone` returns
 
     @property
     def working(self) -> tuple[DType, ...]:
         """The dtypes of carries. A 16-bit float is rounded only once it is a result."""
         return tuple(dtypes.FLOAT32 if _is_half(dtype) else dtype for dtype in self.results)
 
-    def scan(self, chunks: Chunks, carry: Chunks | None = None) -> Chunks:
-        return self._call(self._load(chunks), self.working, initial=self._per_row(carry))
+    def alone(self, chunks: Chunks) -> Chunks:
+        return self._scan(self._load(chunks), None, self.working)
 
     def reduce(self, chunks: Chunks) -> Chunks:
         first, dtype = chunks[0], self.working[0]
         is_exact = isinstance(self.op, str) and dtype.kind in "biu" and first.dtype.kind in "biu"
-        if is_exact and isinstance(first, np.ndarray) and self.device is None:
+        if is_exact and self._numpy_may_take(first):
             return (UFUNCS[self.op].reduce(first, self.axis, dtype, keepdims=True),)
-        return self.last(self.scan(chunks))
+        return self.last(self.alone(chunks))
 
     def fold(self, totals: Sequence[Chunks], before: Chunks | None) -> Chunks:
         """The carry after each of `totals`. `before` ends in the carry before them."""
-        initial = self._per_row(before and view(before, LAST, self.axis))
-        return self._call(join(totals, self.axis), self.working, initial=initial)
+        carry = before and view(before, LAST, self.axis)
+        return self._scan(join(totals, self.axis), carry, self.working)
 
     def apply(self, chunks: Chunks, carries: Chunks | None, position: int) -> Chunks:
         carry = carries and view(carries, slice(position, position + 1), self.axis)
-        return _cast(self._continue(chunks, carry), self.results)
+        return self._continue(chunks, carry)
 
     def opening(self, chunks: Chunks, initial: Sequence[Any] | None) -> Chunks:
         """`initial`, or else the identity, as a carry for `chunks`."""
         nothing = view(chunks, slice(0), self.axis)
-        start = self._call(nothing, self.results, include_initial=True, initial=initial)
-        return _cast(start, self.working)
+        start = self._call(nothing, self.results, initial, include_initial=True)
+        return tuple(map(self._cast, start, self.working))
 
     def last(self, chunks: Chunks) -> Chunks:
         return cut(chunks, LAST, self.axis)
 
     def prepend(self, edge: Chunks, chunks: Chunks, keep_length: bool) -> Chunks:
         length = chunks[0].shape[self.axis]
-        joined = join([_cast(edge, self.results), chunks], self.axis)
+        joined = join([tuple(map(self._cast, edge, self.results)), chunks], self.axis)
         return view(joined, slice(length), self.axis) if keep_length else joined
 
     def _continue(self, chunks: Chunks, carry: Chunks | None) -> Chunks:
-        return self.scan(chunks, carry)
+        return self._scan(self._load(chunks), carry, self.results)
 
     def _load(self, chunks: Chunks) -> Chunks:
-        if self.skip_nan:
-            (chunk,) = chunks
-            neutral = chunk.dtype.type(UFUNCS[self.op].identity)
-            chunks = (library(chunk).where(chunk == chunk, chunk, neutral),)
+        if self.nan_scan:
+            chunks = (self._each(self.nan_scan, chunks[0]),)
         return tuple(
-            chunk.astype(dtype, copy=False) if _is_half(dtype) else chunk
+            self._cast(chunk, dtype) if _is_half(dtype) else chunk
             for chunk, dtype in zip(chunks, self.results, strict=True)
         )
 
-    def _per_row(self, carry: Chunks | None) -> Chunks | None:
-        return carry and view(carry, 0, self.axis)
+    def _cast(self, chunk: Any, dtype: DType) -> Any:
+        return chunk if chunk.dtype == dtype else self._each(self.single, chunk, dtype=dtype)
 
-    def _call(
-        self, chunks: Chunks, of: Sequence[DType], initial: Any = None, **options: Any
-    ) -> Chunks:
-        def pack(values: Sequence[Any]) -> Any:
-            return tuple(values) if self.tuples else values[0]
+    def _each(self, scan: Callable[..., Any], chunk: Any, **options: Any) -> Any:
+        with np.errstate(all="ignore"):  # NumPy does small scans on the host
+            return scan(chunk[None], **self._common | options | {"axis": 0})[0]
 
+    def _scan(self, chunks: Chunks, carry: Chunks | None, into: Sequence[DType]) -> Chunks:
+        out = tuple(map(empty_like, chunks, into))
+        initial = carry and view(carry, 0, self.axis)
+        return self._call(chunks, self.working, initial, out=self._pack(out))
+
+    def _call(self, chunks: Chunks, of: Sequence[DType], initial: Any, **options: Any) -> Chunks:
         # NumPy takes no dtype= with a unit of time.
         wanted = [
             None if dtype.kind in "mM" and dtype == chunk.dtype else dtype
             for chunk, dtype in zip(chunks, of, strict=True)
         ]
-        options |= {"initial": initial and pack(initial), "dtype": pack(wanted)}
-        result = self.single(pack(chunks), self.op, **self._common, **options)
+        options |= {"initial": initial and self._pack(initial), "dtype": self._pack(wanted)}
+        result = self.single(self._pack(chunks), self.op, **self._common, **options)
         return result if self.tuples else (result,)
+
+    def _pack(self, values: Sequence[Any]) -> Any:
+        return tuple(values) if self.tuples else values[0]
+
+    def _numpy_may_take(self, chunk: Any) -> bool:
+        return isinstance(chunk, np.ndarray) and self.device is None
+
+    def _on_cpu(self) -> Self:
+        return replace(self, device="cpu")
 
     @property
     def _common(self) -> dict[str, Any]:
@@ -118,46 +133,58 @@ class FloatSum(Steps):
     scans_first = True
 
     def reduce(self, chunks: Chunks) -> Chunks:
-        return self.last(chunks)
+        return to_host(self.last(chunks))
 
     def fold(self, totals: Sequence[Chunks], before: Chunks | None) -> Chunks:
-        carry, carries = before and view(before, LAST, self.axis), []
-        for total in totals:  # one at a time: a parallel scan would round differently
-            carry = self._continue(total, carry)
-            carries.append(carry)
-        return join(carries, self.axis)
+        """On the CPU, which adds so few strictly from left to right. A GPU would regroup them."""
+        return Steps.fold(self._on_cpu(), totals, before and to_host(before))
 
     def _continue(self, chunks: Chunks, carry: Chunks | None) -> Chunks:
-        with np.errstate(all="ignore"):
-            return chunks if carry is None else (carry[0] + chunks[0],)
+        if carry is None:
+            return (self._cast(chunks[0], self.results[0]),)
+        (sums,), (offset,) = chunks, carry
+        out = empty_like(sums, self.results[0])
+        if self._numpy_may_take(sums):
+            with np.errstate(all="ignore"):
+                return (np.add(offset, sums, out, casting="unsafe"),)
+        # The kernels take a host scalar as it is, but spread an array to the size of the chunk.
+        is_scalar = offset.size == 1
+        offset = to_host(carry)[0].reshape(()) if is_scalar else library(sums).asarray(offset)
+        self._each(self.single, sums, initial=offset, dtype=sums.dtype, out=out[None])
+        return (out,)
 
 
 class RealProduct(Steps):
     """Totals are (mantissa, exponent), as a chunk's product may overflow where no carry does."""
 
     def reduce(self, chunks: Chunks) -> Chunks:
-        return self.last(self._scan_scaled(self._split(_cast(self._load(chunks), self.working))))
+        return to_host(self.last(self._scan_scaled(_unscaled(self._load(chunks)))))
 
     def fold(self, totals: Sequence[Chunks], before: Chunks | None) -> Chunks:
-        start = [] if before is None else [self._split(view(before, LAST, self.axis))]
-        scaled = self._scan_scaled(join([*start, *totals], self.axis))
+        start = [] if before is None else [_unscaled(to_host(view(before, LAST, self.axis)))]
+        scaled = self._on_cpu()._scan_scaled(join([*start, *totals], self.axis))
         mantissa, exponent = view(scaled, slice(len(start), None), self.axis)
         exponent = exponent.clip(-_BEYOND_ANY_EXPONENT, _BEYOND_ANY_EXPONENT).astype(np.int32)
         with np.errstate(all="ignore"):
-            return (library(mantissa).ldexp(mantissa, exponent),)
-
-    def _split(self, chunks: Chunks) -> Chunks:
-        mantissa, exponent = library(chunks[0]).frexp(chunks[0])
-        return mantissa, exponent.astype(np.int64)
+            return (np.ldexp(mantissa, exponent),)
 
     def _scan_scaled(self, pair: Chunks) -> Chunks:
-        return self.single(tuple(pair), _multiply_scaled, **self._common)
+        of = (*self.working, pair[1].dtype)
+        return self.single(tuple(pair), _multiply_scaled, dtype=of, **self._common)
+
+
+def _unscaled(chunks: Chunks) -> Chunks:
+    return chunks[0], repeated(0, np.dtype(np.int64), like=chunks[0])
 
 
 def _multiply_scaled(left: Any, right: Any) -> Any:
-    """Each mantissa stays between a half and one in size, unless it is zero or not finite."""
-    mantissa, exponent = left[0] * right[0], left[1] + right[1]
-    return (mantissa + mantissa, exponent - 1) if abs(mantissa) < 0.5 else (mantissa, exponent)
+    """Powers of two move to the exponent only where the product nears the limits of float32."""
+    product, exponent = left[0] * right[0], left[1] + right[1]
+    if 1e-30 < abs(product) < 1e30:
+        return product, exponent
+    first, first_power = math.frexp(left[0])
+    second, second_power = math.frexp(right[0])
+    return first * second, exponent + first_power + second_power
 
 
 def steps_for(op: Any, result: DType) -> type[Steps]:
@@ -169,8 +196,3 @@ def steps_for(op: Any, result: DType) -> type[Steps]:
 
 def _is_half(dtype: DType) -> bool:
     return import_dtype(dtype) in dtypes.HALVES
-
-
-def _cast(chunks: Chunks, to: Sequence[DType]) -> Chunks:
-    with np.errstate(all="ignore"):
-        return tuple(c.astype(dtype, copy=False) for c, dtype in zip(chunks, to, strict=True))

@@ -93,9 +93,11 @@ def _scan(
     if reverse:
         arrays = [_flip(array, axis) for array in arrays]
     op = _NAMES[op] if isinstance(op, np.ufunc) else op
-    skip_nan = skip_nan and dtypes.kind(import_dtype(lead.dtype)) in "fc"
+    nan_scan = None
+    if skip_nan and dtypes.kind(import_dtype(lead.dtype)) in "fc":
+        nan_scan = single.nancumsum if op == "add" else single.nancumprod
     steps = steps_for(op, results[0])(
-        single.scan, op, tuples, axis, results, skip_nan, device, method
+        single.scan, op, tuples, axis, results, nan_scan, device, method
     )
     scanned = scan_arrays(steps, arrays, initial, exclusive, include_initial)
     if reverse:

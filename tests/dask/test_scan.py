@@ -1,9 +1,11 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
 
 import numba_scan
+from numba_scan import threads
 from numba_scan.operators.builtin import UFUNCS
 from tests.dask.checks import check, computed, da, dask, never_computed
 from tests.sort.inputs import assert_same_bits
@@ -113,6 +115,16 @@ def test_empty_and_single(shape):
         check(numba_scan.scan(lazy, **options), numba_scan.scan(x, **options))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+@pytest.mark.parametrize(("shape", "axis"), [((90,), 0), ((30, 3), 0), ((3, 30), 1)], ids=str)
+def test_our_kernels_add_a_carry_as_numpy_does(shape, axis, dtype, small_folds):
+    lazy = da.from_array(np.random.default_rng(0).normal(size=shape).astype(dtype), 7)
+    by_numpy, by_kernels = (
+        numba_scan.scan(lazy, axis=axis, initial=0.1, device=device) for device in (None, "cpu")
+    )
+    check(by_kernels, computed(by_numpy))
+
+
 def test_float_sums_are_monotone_and_repeatable(small_folds):
     rng = np.random.default_rng(0)
     x = (rng.random(20_000) ** 8 * (rng.random(20_000) < 0.5)).astype("float32")
@@ -135,12 +147,18 @@ def test_halves_carry_in_single_precision():
     check(numba_scan.cumsum(lazy), np.arange(1, 9001).astype("float16"))
 
 
+def test_input_is_rounded_to_half_before_it_is_summed():
+    x = np.tile(np.float32([2049, -2048]), 5)
+    check(numba_scan.cumsum(da.from_array(x, 3), dtype="float16"), x.cumsum(dtype="float16"))
+
+
 @pytest.mark.parametrize(
     "factors",
     [
         [2, 0, 1e25, 1e25, 1, 1],
         [1, 1e30, 1e-25, 1e-25, 1, 1],
         [1e-30, 1] + [1e30, 1e30, 1e-30, 1e-30] * 4,
+        [1e38, 1, 1e-44, 1e-20, 1e38, 3, 1],
     ],
 )
 def test_regrouping_never_spoils_a_product(factors, small_folds):
@@ -160,6 +178,37 @@ def test_no_serial_chain(dtype):
         return max(depths.values())
 
     assert depth(100) == depth(3)
+
+
+@pytest.mark.parametrize(("dtype", "tasks"), [("int32", 2 * 64), ("float32", 3 * 64)])
+def test_tasks_for_each_chunk(dtype, tasks):
+    x = never_computed((64,), dtype, 1)
+    assert len(numba_scan.cumsum(x).dask) - len(x.dask) == tasks
+
+
+@pytest.mark.parametrize("chunks", [3, 9])
+def test_each_layer_names_those_that_it_reads(chunks):
+    x = da.ones(9, dtype="int32", chunks=chunks) + 1
+    sums = numba_scan.cumsum(x)
+    assert x.name in sums.dask.dependencies[sums.name]
+    check(sums + x, np.arange(4, 22, 2))
+
+
+def test_tasks_that_run_at_once_share_the_cores(monkeypatch):
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 4)
+    monkeypatch.setattr(threads, "_allowed_cpus", lambda: set(range(4)))
+    both, shares = threading.Barrier(2, timeout=60), []
+
+    def worthwhile(work, least):
+        both.wait()
+        shares.append(threads.available())
+        both.wait()
+        return 1
+
+    monkeypatch.setattr(threads, "worthwhile", worthwhile)
+    sums = numba_scan.cumsum(da.ones((2, 9), chunks=(1, 9)), axis=1, device="cpu")
+    sums.compute(scheduler="threads", num_workers=2)
+    assert shares == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -208,4 +257,22 @@ def test_kernels_on_a_gpu_get_carries_and_openings(interpreter):
     result = numba_scan.scan(da.from_array(x, 15), exclusive=True, dtype="int32", device="cuda")
     assert not interpreter.launches
     check(result, x.cumsum(dtype="int32") - x)
+    assert interpreter.launches
+
+
+@pytest.mark.parametrize("shape", [(400,), (200, 2)], ids=str)
+def test_a_float_sum_by_kernels_on_a_gpu_is_monotone(interpreter, shape):
+    rng = np.random.default_rng(0)
+    x = (rng.random(shape) ** 8 * (rng.random(shape) < 0.5)).astype("float32")
+    sums = computed(numba_scan.cumsum(da.from_array(x, 25), 0, device="cuda"))
+    rises = np.diff(sums, axis=0)
+    assert rises.min() == 0 and not rises[x[1:] == 0].any()
+    np.testing.assert_allclose(sums, x.cumsum(0, "float64"), rtol=1e-5)
+    assert len(interpreter.launches) >= 2 * (len(x) // 25) - 1
+
+
+def test_kernels_on_a_gpu_skip_nans_and_scale_products(interpreter):
+    x = np.float32([1, np.nan, 1e30, 1e-25, np.nan, 1e-25, 2, 1, np.nan])
+    products = computed(numba_scan.nancumprod(da.from_array(x, 3), device="cuda"))
+    np.testing.assert_allclose(products, np.nancumprod(x), rtol=1e-6)
     assert interpreter.launches

@@ -102,7 +102,7 @@ def test_no_task_takes_much_more_than_a_chunk(name, route):
 def test_tasks_grow_more_slowly_than_pairs_of_chunks():
     count = 100
     x = never_computed((count << 28,), chunks=1 << 28)
-    assert len(numba_scan.sort(x).dask) - len(x.dask) == 2 * count**1.5 + 5 * count + 1
+    assert len(numba_scan.sort(x).dask) - len(x.dask) == 2 * count**1.5 + 4 * count + 1
 
 
 @pytest.mark.parametrize(
