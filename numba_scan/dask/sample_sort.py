@@ -1,13 +1,13 @@
 """A stable sample sort of one Dask array along its first axis, into chunks of the same sizes.
 
-1. Sort each chunk into a *run*.
+1. Sort each chunk, or each *group* of small neighbours, into a *run*.
 2. Take the last key of every *stretch* of `stride` keys, and sort these samples. That sort is
    stable, so equal keys are told apart by their run and their place in it, and split like others.
-3. The samples say which *piece* of each run can hold keys of each chunk of the result.
-4. Sort each chunk's pieces together, in the order of their runs.
+3. The samples say which *piece* of each run can hold keys of each group of the result.
+4. Sort each group's pieces together, in the order of their runs.
 
 Neighbouring pieces overlap by a few stretches, because samples place a key only roughly. But the
-number of keys before a chunk's pieces is known exactly, so the surplus is trimmed off and the sizes
+number of keys before a group's pieces is known exactly, so the surplus is trimmed off and the sizes
 are known before anything runs. Keys are compared only by the sorts themselves.
 """
 
@@ -21,12 +21,19 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from numba_scan.dask.chunks import Chunks, cut, join, view
-from numba_scan.dask.graph import Graph, chunks_at
+from numba_scan.dask.graph import Graph, Index, chunks_at
 from numba_scan.dask.sort_steps import Sorter
 
-# With more chunks, a task for every pair of them costs more than sending the keys twice.
+# Tasks grow faster than runs, so small chunks share a run. But a run must be a small part of both
+# a worker's memory and the array.
+GROUP_BYTES = 16 << 20
+FEWEST_GROUPS = 8
+
+# With more runs, a task for every pair of them costs more than sending the keys twice.
 MOST_DIRECT = 64
 BYTES_PER_TASK = 1 << 20  # that can be sent in the time that scheduling a task takes
+
+Parcel = Sequence[Chunks]  # pieces that travel together
 
 
 @dataclass(frozen=True)
@@ -38,9 +45,9 @@ class Pieces:
     reach: np.ndarray  # and no key before it lies past the stretch with this number
     lengths: Sequence[int]
 
-    def of(self, run: int, targets: range) -> slice:
-        """The part of a run that these chunks of the result need."""
-        start, last = int(self.before[run, targets.start]), int(self.reach[run, targets.stop])
+    def of(self, run: int, target: int) -> slice:
+        """The part of a run that this group of the result needs."""
+        start, last = int(self.before[run, target]), int(self.reach[run, target + 1])
         return slice(start * self.stride, min((last + 1) * self.stride - 1, self.lengths[run]))
 
     def __sizeof__(self) -> int:
@@ -50,45 +57,62 @@ class Pieces:
 def sample_sort(sorter: Sorter, arrays: Sequence[da.Array]) -> list[da.Array]:
     """The keys come first in `arrays`, and all have the same chunks, none of them empty."""
     graph = Graph("sort", arrays, sorter)
-    lengths = arrays[0].chunks[0]
-    count, starts = len(lengths), tuple(accumulate(lengths, initial=0))
+    sizes, total_bytes = arrays[0].chunks[0], sorter.bytes_moved(arrays)
+    starts, groups = tuple(accumulate(sizes, initial=0)), choose_groups(sizes, total_bytes)
+    spans = [(starts[group.start], starts[group.stop]) for group in groups]
+    count, lengths = len(groups), tuple(stop - start for start, stop in spans)
     stride = choose_stride(max(lengths), count)
 
-    runs = [
-        graph.add("run", (i,), sorter.first_sort, chunks_at(arrays, (i,)), starts[i])
-        for i in range(count)
-    ]
+    runs = []
+    for i, group in enumerate(groups):
+        members = [chunks_at(arrays, (k,)) for k in group]
+        runs.append(graph.add("run", (i,), sorter.first_sort, members, starts[group.start]))
     samples = [graph.add("sample", (i,), _sample, runs[i], stride) for i in range(count)]
     pieces = graph.add("split", (0,), _split, sorter, samples, stride, lengths)
-    width = choose_width(count, sum(array.nbytes for array in arrays) // count)
+    width = choose_width(count, total_bytes // count)
     parcels = _exchange(graph, runs, pieces) if width == 1 else _relay(graph, runs, pieces, width)
-    blocks = {
-        (j,): graph.add("merge", (j,), _merge, sorter, parcels[j], pieces, j, *starts[j : j + 2])
-        for j in range(count)
-    }
+
+    blocks: dict[Index, TaskRef] = {}
+    for j, (group, (start, stop)) in enumerate(zip(groups, spans, strict=True)):
+        merged = graph.add("merge", (j,), _merge, sorter, parcels[j], pieces, j, start, stop)
+        for k in group:
+            part = slice(starts[k] - start, starts[k + 1] - start)
+            blocks[k,] = merged if len(group) == 1 else graph.add("cut", (k,), cut, merged, part)
     return graph.arrays(blocks, sorter.likes(arrays))  # type: ignore[arg-type]
 
 
+def choose_groups(sizes: Sequence[int], total_bytes: int) -> list[range]:
+    """The numbers of the chunks in each run. The result is merged in the same groups."""
+    room = sum(sizes) * min(GROUP_BYTES, total_bytes // FEWEST_GROUPS) // total_bytes
+    firsts, filled = [], room
+    for number, size in enumerate(sizes):
+        if filled + size > room:
+            firsts.append(number)
+            filled = 0
+        filled += size
+    return [range(*ends) for ends in pairwise([*firsts, len(sizes)])]
+
+
 def choose_stride(length: int, count: int) -> int:
-    """A chunk's surplus is up to `2 * count * stride` keys, and there are `n / stride` samples.
+    """A group's surplus is up to `2 * count * stride` keys, and there are `n / stride` samples.
 
     Aim at a surplus of 3%, but not by making the samples outnumber it.
     """
     return max(length // (64 * count), math.isqrt(length))
 
 
-def choose_width(count: int, chunk_bytes: int) -> int:
-    """How many chunks of the result share a relay, or 1 for none."""
+def choose_width(count: int, run_bytes: int) -> int:
+    """How many groups of the result share a relay, or 1 for none."""
     width = math.isqrt(count - 1) + 1
-    tasks_saved = count - 2 * width - 1  # for each chunk
-    return width if count > MOST_DIRECT or tasks_saved * BYTES_PER_TASK > chunk_bytes else 1
+    tasks_saved = count - 2 * width - 1  # for each run
+    return width if count > MOST_DIRECT or tasks_saved * BYTES_PER_TASK > run_bytes else 1
 
 
 def _exchange(graph: Graph, runs: list[TaskRef], pieces: TaskRef) -> list[list[TaskRef]]:
-    """A *parcel* from each run for each chunk of the result."""
+    """A parcel of one piece from each run for each group of the result."""
     return [
         [
-            graph.add("piece", (i, j), _piece, run, pieces, i, range(j, j + 1))
+            graph.add("piece", (i, j), _cut_pieces, run, pieces, i, range(j, j + 1))
             for i, run in enumerate(runs)
         ]
         for j in range(len(runs))
@@ -105,14 +129,13 @@ def _relay(graph: Graph, runs: list[TaskRef], pieces: TaskRef, width: int) -> li
     for band, (start, stop) in enumerate(pairwise([*range(0, count, width), count])):
         targets = range(start, stop)
         for lane in range(width):
-            sources = range(lane, count, width)
             sent = [
-                graph.add("piece", (i, band), _piece, runs[i], pieces, i, targets) for i in sources
+                graph.add("piece", (i, band), _cut_pieces, runs[i], pieces, i, targets)
+                for i in range(lane, count, width)
             ]
             relay = graph.add("relay", (lane, band), tuple, sent)
             for j in targets:
-                parcel = graph.add("parcel", (lane, j), _parcel, relay, pieces, sources, targets, j)
-                parcels[j].append(parcel)
+                parcels[j].append(graph.add("parcel", (lane, j), _parcel, relay, j - start))
     return parcels
 
 
@@ -141,29 +164,22 @@ def _split(
     return Pieces(stride, before, among_least(-(-boundaries // stride)), lengths)
 
 
-def _piece(run: Chunks, pieces: Pieces, source: int, targets: range) -> Chunks:
-    return cut(run, pieces.of(source, targets))
+def _cut_pieces(run: Chunks, pieces: Pieces, source: int, targets: range) -> Parcel:
+    """Each is an array of its own, so that a relay passes it on without copying it."""
+    return tuple(cut(run, pieces.of(source, target)) for target in targets)
 
 
-def _parcel(
-    relay: Sequence[Chunks], pieces: Pieces, sources: range, band: range, target: int
-) -> Chunks:
-    parts = []
-    for source, sent in zip(sources, relay, strict=True):
-        offset, part = pieces.of(source, band).start, pieces.of(source, range(target, target + 1))
-        parts.append(view(sent, slice(part.start - offset, part.stop - offset)))
-    return join(parts)
+def _parcel(relay: Sequence[Parcel], position: int) -> Parcel:
+    return tuple(sent[position] for sent in relay)
 
 
 def _merge(
-    sorter: Sorter, parcels: Sequence[Chunks], pieces: Pieces, target: int, start: int, stop: int
+    sorter: Sorter, parcels: Sequence[Parcel], pieces: Pieces, target: int, start: int, stop: int
 ) -> Chunks:
-    parts, used, skipped = [], [0] * len(parcels), 0
-    for source in range(len(pieces.lengths)):  # in this order, for stability
-        part, lane = pieces.of(source, range(target, target + 1)), source % len(parcels)
-        begin, used[lane] = used[lane], used[lane] + part.stop - part.start
-        parts.append(view(parcels[lane], slice(begin, used[lane])))
-        skipped += part.start
-    merged = sorter.wanted(sorter.sort(join(parts), 0))
-    is_mostly_kept = 8 * (stop - start) > 7 * sum(used)
+    sources, lanes = range(len(pieces.lengths)), len(parcels)
+    # In the order of the runs, for stability.
+    joined = join([parcels[source % lanes][source // lanes] for source in sources])
+    merged = sorter.wanted(sorter.sort(joined, 0, in_place=True))
+    skipped = sum(pieces.of(source, target).start for source in sources)
+    is_mostly_kept = 8 * (stop - start) > 7 * len(merged[0])
     return (view if is_mostly_kept else cut)(merged, slice(start - skipped, stop - skipped))

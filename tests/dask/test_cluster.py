@@ -70,7 +70,9 @@ def test_cupy_chunks(tmp_path):
     import cupy
 
     def send(x):
-        return da.from_array(x, 9_000).map_blocks(cupy.asarray, meta=cupy.empty(0, x.dtype))
+        return da.from_array(x, 9_000).map_blocks(
+            cupy.asarray, meta=cupy.empty((0,) * x.ndim, x.dtype)
+        )
 
     def fetch(result):
         assert isinstance(result, cupy.ndarray)
@@ -82,6 +84,19 @@ def test_cupy_chunks(tmp_path):
         factors[[5, 9_005, 9_006, 18_005]] = 1e30, 1e-25, 1e-25, 2
         (products,) = gather(client, numba_scan.cumprod(send(factors)))
         np.testing.assert_allclose(fetch(products), factors.cumprod(), rtol=1e-5)
+
+        table = np.random.default_rng(0).integers(-2, 3, (20_000, 3)).astype("float16")
+        table[::7, 1] = np.nan
+        tiny = np.full(20_000, 1e-44, "float32")  # CuPy's own addition would flush these to zero
+        keys = awkward("float32", 200_000)  # enough chunks to be sorted in groups
+        exact = [
+            (numba_scan.nancumsum(send(table), 0), np.nancumsum(table, 0)),
+            (numba_scan.scan(send(tiny), initial=tiny[0]), tiny.cumsum() + tiny),
+            (numba_scan.sort(send(keys)), keys[expected_order(keys)]),
+            (numba_scan.argsort(send(keys)), expected_order(keys)),
+        ]
+        for lazy, expected in exact:
+            assert_same_bits(fetch(*gather(client, lazy)), expected)
 
 
 CHUNK, CHUNKS, MEMORY_LIMIT = 1 << 22, 34, 500 << 20

@@ -3,7 +3,14 @@ import pytest
 
 import numba_scan
 from tests.dask.checks import check, da, dask, never_computed
-from tests.sort.inputs import DISTRIBUTIONS, awkward, expected_keys, expected_order, random_bits
+from tests.sort.inputs import (
+    DISTRIBUTIONS,
+    assert_same_bits,
+    awkward,
+    expected_keys,
+    expected_order,
+    random_bits,
+)
 
 
 @pytest.fixture(params=["direct", "relayed"])
@@ -42,6 +49,27 @@ def test_uneven_chunks(route):
         order = numba_scan.argsort(da.from_array(x, (sizes,)), dtype="int32")
         assert order.chunks == (tuple(filter(None, sizes)) or (0,),)
         check(order, expected_order(x).astype("int32"))
+
+
+@pytest.mark.parametrize("name", ["uniform", "equal", "few", "reversed"])
+def test_small_chunks_are_sorted_in_groups(name, route):
+    sizes = (7, 30, 1, 12) * 20 + (400, 5)
+    x = DISTRIBUTIONS[name]("float32", sum(sizes))
+    kept, order = x.copy(), expected_order(x)
+    check_sorts(x, (sizes,))
+    keys, moved = numba_scan.sort_by_key(da.from_array(x, (sizes,)), np.stack([order, -order], 1))
+    assert keys.chunks == (sizes,)
+    check(moved, np.stack([order, -order], 1)[order])
+    assert_same_bits(x, kept)
+
+
+@pytest.mark.parametrize(
+    ("count", "chunk_bytes", "runs"),
+    [(15, 1 << 10, 15), (80, 1 << 20, 8), (80, 2 << 20, 10), (40, 9 << 20, 40)],
+)
+def test_a_group_is_a_small_part_of_the_array_and_of_memory(count, chunk_bytes, runs):
+    x = never_computed((count * chunk_bytes,), "int8", chunk_bytes)
+    assert sum(key[0].startswith("sort-run") for key in numba_scan.sort(x).dask) == runs
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
