@@ -104,7 +104,7 @@ def test_cumsum(race, request, scheduler, dtype):
     for call in calls.values():
         assert agree(np, fetched(persisted(call(), client), client), expected, 1e-4)
     wait_for_release(client, held)
-    figures = take_turns(race, calls, client, 5)
+    figures = take_turns(race, calls, client, 11)
     where = f"{WORKERS} worker processes" if client else "threads"
     targets = {name: 1 for name in calls if name != US}
     race.record(TABLE, f"Dask cumsum, {dtype}, {show(size)}, {where}", figures, targets=targets)
@@ -125,7 +125,7 @@ def test_sort_of_ten_times_the_data(race, request, size, chunks, more_chunks):
         assert agree(np, fetched(persisted(numba_scan.sort(x), cluster), cluster), expected, 0)
     wait_for_release(cluster, held)
     calls = {US: lambda: numba_scan.sort(large), "small": lambda: numba_scan.sort(small)}
-    figures = take_turns(race, calls, cluster, 3)
+    figures = take_turns(race, calls, cluster, 5)
     tenth = figures.pop("small")
     race.record(
         TABLE,
