@@ -1,6 +1,7 @@
 """PyTorch's tensors and gradients, and host arrays that are larger than the GPU."""
 
 import functools
+import statistics
 
 import numpy as np
 import pytest
@@ -29,8 +30,8 @@ def by_loop(torch, a, b):
     return torch.stack(states, 1)
 
 
-@pytest.mark.parametrize("clock", ["device", "wall"])
-def test_recurrence_with_gradients(race, torch, stage, clock):
+@pytest.mark.parametrize(("clock", "threaded"), [("device", True), ("wall", True), ("wall", False)])
+def test_recurrence_with_gradients(race, torch, stage, clock, threaded):
     if stage == "peers":
         pytest.skip("PyTorch has no kernels to cache")
 
@@ -53,11 +54,13 @@ def test_recurrence_with_gradients(race, torch, stage, clock):
     race.place = PLACE._replace(timer=held_back if clock == "device" else ten_steps)
     race(
         "Operators and segments" if clock == "device" else "Wall time of a call",
-        f"linear_recurrence, with gradients, float32, {show(shape)}, axis 1",
+        f"linear_recurrence, with gradients, float32, {show(shape)}, axis 1"
+        + ("" if threaded else ", autograd's thread turned off"),
         arrays,
         lambda *_: both_ways(ours, *tensors),
         None,
         [Peer("PyTorch", lambda *_: loop, "loop", timer=gpu.wall_time)],
+        during=functools.partial(torch.autograd.set_multithreading_enabled, threaded),
         tolerance=1e-4,
         # The least possible. Forward: a, b and h. Backward: a, h and three gradients.
         moved=8 * arrays[0].nbytes,
@@ -76,11 +79,19 @@ def test_small_cumsum(race, torch, timed_only, size):
     def rounds(function):
         call = functools.partial(function, x, 0)
         gpu.wall_time(call, 200)
-        return timing.Rounds(lambda: gpu.wall_time(call, 200) / 200, 15)
+        return timing.Rounds(lambda: gpu.wall_time(call, 200) / 200, 41)
 
-    figures = {US: race.clock(rounds(numba_scan.cumsum))}
-    theirs = rounds(torch.cumsum)
-    figures["PyTorch"] = float(np.median([theirs.measure() for _ in range(theirs.count)]))
+    # The two take turns, since the host's speed drifts by more than they differ.
+    ours, theirs, their_seconds = rounds(numba_scan.cumsum), rounds(torch.cumsum), []
+
+    def both():
+        their_seconds.append(theirs.measure())
+        return ours.measure()
+
+    figures = {
+        US: race.clock(ours._replace(measure=both)),
+        "PyTorch": statistics.median(their_seconds),
+    }
     case = f"cumsum of a PyTorch tensor, float32, {show(size)}"
     race.record("Wall time of a call", case, figures, targets={"PyTorch": 1 / 1.25})
 
