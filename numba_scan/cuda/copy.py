@@ -1,21 +1,15 @@
 """Copies and fills on the GPU."""
 
 import math
-import struct
 
 import numpy as np
 
 from numba_scan.arrays import Array
 from numba_scan.cuda import transpose
 from numba_scan.cuda.kernels import copy as kernel
-from numba_scan.cuda.runtime.compiler import flatten
+from numba_scan.cuda.runtime.compiler import as_arguments, flatten
 from numba_scan.cuda.runtime.queue import Queue
 from numba_scan.layout import Layout, memory_order, merge_axes
-
-
-def as_arguments(value: bytes) -> tuple[int, ...]:
-    """A scalar of up to 16 bytes as two kernel arguments."""
-    return struct.unpack("2q", value.ljust(16, b"\0"))
 
 
 def copy(queue: Queue, target: Array, source: Array) -> None:
@@ -37,7 +31,9 @@ def copy(queue: Queue, target: Array, source: Array) -> None:
 def fill(queue: Queue, target: Array, value: np.ndarray) -> None:
     """Set every element of an aligned array to the cast of a 0-d host array."""
     source = Layout(value.dtype, (), ()).broadcast_to(target.layout.shape)
-    _launch(queue, target.address, as_arguments(value.tobytes()), target.layout, source, fill=True)
+    _launch(
+        queue, target.address, as_arguments([value.tobytes()]), target.layout, source, fill=True
+    )
 
 
 def _in_pieces(layout: Layout, size: int) -> Layout:

@@ -22,7 +22,12 @@ class _Function(NamedTuple):
     skip_nan: bool = False
     flattens: bool = True  # what `axis=None` does with more than one dimension, if not raise
 
+    def ask_numpy(self, x: Any, axis: Any, dtype: Any, out: Any, include_initial: bool) -> Any:
+        options = {} if self.flattens else {"include_initial": include_initial}
+        return self.numpy(x, axis=axis, dtype=dtype, out=out, **options)
 
+
+_PYTHON_VALUES = frozenset([list, tuple, range, int, float])
 _CUMSUM, _CUMPROD = _Function(np.cumsum, "add"), _Function(np.cumprod, "multiply")
 _NANCUMSUM = _Function(np.nancumsum, "add", skip_nan=True)
 _NANCUMPROD = _Function(np.nancumprod, "multiply", skip_nan=True)
@@ -160,24 +165,22 @@ def _cumulate(
     stream: Any,
     method: Any,
 ) -> Any:
-    def ask_numpy(x: Any) -> Any:
-        options = {} if function.flattens else {"include_initial": include_initial}
-        return function.numpy(x, axis=axis, dtype=dtype, out=out, **options)
-
-    if type(x) in (list, tuple, range, int, float):
+    if type(x) in _PYTHON_VALUES:
         x = np.asarray(x)
     if not include_initial:
         along = 0 if axis is None and getattr(x, "ndim", 0) == 1 else axis
-        where = device, stream, method
-        result = shortcuts.accumulate(function.op, x, along, dtype, out, *where, function.skip_nan)
+        result = shortcuts.accumulate(
+            function.op, x, along, dtype, out, device, stream, method, function.skip_nan
+        )
         if result is not None:
             return result
     is_default = device is None and method is None and stream is None
     if is_default and type(x) is np.ndarray and (axis is None or type(axis) is int):
         if shortcuts.is_for_numpy(function.op, x, axis, dtype, out):
-            return ask_numpy(x)
+            return function.ask_numpy(x, axis, dtype, out, include_initial)
         if shortcuts.is_few_halves(function.op, x, dtype, out):
-            return ask_numpy(x.astype(FLOAT32)).astype(x.dtype)
+            wide = function.ask_numpy(x.astype(FLOAT32), axis, None, None, include_initial)
+            return wide.astype(x.dtype)
 
     check_device(device)
     method = resolve_method(method)
@@ -208,7 +211,7 @@ def _cumulate(
         if not shortcuts.numpy_may_answer(x, out):
             raise
         shortcuts.check_out_for_numpy(x, out, axis, include_initial)
-        return ask_numpy(x)
+        return function.ask_numpy(x, axis, dtype, out, include_initial)
     outs = None if target is None else [target]
     shortcuts.check_outs(outs or (), request.results[0].shape)
     (result,) = run(request, [source], outs, device, stream)

@@ -5,8 +5,9 @@ import functools
 import gc
 import json
 import re
+import struct
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
@@ -134,6 +135,14 @@ def flatten(arguments: tuple[Any, ...]) -> tuple[int, ...]:
         for part in arguments
         for leaf in (flatten(part) if isinstance(part, tuple) else [part])
     )
+
+
+def as_arguments(values: Sequence[bytes]) -> tuple[int, ...]:
+    """Scalars as kernel arguments, two for each, laid out as `words.pack` lays out a tuple."""
+    packed = b""
+    for value in values:
+        packed += bytes(-len(packed) % min(len(value), 4)) + value
+    return struct.unpack(f"{2 * len(values)}q", packed.ljust(16 * len(values), b"\0"))
 
 
 def check_toolchain() -> None:

@@ -2,8 +2,8 @@
 
 import functools
 import math
-import struct
 from collections.abc import Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 from numba_scan.cuda import tuning
@@ -15,7 +15,7 @@ from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.kernels import checkpoints
 from numba_scan.cuda.kernels import scan as kernel
 from numba_scan.cuda.ptx.words import word_count
-from numba_scan.cuda.runtime.compiler import flatten
+from numba_scan.cuda.runtime.compiler import as_arguments, flatten
 from numba_scan.cuda.runtime.driver import MOST_BLOCKS, Gpu, Launch
 from numba_scan.cuda.runtime.queue import Queue
 from numba_scan.cuda.scan.pieces import Piece, split
@@ -56,12 +56,12 @@ def scan(
     if initial is None:
         initial = no_initial
     elif problem.initial is None:
-        initial = _pack(initial)
+        initial = as_arguments(initial)
     states, epoch = queue.states(state_bytes, len(pieces)) if state_bytes else (0, 0)
     for tiling, _, offsets, setup, reduce, fold, last in pieces:
-        arguments = [*sources, *targets, *initial, heads, states, epoch, *setup]
-        for index, offset in enumerate(offsets):
-            arguments[index] += offset
+        arguments = *sources, *targets, *initial, heads, states, epoch, *setup
+        if offsets:
+            arguments = *map(add, arguments, offsets), *arguments[len(offsets) :]
         if reduce:
             reduce(tiling.tiles, queue.stream, *arguments)
         if fold:
@@ -158,11 +158,3 @@ def _plan_prefetch(problem: ScanProblem, tiling: Tiling) -> Prefetch:
     ahead = tiling.prefetch_bytes // (traffic * elements)
     tiles = max(tiling.tiles - ahead - 1, 0) if ahead else 0
     return Prefetch(ahead, tiles, elements, tuple(steps))
-
-
-def _pack(values: Sequence[bytes]) -> tuple[int, ...]:
-    """Scalars as kernel arguments, two for each, laid out as `words.pack` lays out a tuple."""
-    packed = b""
-    for value in values:
-        packed += bytes(-len(packed) % min(len(value), 4)) + value
-    return struct.unpack(f"{2 * len(values)}q", packed.ljust(16 * len(values), b"\0"))
