@@ -128,20 +128,15 @@ def _down_columns(
     problem, most = piece.problem, min(tuning.threads // 4, piece.widest_tile)
     (outer, length, inner), threads = problem.shape, tuning.threads
     row_bytes = inner * widest
-    scraps = row_bytes < 2 * SECTOR_BYTES or (
-        row_bytes < 8 * SECTOR_BYTES and row_bytes % SECTOR_BYTES != 0
-    )
-    is_flat = all(
-        flat_step(problem.shape, s) is not None for s in problem.sources + problem.targets
-    )
-    staged = scraps and is_flat and inner <= most and stage_items > 0
+    staged = inner <= most and stage_items > 0 and _suits_staging(problem, row_bytes)
     items = stage_items if staged else items
     rows = min(items, 1 << (length - 1).bit_length())
     groups = _ceil(length, rows)
     runs = max(min(_SHORT_COLUMN_ITEMS, items) // rows, 1) if groups == 1 else 1
 
     # A tile's width is a multiple of `unit`, and at least `least` unless the array is narrower.
-    # Where rows start in mid-sector, a wider tile shares fewer sectors with its neighbours.
+    # Where rows start in mid-sector, a wider tile shares fewer sectors with its neighbours. It is
+    # also shorter, and looks back more often, so it pays only where there are many strips.
     is_ragged = any(along % SECTOR_BYTES for _, along, _ in problem.sources + problem.targets)
     least = min(max(tuning.column_bytes // widest, 1), 32)
     least *= 2 if is_ragged and row_bytes >= 4 * tuning.column_bytes else 1
@@ -165,8 +160,8 @@ def _down_columns(
         tuning = tuning._replace(column_reads=2 * tuning.column_reads)
     tiles = sheets * bands * strips
     # Prefetching goes through memory in order, as the tiles do only if a band is small.
-    prefetches = bands > 1 and abreast == strips <= _MOST_PREFETCHED_STRIPS
-    prefetches = prefetches and (staged or not is_ragged)
+    is_in_order = bands > 1 and abreast == strips <= _MOST_PREFETCHED_STRIPS
+    prefetches = is_in_order and (staged or not is_ragged)  # ragged strips lose by it
     return Tiling(
         ColumnShape(rows, runs, staged),
         ColumnGrid(length, inner, width, groups, strips, cycle, int(interleaved), sheet_columns),
@@ -178,6 +173,14 @@ def _down_columns(
         window=min(tuning.column_window, threads // width * tuning.column_reads),
         prefetch_bytes=tuning.column_prefetch_bytes if prefetches else 0,
     )
+
+
+def _suits_staging(problem: ScanProblem, row_bytes: int) -> bool:
+    """Whether a warp would get scraps of sectors, out of a tile that is one range of memory."""
+    sectors, rest = divmod(row_bytes, SECTOR_BYTES)
+    arrays = problem.sources + problem.targets
+    is_flat = all(flat_step(problem.shape, strides) is not None for strides in arrays)
+    return is_flat and (sectors < 2 or (sectors < 8 and rest > 0))
 
 
 def _ceil(numerator: int, denominator: int) -> int:
