@@ -1,6 +1,7 @@
 """Fixtures that give a test a GPU, real or interpreted. `devices.py` has their methods."""
 
 import functools
+import gc
 import importlib.util
 
 import pytest
@@ -29,6 +30,13 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and _why_no_gpu():
         pytest.skip(f"needs a real GPU: {_why_no_gpu()}")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown():
+    """Numba keeps millions of objects for the kernels so far. Spare later collections those."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
