@@ -4,7 +4,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from numba_scan import cumprod, cumsum, cumulative_sum, linear_recurrence, nancumsum, scan
+from numba_scan import (
+    cumprod,
+    cumsum,
+    cumulative_sum,
+    linear_recurrence,
+    nancumprod,
+    nancumsum,
+    scan,
+)
 from tests.scan.reference import assert_same, assert_same_bits
 
 
@@ -133,3 +141,13 @@ def test_the_shortcuts_on_the_host_round_as_the_kernels_do(rng, dtype, shape):
             assert_same_bits(function(values, axis), function(values, axis, device="cpu"))
     options = {"axis": 0, "include_initial": True}
     assert_same_bits(cumulative_sum(x, **options), cumulative_sum(x, device="cpu", **options))
+
+
+@pytest.mark.parametrize("wanted", [None, "f8"])
+@pytest.mark.parametrize("dtype", [object, ml_dtypes.bfloat16, "f2", "f8"])
+def test_small_host_arrays_skip_every_kind_of_nan(dtype, wanted):
+    x = np.array([[1, np.nan], [2, 3]], dtype)
+    assert nancumsum(x, None, wanted).tolist() == [1, 1, 3, 6]
+    assert nancumsum(x, 0, wanted).tolist() == [[1, 0], [3, 3]]
+    assert nancumprod(x.ravel(), None, wanted).tolist() == [1, 1, 2, 6]
+    assert x[0, 1] != x[0, 1]

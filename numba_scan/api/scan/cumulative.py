@@ -13,6 +13,7 @@ from numba_scan.api.scan.run import run
 from numba_scan.arrays import wrap
 from numba_scan.dtypes import FLOAT32
 from numba_scan.layout import Layout
+from numba_scan.operators.builtin import UFUNCS
 from numba_scan.problems import Method
 
 
@@ -23,6 +24,8 @@ class _Function(NamedTuple):
     flattens: bool = True  # what `axis=None` does with more than one dimension, if not raise
 
     def ask_numpy(self, x: Any, axis: Any, dtype: Any, out: Any, include_initial: bool) -> Any:
+        if self.skip_nan and type(x) is np.ndarray and x.dtype.kind == "V":
+            x = shortcuts.without_nans(x, UFUNCS[self.op])  # NumPy sees no NaN in bfloat16
         options = {} if self.flattens else {"include_initial": include_initial}
         return self.numpy(x, axis=axis, dtype=dtype, out=out, **options)
 

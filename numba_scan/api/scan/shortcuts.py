@@ -134,12 +134,20 @@ def is_few_halves(name: str, x: np.ndarray, dtype: Any, out: Any) -> bool:
     return is_half and is_plain and x.size <= _FEW_HALVES
 
 
+def without_nans(x: np.ndarray, ufunc: np.ufunc) -> np.ndarray:
+    """`x` with the identity in place of each NaN. Objects may be NaN, but NaT is not skipped."""
+    if x.dtype.kind not in "fcVO":
+        return x
+    x = x.copy("K")
+    np.copyto(x, ufunc.identity, "unsafe", where=x != x)
+    return x
+
+
 def _through_numpy(
     ufunc: np.ufunc, x: np.ndarray, axis: int, dtype: Any, out: Any, skip_nan: bool, widen: bool
 ) -> Any:
-    if skip_nan and x.dtype.kind in "fcV":
-        x = x.copy("K")
-        np.copyto(x, ufunc.identity, "unsafe", where=np.isnan(x))
+    if skip_nan:
+        x = without_nans(x, ufunc)
     if widen and x.shape[axis % x.ndim] > 2:  # two elements round only once anyway
         return ufunc.accumulate(x, axis, FLOAT32).astype(x.dtype)
     return ufunc.accumulate(x, axis, dtype, out)
