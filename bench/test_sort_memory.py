@@ -8,8 +8,7 @@ import numba_scan
 from bench import gpu
 from bench.inputs import show, show_segments
 from bench.references import agree, segmented_sort
-from bench.results import US
-from bench.test_startup import footprint
+from bench.test_startup import footprint, record_scratch
 
 PLACE = gpu.DEVICE
 FLAT, COLUMNS, LIMIT = 2**28, (2**22, 16), 1.1
@@ -26,13 +25,12 @@ ARGSORTS = [
 ]
 
 
-def record_scratch(race, monkeypatch, case, call, expected, size):
-    """`size` is the bytes of the keys, and of the values or indices."""
+def measure_scratch(race, monkeypatch, case, call, expected, keys, returns_indices=False):
     result, taken = footprint(call, monkeypatch)
     assert agree(cp, result, expected(), 0)
     race.once(call)
-    share = (taken - result.nbytes) / size
-    race.record("Scratch memory", case, {US: share}, unit="share", limit=LIMIT)
+    data = [keys, result] if returns_indices else [keys]
+    record_scratch(race, case, taken - result.nbytes, data, None, LIMIT)
 
 
 def argsort_case(dtype, shape, axis, index):
@@ -43,19 +41,20 @@ def argsort_case(dtype, shape, axis, index):
 def test_scratch_of_columns(timed_only, race, monkeypatch):
     x = race.make.uniform("float32", COLUMNS)
     case, call = f"sort, float32, {show(COLUMNS)}, axis 0", functools.partial(numba_scan.sort, x, 0)
-    record_scratch(race, monkeypatch, case, call, lambda: cp.sort(x, 0), x.nbytes)
+    measure_scratch(race, monkeypatch, case, call, lambda: cp.sort(x, 0), x)
 
 
 @pytest.mark.parametrize(("dtype", "shape", "axis", "index"), ARGSORTS, ids=str)
 def test_scratch_of_argsort(timed_only, race, monkeypatch, dtype, shape, axis, index):
     x = race.make.uniform(dtype, shape)
-    record_scratch(
+    measure_scratch(
         race,
         monkeypatch,
         argsort_case(dtype, shape, axis, index),
         functools.partial(numba_scan.argsort, x, axis, dtype=index),
         lambda: cp.argsort(x, axis).astype(index),
-        x.nbytes + x.size * cp.dtype(index).itemsize,
+        x,
+        returns_indices=True,
     )
 
 
@@ -63,13 +62,13 @@ def test_scratch_of_argsort(timed_only, race, monkeypatch, dtype, shape, axis, i
 def test_scratch_of_segments(timed_only, race, monkeypatch, length):
     keys = race.make.uniform("uint32", 2**26)
     offsets = race.make.offsets(keys.size, length)
-    record_scratch(
+    measure_scratch(
         race,
         monkeypatch,
         f"sort, uint32, 2^26, {show_segments(length)}",
         functools.partial(numba_scan.sort, keys, offsets=offsets),
         lambda: segmented_sort(cp, keys, offsets),
-        keys.nbytes,
+        keys,
     )
 
 
