@@ -31,23 +31,21 @@ _BAND_BYTES = 1 << 15  # of state for the columns of a line, which lives on the 
 _NARROWEST_BAND = 256  # that is made just to give every thread a line
 
 
-def suits_numpy(name: str, dtype: DType, size: int, length: int, stride: int = 0) -> bool:
-    """Whether NumPy keeps our promises for this scan, and would finish it before our kernels.
+def suits_numpy(dtype: DType, size: int, length: int, stride: int, is_cast: bool) -> bool:
+    """Whether NumPy would round this scan as our kernels do, and finish it before them.
 
-    `stride` is that of the scanned axis, in bytes. For floats, the answer must not depend on the
-    number of threads, because it may change how they are rounded.
+    `dtype` is the one computed in, and `stride` that of the scanned axis, in bytes. For floats, the
+    answer must not depend on the number of threads, because it may change how they are rounded.
     """
     rows = size // (length or 1)
-    if dtype.kind in "biumM":
-        work = size * (1 if -64 < stride < 64 else 16) + 64 * rows
-        if work <= _QUICK_IN_NUMPY:
-            return True
-        # Along a dense row that needs no cast, NumPy is as fast as one of our threads.
-        is_plain = dtype.itemsize == 8 and stride in (0, 8)
-        return is_plain and work <= 8 * _QUICK_IN_NUMPY and threads.available() < 4
-    if dtype.char in "eEV" and name not in EXTREMES:  # NumPy rounds to 16 bits at every step
-        return False
-    return size + 4 * rows <= TILE + 4  # one tile, on which we round a sum just as NumPy does
+    if dtype.kind not in "biumM":
+        return size + 4 * rows <= TILE + 4  # one tile, on which we round a sum just as NumPy does
+    work = size * (1 if -64 < stride < 64 else 16) + 64 * rows
+    if work <= _QUICK_IN_NUMPY:
+        return True
+    # Along a dense row that needs no cast, NumPy is as fast as one of our threads.
+    is_plain = not is_cast and stride == dtype.itemsize
+    return is_plain and work <= 8 * _QUICK_IN_NUMPY and threads.available() < 4
 
 
 class _Plan(NamedTuple):

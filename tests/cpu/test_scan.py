@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan.cpu.scan import suits_numpy
 from numba_scan.cpu.scan_kernels import TILE
 from numba_scan.cpu.segments import heads_from_offsets
 from tests.cpu.harness import assert_same_bits, scan
@@ -158,13 +157,6 @@ def test_segments(dtype, cuts, use_threads, task_order):
         use_threads(count)
         assert_same_bits(scan(x, heads=heads), plain)
         assert_same_bits(scan(x, heads=heads, initial=initial, exclusive=True), plain - x + seeds)
-
-
-def test_numpy_gets_only_small_scans_that_it_does_well():
-    assert suits_numpy("add", np.dtype(np.float32), 1000, 1000)
-    assert suits_numpy("add", np.dtype(np.int64), 0, 0)
-    assert not suits_numpy("add", np.dtype(np.float16), 1000, 1000)
-    assert not suits_numpy("add", np.dtype(np.float32), 1 << 20, 1 << 20)
 
 
 def test_a_custom_operator_sees_only_neighbours_in_order(use_threads):

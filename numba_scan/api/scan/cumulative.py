@@ -8,10 +8,9 @@ import numpy as np
 
 from numba_scan.api.call import wrap_out
 from numba_scan.api.options import Device, check_device, resolve_method
-from numba_scan.api.scan import rules, shortcuts
+from numba_scan.api.scan import rules, shortcuts, small
 from numba_scan.api.scan.run import run
 from numba_scan.arrays import wrap
-from numba_scan.dtypes import FLOAT32
 from numba_scan.layout import Layout
 from numba_scan.operators.builtin import UFUNCS
 from numba_scan.problems import Method
@@ -25,12 +24,12 @@ class _Function(NamedTuple):
 
     def ask_numpy(self, x: Any, axis: Any, dtype: Any, out: Any, include_initial: bool) -> Any:
         if self.skip_nan and type(x) is np.ndarray and x.dtype.kind == "V":
-            x = shortcuts.without_nans(x, UFUNCS[self.op])  # NumPy sees no NaN in bfloat16
+            x = small.without_nans(x, UFUNCS[self.op])  # NumPy sees no NaN in bfloat16
         options = {} if self.flattens else {"include_initial": include_initial}
         return self.numpy(x, axis=axis, dtype=dtype, out=out, **options)
 
 
-_PYTHON_VALUES = frozenset([list, tuple, range, int, float])
+_PYTHON_VALUES = frozenset([list, tuple, range, *np.ScalarType])
 _CUMSUM, _CUMPROD = _Function(np.cumsum, "add"), _Function(np.cumprod, "multiply")
 _NANCUMSUM = _Function(np.nancumsum, "add", skip_nan=True)
 _NANCUMPROD = _Function(np.nancumprod, "multiply", skip_nan=True)
@@ -170,20 +169,16 @@ def _cumulate(
 ) -> Any:
     if type(x) in _PYTHON_VALUES:
         x = np.asarray(x)
-    if not include_initial:
-        along = 0 if axis is None and getattr(x, "ndim", 0) == 1 else axis
-        result = shortcuts.accumulate(
-            function.op, x, along, dtype, out, device, stream, method, function.skip_nan
-        )
-        if result is not None:
-            return result
-    is_default = device is None and method is None and stream is None
-    if is_default and type(x) is np.ndarray and (axis is None or type(axis) is int):
-        if shortcuts.is_for_numpy(function.op, x, axis, dtype, out):
-            return function.ask_numpy(x, axis, dtype, out, include_initial)
-        if shortcuts.is_few_halves(function.op, x, dtype, out):
-            wide = function.ask_numpy(x.astype(FLOAT32), axis, None, None, include_initial)
-            return wide.astype(x.dtype)
+    op, skip_nan, flattens = function.op, function.skip_nan, function.flattens
+    is_host = type(x) is np.ndarray and device is None
+    if is_host and x.ndim != 1 and ((axis is None and flattens) or not x.ndim):
+        x = x.reshape(-1)
+    along = 0 if axis is None and getattr(x, "ndim", 0) == 1 else axis
+    result = shortcuts.accumulate(
+        op, x, along, dtype, out, device, stream, method, skip_nan, include_initial
+    )
+    if result is not None:
+        return result
 
     check_device(device)
     method = resolve_method(method)
@@ -193,13 +188,13 @@ def _cumulate(
         source = wrap(x)
         if not source.layout.shape:
             source = source.view(Layout(source.layout.dtype, (1,), (source.layout.dtype.itemsize,)))
-        if axis is None and not function.flattens and len(source.layout.shape) > 1:
+        if axis is None and not flattens and len(source.layout.shape) > 1:
             raise ValueError("for arrays with more than one dimension, axis is required")
         if isinstance(axis, bool | np.bool):
             raise TypeError("axis must be an integer, not a bool")
         target = None if out is None else wrap_out(out)
         request = rules.request(
-            function.op,
+            op,
             False,
             source.adapter,
             (source.layout,),
@@ -208,7 +203,7 @@ def _cumulate(
             None if axis is None else operator.index(axis),
             method,
             include_initial=bool(include_initial),
-            skip_nan=function.skip_nan,
+            skip_nan=skip_nan,
         )
     except rules.UnsupportedDtypeError:
         if not shortcuts.numpy_may_answer(x, out):

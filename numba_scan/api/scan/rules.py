@@ -90,7 +90,7 @@ def request(
     elif op == "recurrence":
         own = tuple(_native(dtype) for dtype in wanted if dtype is not None)
     else:
-        own = (_accumulator(op, given[0], wanted[0], outs[0], adapter),)
+        own = (accumulator(op, given[0], wanted[0], outs[0], adapter),)
     targets = tuple(a if b is None else b for a, b in zip(own, outs, strict=True))
     casts = list(zip(given + own, (own * len(given))[: len(given)] + targets, strict=True))
     for before, after in casts:
@@ -122,7 +122,7 @@ def _native(dtype: DType) -> DType:
     return native
 
 
-def _accumulator(
+def accumulator(
     name: str, source: DType, wanted: DType | None, out: DType | None, adapter: Adapter
 ) -> DType:
     """The dtype that `ufunc.accumulate` would compute in. NumPy raises the errors."""

@@ -1,6 +1,7 @@
 """Ways around the general path, for input that is small or that only NumPy understands."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,16 +11,14 @@ from numpy.lib.array_utils import normalize_axis_index
 from numba_scan.api import placement
 from numba_scan.api.call import check_out_shape
 from numba_scan.api.options import Device, resolve_method, stream_handle
-from numba_scan.api.scan import rules
+from numba_scan.api.scan import rules, small
 from numba_scan.api.scan.plan import plan
 from numba_scan.arrays import ADAPTERS, HOST, NUMPY, Adapter, Array, adapter_for, wrap
 from numba_scan.cpu import scan as cpu
-from numba_scan.dtypes import FLOAT32, DType, is_supported
+from numba_scan.dtypes import DType, is_supported
 from numba_scan.layout import Layout
 from numba_scan.operators.builtin import UFUNCS
 from numba_scan.problems import Method, ScanProblem
-
-_FEW_HALVES = 1500
 
 
 def accumulate(
@@ -32,22 +31,27 @@ def accumulate(
     stream: Any,
     method: Any,
     skip_nan: bool = False,
+    include_initial: bool = False,
 ) -> Any:
     """An inclusive scan with a built-in operator, or None if it needs the general path.
 
     A small scan takes less time than that path's checks, so the commonest calls skip them.
     """
     adapter = ADAPTERS.get(type(x))
-    if adapter is None or device is not None or name not in UFUNCS or type(axis) is not int:
+    if adapter is None or device is not None or name not in UFUNCS:
         return None
+    if type(axis) is not int:
+        if not isinstance(axis, np.integer):
+            return None
+        axis = operator.index(axis)
     if adapter is NUMPY:
-        if method is not None or stream is not None or not x.ndim:
+        if method is not None or stream is not None:
             return None
-        is_few = is_few_halves(name, x, dtype, out)
-        if is_few or is_for_numpy(name, x, axis, dtype, out):
-            return _through_numpy(UFUNCS[name], x, axis, dtype, out, skip_nan, is_few)
-        if out is not None or dtype is not None or x.dtype.kind not in "biufcV":
-            return None
+        done = small.accumulate(name, x, axis, dtype, out, skip_nan, include_initial)
+        if done is not None or out is not None or dtype is not None or x.dtype.kind not in "biufcV":
+            return done
+    if include_initial:
+        return None
     source = adapter.wrap(x)
     if (source.device == HOST and adapter is not NUMPY) or not source.is_aligned():
         return None
@@ -105,52 +109,6 @@ def _direct(
     result = out or request.results[0]
     planned = plan(request, (result,), (source,), (), in_place)
     return None if planned is None or request.discards_imaginary else (planned.problem, result)
-
-
-def is_for_numpy(name: str, x: np.ndarray, axis: int | None, dtype: Any, out: Any) -> bool:
-    """Whether a host scan is so small that NumPy does it sooner, and just as well."""
-    size = x.size
-    if out is not None:  # see `check_out_for_numpy`
-        shape = (size,) if axis is None or not x.ndim else x.shape
-        if type(out) is not np.ndarray or out.shape != shape:
-            return False
-    if axis is None or not x.ndim:
-        length, stride = size, 0
-    elif -x.ndim <= axis < x.ndim:
-        length, stride = x.shape[axis], x.strides[axis]
-    else:
-        return False
-    if dtype is not None:
-        return cpu.suits_numpy(name, np.dtype(dtype), size, length, stride)
-    return cpu.suits_numpy(name, x.dtype, size, length, stride) and (
-        out is None or cpu.suits_numpy(name, out.dtype, size, length, stride)
-    )
-
-
-def is_few_halves(name: str, x: np.ndarray, dtype: Any, out: Any) -> bool:
-    """Whether `x` has so few 16-bit floats that NumPy should scan them, as `float32`."""
-    is_half = x.dtype.char in "eE" and x.dtype.isnative  # the second is bfloat16
-    is_plain = dtype is None and out is None and name in ("add", "multiply")
-    return is_half and is_plain and x.size <= _FEW_HALVES
-
-
-def without_nans(x: np.ndarray, ufunc: np.ufunc) -> np.ndarray:
-    """`x` with the identity in place of each NaN. Objects may be NaN, but NaT is not skipped."""
-    if x.dtype.kind not in "fcVO":
-        return x
-    x = x.copy("K")
-    np.copyto(x, ufunc.identity, "unsafe", where=x != x)
-    return x
-
-
-def _through_numpy(
-    ufunc: np.ufunc, x: np.ndarray, axis: int, dtype: Any, out: Any, skip_nan: bool, widen: bool
-) -> Any:
-    if skip_nan:
-        x = without_nans(x, ufunc)
-    if widen and x.shape[axis % x.ndim] > 2:  # two elements round only once anyway
-        return ufunc.accumulate(x, axis, FLOAT32).astype(x.dtype)
-    return ufunc.accumulate(x, axis, dtype, out)
 
 
 def belongs_to_numpy(value: Any) -> bool:

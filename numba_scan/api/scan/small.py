@@ -1,0 +1,92 @@
+"""Small host scans, which NumPy finishes in the time that our kernels take to start."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from numba_scan import dtypes
+from numba_scan.api.scan import rules
+from numba_scan.arrays import NUMPY
+from numba_scan.arrays.numpy import export_dtype, import_dtype
+from numba_scan.cpu.scan import suits_numpy
+from numba_scan.dtypes import FLOAT32, HALVES, DType
+from numba_scan.operators.builtin import EXTREMES, UFUNCS
+
+_FEW_HALVES = 4096
+
+
+def accumulate(
+    name: str, x: np.ndarray, axis: int, dtype: Any, out: Any, skip_nan: bool, include_initial: bool
+) -> np.ndarray | None:
+    """NumPy's scan of `x`, or None if it would be slower than ours or break one of our promises."""
+    shape, size = x.shape, x.size
+    if not -len(shape) <= axis < len(shape):
+        return None
+    length = shape[axis]
+    if include_initial:
+        shape = (*shape[:axis], length + 1, *shape[axis:][1:])
+    if out is not None and (type(out) is not np.ndarray or out.shape != shape or 0 in out.strides):
+        return None  # NumPy does not refuse every bad `out`
+    wanted = None if dtype is None else np.dtype(dtype)
+    own, is_cast, rounds_early = _arithmetic(name, x.dtype, wanted, getattr(out, "dtype", None))
+    widens = rounds_early and length > 2  # two elements round only once anyway
+    if widens:
+        if size > _FEW_HALVES:
+            return None
+    elif not suits_numpy(own, size, length, x.strides[axis], is_cast):
+        return None
+
+    ufunc, body = UFUNCS[name], out
+    if skip_nan:
+        x = without_nans(x, ufunc)
+    if include_initial and out is not None:
+        body = out.swapaxes(0, axis)[1:].swapaxes(0, axis)
+    if not widens:
+        body = ufunc.accumulate(x, axis, dtype, body)
+    elif body is None:
+        body = _in_single_precision(ufunc, x, axis, own)
+    else:
+        body[...] = _in_single_precision(ufunc, x, axis, own)
+    if not include_initial:
+        return body
+    if out is None:
+        out = np.empty_like(body, shape=shape)
+        out.swapaxes(0, axis)[1:] = body.swapaxes(0, axis)
+    out.swapaxes(0, axis)[0] = ufunc.identity
+    return out
+
+
+@functools.lru_cache(256)
+def _arithmetic(
+    name: str, source: DType, wanted: DType | None, out: DType | None
+) -> tuple[DType, bool, bool]:
+    """The type to compute in, whether that takes a cast, and whether it has only 16 bits to round.
+
+    It is this type that decides who scans, since even integers may be scanned as floats.
+    """
+    given: list[Any] = [
+        None if dtype is None else import_dtype(dtypes.native(dtype))
+        for dtype in (source, wanted, out)
+    ]
+    try:
+        own = rules.accumulator(name, given[0], given[1], given[2], NUMPY)
+    except TypeError:  # NumPy has the answer, or the error
+        return np.dtype(object), True, False
+    rounds_early = own in HALVES and name not in EXTREMES
+    own = export_dtype(own)
+    return own, own != source or (out is not None and own != out), rounds_early
+
+
+def _in_single_precision(ufunc: np.ufunc, x: np.ndarray, axis: int, half: DType) -> np.ndarray:
+    return ufunc.accumulate(x.astype(half, copy=False), axis, FLOAT32).astype(half)
+
+
+def without_nans(x: np.ndarray, ufunc: np.ufunc) -> np.ndarray:
+    """`x` with the identity in place of each NaN. Objects may be NaN, but NaT is not skipped."""
+    kind = x.dtype.kind
+    if kind not in "fcVO":
+        return x
+    x = x.copy("K")
+    np.copyto(x, ufunc.identity, "unsafe", where=np.isnan(x) if kind == "c" else x != x)
+    return x

@@ -1,0 +1,107 @@
+"""Small host scans go to NumPy, but only where it gives what our kernels would."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import numba_scan
+from numba_scan import cumsum, cumulative_prod, cumulative_sum, nancumsum, scan
+from numba_scan.cpu import scan as cpu_scan
+from numba_scan.cpu.scan_kernels import TILE
+from tests.cpu.harness import assert_same_bits
+
+BFLOAT16 = ml_dtypes.bfloat16
+
+
+@pytest.fixture
+def kernel_runs(monkeypatch):
+    runs, plan = [], cpu_scan._plan
+    monkeypatch.setattr(cpu_scan, "_plan", lambda problem: runs.append(problem) or plan(problem))
+    return runs
+
+
+def sample(dtype, shape=(30, 100)):
+    return (3 * np.random.default_rng(0).random(shape)).astype(dtype)
+
+
+CALLS = {
+    "flattened": cumsum,
+    "transposed": lambda x, **where: cumsum(x.T, **where),
+    "scalar": lambda x, **where: cumsum(x[0, 0], **where),
+    "empty": lambda x, **where: cumsum(x[:0], **where),
+    "NumPy axis": lambda x, **where: cumsum(x, np.intp(1), **where),
+    "two elements": lambda x, **where: cumsum(x.reshape(-1, 2), 1, **where),
+    "big-endian": lambda x, **where: cumsum(x.astype(x.dtype.newbyteorder()), 1, **where),
+    "dtype": lambda x, **where: cumsum(x, 1, x.dtype, **where),
+    "in place": lambda x, **where: cumsum(x, 1, out=x, **where),
+    "initial": lambda x, **where: cumulative_sum(x, axis=-1, include_initial=True, **where),
+    "initial of columns": lambda x, **where: cumulative_prod(
+        x[:3], axis=-2, include_initial=True, **where
+    ),
+    "initial and out": lambda x, **where: cumulative_sum(
+        x, axis=1, out=np.ones((30, 101), x.dtype), include_initial=True, **where
+    ),
+    "NaN": lambda x, **where: nancumsum(np.where(x > 2, np.nan, x).astype(x.dtype), 1, **where),
+}
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f2", "f4"])
+@pytest.mark.parametrize("form", CALLS)
+def test_each_form_of_call_needs_no_kernel(form, dtype, kernel_runs):
+    result = CALLS[form](sample(dtype))
+    assert not kernel_runs
+    assert_same_bits(result, CALLS[form](sample(dtype), device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "out"),
+    [
+        ("f2", None, "f4"),
+        ("f2", "f2", "f8"),
+        ("f4", None, "f2"),
+        ("f8", "f2", None),
+        ("i1", None, "f2"),
+        (BFLOAT16, None, None),
+        (BFLOAT16, None, "f2"),
+        (BFLOAT16, None, "i4"),
+        ("f2", BFLOAT16, "f4"),
+        ("i1", None, BFLOAT16),
+    ],
+    ids=str,
+)
+def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, kernel_runs):
+    x = sample(source, 3000)
+    result = cumsum(x, 0, dtype, out and np.empty(3000, out))
+    assert not kernel_runs
+    assert_same_bits(result, cumsum(x, 0, dtype, out and np.empty(3000, out), device="cpu"))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "f2"])
+@pytest.mark.parametrize("length", [3000, 9000])
+def test_what_is_scanned_as_float16_does_not_stick(dtype, length):
+    result = scan(np.ones(length, dtype), "logaddexp")
+    assert result.dtype == np.float16
+    np.testing.assert_allclose(result, 1 + np.log(np.arange(1, length + 1)), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("source", "op", "out"),
+    [
+        ("f4", "add", None),
+        ("i2", "logaddexp", None),
+        ("i8", "logaddexp", None),
+        ("i1", "add", "f4"),
+    ],
+)
+def test_floats_of_over_one_tile_go_to_the_kernels(source, op, out, kernel_runs, use_threads):
+    use_threads(1)
+    scan(sample(source, TILE + 8), op, out=out and np.empty(TILE + 8, out))
+    assert len(kernel_runs) == 1
+
+
+@pytest.mark.parametrize("name", ["scan", "cumsum", "cumulative_sum"])
+def test_a_broadcast_out_is_refused(name):
+    memory = np.zeros(1)
+    with pytest.raises(ValueError, match="broadcast"):
+        getattr(numba_scan, name)(np.ones(3), out=np.ndarray(3, "f8", memory, strides=(0,)))
+    assert not memory.any()
