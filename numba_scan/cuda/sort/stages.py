@@ -14,8 +14,9 @@ from numba_scan.cuda.kernels import (
 from numba_scan.cuda.kernels.sort_histogram import Rules
 from numba_scan.cuda.runtime.driver import MOST_BLOCKS, Gpu
 from numba_scan.cuda.sort import shapes
-from numba_scan.cuda.sort.task import Arena, Pointers, Task
+from numba_scan.cuda.sort.task import Pointers, Task
 from numba_scan.cuda.sort.tuning import SortTuning
+from numba_scan.cuda.sort.workspace import Workspace
 
 Arguments = tuple[int, ...]  # the fields of one of the kernels' named tuples, which is faster
 
@@ -100,15 +101,15 @@ class Passes:
 
         counts = BINS * (8 if moved.wide else 4)
         self._record_bytes = at.HISTOGRAMS + self._order.places * counts
-        arena = Arena()
-        arena.take(parts * self._record_bytes)
-        self._states = arena.take(tiles * counts)
-        self.zeroed = arena.size
-        self._owners = arena.take(4 * tiles if shortest else 0)
+        books = Workspace()
+        books.take(parts * self._record_bytes)
+        self._states = books.take(tiles * counts).offset
+        self.zeroed = books.size
+        self._owners = books.take(4 * tiles if shortest else 0).offset
         self._chunks = 0 if task.looks_back else min(tiles, 4 * processors)
         self._chunk_tiles = -(-tiles // max(self._chunks, 1))
-        self._totals = arena.take(self._chunks * sort_offsets.CHUNK_BYTES)
-        self.size = arena.size
+        self._totals = books.take(self._chunks * sort_offsets.CHUNK_BYTES).offset
+        self.size = books.size
 
         counting = shapes.histogram_spec(
             tuning, moved, task.length >= tuning.long_part and not task.segments

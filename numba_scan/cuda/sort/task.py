@@ -44,16 +44,3 @@ class Plan(Protocol):
     """The kernels of a task, compiled and loaded, so that running it cannot fail halfway."""
 
     def run(self, stream: int, at: Pointers, bases: Bases) -> None: ...
-
-
-class Arena:
-    """Lays out one piece of scratch memory."""
-
-    def __init__(self) -> None:
-        self.size = 0
-
-    def take(self, size: int) -> int:
-        """The offset of `size` more bytes, aligned to 256."""
-        start = self.size
-        self.size += -(-size // 256) * 256
-        return start
