@@ -7,7 +7,7 @@ import pytest
 
 import numba_scan
 from numba_scan.cuda.block.parts import Parts
-from numba_scan.cuda.kernels import copy, sort_histogram, sort_merge
+from numba_scan.cuda.kernels import copy, sort_histogram, sort_merge, sort_runs
 from numba_scan.cuda.sort import tuning
 from tests.sort.checks import check_argsort, check_pairs, check_sort, offsets_of
 from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, awkward, expected_order, random_bits
@@ -47,12 +47,30 @@ def test_merges_that_end_around_a_tile(tight):
 
 
 @pytest.mark.parametrize("start", [1, 2, 3])
-def test_merging_into_an_out_of_any_alignment(tight, start):
-    host, whole = random_bits(np.int64, tight.long), tight.put(np.full(tight.long + 4, -1, "i4"))
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_merging_into_an_out_of_any_alignment(tight, dtype, start):
+    host, whole = random_bits(dtype, tight.long), tight.put(np.full(tight.long + 4, -1, "i4"))
     out = tight.view(whole, lambda a: a[start : start + len(host)])
     numba_scan.argsort(tight.put(host), out=out, method="two_pass")
     expected = np.pad(expected_order(host), (start, 4 - start), constant_values=-1)
     assert_same_bits(tight.get(whole), expected.astype(np.int32))
+    assert_launched(tight, sort_merge.build_merge)
+
+
+def test_merged_sides_whose_long_runs_are_sorted_again(tight):
+    tight.device.tune("sort", mean_run=1e9)
+    keys = with_runs(3 * tight.longer + 1, [2, 33, 9 * tight.tile + 1]).view(np.int64)
+    check_argsort(tight, keys, dtype=np.int32)
+    assert_launched(tight, sort_runs.build_finish, 2)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_merging_over_the_keys(tight, dtype):
+    host = random_bits(dtype, tight.long)
+    keys = tight.put(host)
+    out = tight.view(keys, lambda a: a.view(np.int32)[: len(host)])
+    numba_scan.argsort(keys, out=out)
+    assert_same_bits(tight.get(out), expected_order(host).astype(np.int32))
     assert_launched(tight, sort_merge.build_merge)
 
 

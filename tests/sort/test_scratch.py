@@ -86,7 +86,7 @@ def test_argsort(counter, keys, index):
     layouts, size = [*ROWS, STRIDED_ROWS], np.dtype(keys).itemsize
     if index == "i8" and size <= 8:
         layouts += [FLAT, STRIDED, SEGMENTS, SHORT_SEGMENTS]
-    elif size <= 4:
+    elif size <= 8:
         layouts += [FLAT] + [SEGMENTS, SHORT_SEGMENTS] * (size <= 2)
     assert_within(counter, keys, layouts, (None, "dense"), index=index)
 
@@ -101,11 +101,10 @@ def test_topk(counter, keys):
 
 # docs/sort.md lists these.
 EXCESSES = [
-    ("f8", FLAT | {"index": "i4"}, 1.14),
     ("f4", SEGMENTS | {"index": "i4"}, 1.51),
     ("f8", SEGMENTS | {"index": "i4"}, 1.67),
     ("f4", STRIDED | {"index": "i4"}, 1.50),
-    ("f8", STRIDED | {"index": "i4"}, 1.81),
+    ("f8", STRIDED | {"index": "i4"}, 1.74),
     ("c16", FLAT | {"index": "i8"}, 1.67),
     ("c16", FLAT | {"index": "i4"}, 1.81),
     ("f4", STRIDED | {"out": "in place"}, 2.01),

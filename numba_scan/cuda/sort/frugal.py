@@ -44,20 +44,28 @@ class Widened:
 class Merged:
     """The row is sorted as two sides, whose 32-bit indices are merged into the result.
 
-    Until then the result's memory is idle. The right side is as long as can have its spare keys and
-    indices there. The left goes first, and so can also use the room that the right will fill.
+    The left side goes first, so its spare keys and indices can use the room that the right will
+    fill. Until the merge, the result's memory is idle too:
+
+    - With 32-bit keys, the right side is as long as can have its spares there.
+    - With 64-bit keys, that would leave the left side too long. So the indices are *parked* there,
+      and copied out over the spares before the merge. Of n keys, the left side's l then need
+      20 l bytes, and the right's r need 8 n + 12 r. The two are equal when r is 3/8 of n.
     """
 
     def __init__(self, gpu: Gpu, task: Task, space: Workspace) -> None:
+        self._gpu, self._length = gpu, task.length
         self._key_size, self._order = task.order.format.size, order_arguments(task.order)
-        idle = 4 * task.length - ALIGNMENT
-        right = idle // (self._key_size + 4)
+        self._parks = parks = self._key_size == 8
+        idle = 0 if parks else 4 * task.length - ALIGNMENT
+        right = 3 * task.length // 8 if parks else idle // (self._key_size + 4)
         self._sides = []
         for length in (task.length - right, right):
-            keys, indices = space.arrays(length, self._key_size, 4)
+            keys, indices = space.arrays(length, self._key_size, 0 if parks else 4)
             with space.phase(borrowed=idle):
                 plan = plan_for(gpu, task._replace(length=length, keeps_keys=True), space)
             self._sides.append((plan, keys, indices, length))
+        (self._unparked,) = space.arrays(task.length if parks else 0, 4)
 
         items = tunings.sort_tuning(gpu.architecture).merge_items
         spec = sort_merge.MergeSpec(task.order.format, items)
@@ -68,13 +76,18 @@ class Merged:
 
     def run(self, stream: int, at: Pointers, bases: Bases) -> None:
         bases = *bases, at.cargo_target + -at.cargo_target % ALIGNMENT
-        source = at.keys
+        start, unparked = 0, self._unparked.address(bases)
         sides: list[int] = []
         for plan, *spots, length in self._sides:
             keys, indices = (spot.address(bases) for spot in spots)
-            plan.run(stream, Pointers(source, keys, 0, indices), bases)
-            source += length * self._key_size
+            target = indices
+            if self._parks:
+                target, indices = at.cargo_target + 4 * start, unparked + 4 * start
+            plan.run(stream, Pointers(at.keys + start * self._key_size, keys, 0, target), bases)
             sides += sort_merge.Side(keys, indices, length)
+            start += length
+        if self._parks:
+            self._gpu.copy(unparked, at.cargo_target, 4 * self._length, stream)
         arguments = *sides, *self._order, self._cuts.address(bases)
         self._cut(self._tiles // sort_merge.THREADS + 1, stream, *arguments)
         self._merge(self._tiles, stream, *arguments, at.cargo_target)
