@@ -1,0 +1,128 @@
+"""Looks for the host scan that does worst against NumPy, over dtypes, shapes and forms of call."""
+
+import functools
+import statistics
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+
+import numba_scan
+from bench.inputs import show
+from bench.race import Place
+from bench.results import US
+from bench.timing import Call, host_time
+
+pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")  # in broadcast float16
+
+PLACE = Place(np, host_time, most_repeats=100)
+SLOWER, SLACK = 1.1, 3e-6
+SUSPECTS = 6
+
+DTYPES = ["bool", "int8", "int32", "int64", "timedelta64[s]"]
+DTYPES += ["float16", "float32", "float64", "complex64", "complex128"]
+# A route is at its weakest just past the size at which it takes over.
+SIZES = [1, 16, 256, 1024, *(2**power + step for power in range(12, 24) for step in (-72, 72))]
+WIDTHS = [1, 2, 3, 8, 33, 256, 4097]
+
+# Each makes the function's name, its array and its options from a 1-D array.
+FORMS: dict[str, Callable[[np.ndarray], tuple[str, Any, dict[str, Any]]]] = {
+    "cumprod": lambda x: ("cumprod", np.where(x, x, np.ones_like(x)), {}),
+    "nancumsum": lambda x: ("nancumsum", x, {}),
+    "include_initial": lambda x: ("cumulative_sum", x, {"include_initial": True}),
+    "dtype": lambda x: ("cumsum", x, {"dtype": x.dtype}),
+    "out": lambda x: ("cumsum", x, {"out": np.empty_like(x)}),
+    "NumPy axis": lambda x: ("cumsum", x, {"axis": np.intp(0)}),
+    "flattened": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8), {}),
+    "transposed": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8).T, {"axis": 1}),
+    "strided": lambda x: ("cumsum", np.repeat(x, 2)[::2], {}),
+    "reversed": lambda x: ("cumsum", x[::-1], {}),
+    "broadcast": lambda x: ("cumsum", np.broadcast_to(x[:1], x.shape), {}),
+    "big-endian": lambda x: ("cumsum", x.astype(x.dtype.newbyteorder(">")), {}),
+}
+
+
+class Case(NamedTuple):
+    label: str
+    ours: Call
+    theirs: Call
+
+
+def values(race, dtype, size):
+    """Random among -1, 0 and 1, so that sums are exact in single precision, in any order."""
+    steps = (race.make.bits("uint32", size) % 3).astype("int8") - 1
+    return (steps > 0 if dtype == "bool" else steps).astype(dtype)
+
+
+def checked(label, name, x, options):
+    ours, theirs = (functools.partial(getattr(xp, name), x, **options) for xp in (numba_scan, np))
+    result, expected = ours().copy(), theirs()
+    assert result.dtype == expected.dtype, label
+    if result.dtype == np.float16:  # which NumPy rounds at every step
+        expected = theirs(dtype=np.float32, out=None).astype(np.float16)
+    assert np.array_equal(result, expected), label
+    return Case(label, ours, theirs)
+
+
+def in_turns(case, rounds):
+    """Our median and NumPy's. Their rounds alternate, so a slow spell of the host hits both."""
+    repeats = min(PLACE.most_repeats, 1 + int(3e-4 / host_time(case.theirs, 1)))
+    pairs = [[host_time(call, repeats) / repeats for call in case[1:]] for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*pairs, strict=True)]
+
+
+def share_of_allowance(ours, theirs):
+    return ours / max(SLOWER * theirs, theirs + SLACK)
+
+
+def record_worst(race, name, cases):
+    """The worst of many short timings is mostly noise, so the leading suspects are timed again."""
+    suspects, count = [], 0
+    for case in cases:
+        suspects.append((share_of_allowance(*in_turns(case, 3)), case))
+        suspects = sorted(suspects, key=lambda pair: pair[0])[-SUSPECTS:]
+        count += 1
+    timed = [(in_turns(case, 41), case) for _, case in suspects]
+    (ours, theirs), worst = max(timed, key=lambda pair: share_of_allowance(*pair[0]))
+    race.once(worst.ours)
+    race.record(
+        "Host sweep",
+        f"{name}, worst of {count}: {worst.label}",
+        {US: ours, "NumPy": theirs},
+        targets={"NumPy": 1 / SLOWER},
+        slack=SLACK,
+    )
+
+
+def shapes_of(size):
+    yield (size,), 0
+    for width in WIDTHS:
+        if size >= width:
+            for shape in {(size // width, width), (width, size // width)}:
+                yield from ((shape, axis) for axis in (0, 1))
+        if size >= 8 * width:
+            yield (size // width // 4, width, 4), 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_shapes(timed_only, race, dtype):
+    def cases():
+        for size in SIZES[:-4]:
+            x = values(race, dtype, size)
+            for shape, axis in shapes_of(len(x)):
+                part = x[: np.prod(shape)].reshape(shape)
+                yield checked(f"{show(shape)}, axis {axis}", "cumsum", part, {"axis": axis})
+
+    record_worst(race, dtype, cases())
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms(timed_only, race, form):
+    cases = (
+        checked(f"{dtype}, {show(size)}", *FORMS[form](values(race, dtype, size)))
+        for dtype in DTYPES
+        if not (dtype.startswith("timedelta") and form in ("cumprod", "dtype"))  # NumPy refuses
+        for size in SIZES
+    )
+    record_worst(race, form, cases)
