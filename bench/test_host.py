@@ -67,8 +67,16 @@ def test_cumsum_axis(race, shape, axis):
     race_cumsum(race, "float64", shape, axis, **NO_SLOWER)
 
 
-def test_cumsum_memory(race):
-    x = race.make.uniform("float32", 2**24)
+LAYOUTS = {
+    "": lambda x: x,
+    ", big-endian": lambda x: x.astype(">f4"),
+    ", transposed and flattened": lambda x: x.reshape(-1, 16).T,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_cumsum_memory(race, layout):
+    x = LAYOUTS[layout](race.make.uniform("float32", 2**24))
     race.once(lambda: numba_scan.cumsum(x))
     tracemalloc.start()
     try:
@@ -76,9 +84,9 @@ def test_cumsum_memory(race):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert agree(np, result, running_sum(x), 1e-4)
+    assert agree(np, result, running_sum(x.ravel()), 1e-4)
     figures = {US: (peak - result.nbytes) / result.nbytes}
-    race.record("Host memory", "cumsum, float32, 2^24", figures, unit="share", limit=0.01)
+    race.record("Host memory", f"cumsum, float32, 2^24{layout}", figures, unit="share", limit=0.01)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])

@@ -36,6 +36,7 @@ FORMS: dict[str, Callable[[np.ndarray], tuple[str, Any, dict[str, Any]]]] = {
     "NumPy axis": lambda x: ("cumsum", x, {"axis": np.intp(0)}),
     "flattened": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8), {}),
     "transposed": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8).T, {"axis": 1}),
+    "transposed and flattened": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8).T, {}),
     "strided": lambda x: ("cumsum", np.repeat(x, 2)[::2], {}),
     "reversed": lambda x: ("cumsum", x[::-1], {}),
     "broadcast": lambda x: ("cumsum", np.broadcast_to(x[:1], x.shape), {}),

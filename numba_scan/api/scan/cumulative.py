@@ -172,7 +172,7 @@ def _cumulate(
     op, skip_nan, flattens = function.op, function.skip_nan, function.flattens
     is_host = type(x) is np.ndarray and device is None
     if is_host and x.ndim != 1 and ((axis is None and flattens) or not x.ndim):
-        x = x.reshape(-1)
+        x = small.flattened(x)
     along = 0 if axis is None and getattr(x, "ndim", 0) == 1 else axis
     result = shortcuts.accumulate(
         op, x, along, dtype, out, device, stream, method, skip_nan, include_initial

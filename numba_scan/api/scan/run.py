@@ -1,5 +1,7 @@
 """Runs a checked scan: gets its arrays into a form that the kernels take, and calls a back end."""
 
+import dataclasses
+import functools
 import operator
 import warnings
 from collections.abc import Sequence
@@ -47,11 +49,39 @@ def run(
         results = outs or [call.result(like, layout) for layout in request.results]
         if request.results[0].size:
             targets = [call.writable(result) for result in results]
-            inputs = [_readable(call, request, source, like) for source in sources]
+            if call.device == HOST and not outs and _goes_in_result(call, request, like):
+                (copy,) = inputs = targets.copy()
+                if request.flatten:
+                    copy = copy.view(dense(copy.layout.dtype, like.layout.shape))
+                call.copy(copy, like)
+                request = _without_cast(request)
+            else:
+                inputs = [_readable(call, request, source, like) for source in sources]
             _scan_rows(call, request, inputs, targets, initial, seeded, segments)
     for out in outs or ():
         out.adapter.mark_written(out)
     return results
+
+
+def _goes_in_result(call: Call, request: Request, source: Array) -> bool:
+    """Whether the only source needs a copy, which could be made in the result and scanned there."""
+    given, own, layout = request.operator.sources, request.operator.dtypes, source.layout
+    if call.takes(source) and not (request.flatten and _is_scattered(layout)):
+        return False
+    if len(given) > 1 or request.include_initial or layout.repeats_elements():
+        return False
+    return given == own or (given[0].kind in "biu" and own[0].kind in "iu")
+
+
+@functools.lru_cache(256)
+def _without_cast(request: Request) -> Request:
+    own = request.operator.dtypes
+    return dataclasses.replace(request, operator=request.operator._replace(sources=own))
+
+
+def _is_scattered(layout: Layout) -> bool:
+    """Whether no single stride reaches every element in C order."""
+    return len(merge_axes([layout], range(len(layout.shape)))) > 1
 
 
 def _readable(call: Call, request: Request, source: Array | np.ndarray, like: Array) -> Array:
@@ -62,7 +92,7 @@ def _readable(call: Call, request: Request, source: Array | np.ndarray, like: Ar
     if not request.flatten:
         return source
     dtype, shape, _ = source.layout
-    if len(merge_axes([source.layout], range(len(shape)))) > 1:
+    if _is_scattered(source.layout):
         source = call.duplicate(source, dense(dtype, shape))
     merged = merge_axes([source.layout], range(len(shape))) or [(1, (dtype.itemsize,))]
     return source.view(Layout(dtype, (source.layout.size,), merged[0][1]))

@@ -14,6 +14,12 @@ from numba_scan.dtypes import FLOAT32, HALVES, DType
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 
 _FEW_HALVES = 4096
+_FEW_TO_COPY = 1 << 20
+
+
+def flattened(x: np.ndarray) -> np.ndarray:
+    """`x` in one dimension, or as it is if that takes a large copy, which the result can hold."""
+    return x.reshape(-1) if x.size <= _FEW_TO_COPY or x.flags.c_contiguous else x
 
 
 def accumulate(
@@ -32,9 +38,12 @@ def accumulate(
     own, is_cast, rounds_early = _arithmetic(name, x.dtype, wanted, getattr(out, "dtype", None))
     widens = rounds_early and length > 2  # two elements round only once anyway
     if widens:
-        if size > _FEW_HALVES:
-            return None
-    elif not suits_numpy(own, size, length, x.strides[axis], is_cast):
+        is_quick = size <= _FEW_HALVES
+    elif rounds_early and length == 1:
+        is_quick = True  # NumPy only copies these, where our kernels would convert them twice
+    else:
+        is_quick = suits_numpy(own, size, length, x.strides[axis], is_cast)
+    if not is_quick:
         return None
 
     ufunc, body = UFUNCS[name], out

@@ -1,0 +1,78 @@
+"""Input that the kernels cannot read where it lies is copied into the result, and scanned there."""
+
+import numpy as np
+import pytest
+
+import numba_scan
+from numba_scan.api.cpu_call import CpuCall
+from numba_scan.cpu.scan_kernels import TILE
+from tests.cpu.harness import assert_same_bits
+
+
+@pytest.fixture
+def temporaries(monkeypatch):
+    made, make = [], CpuCall.temporary
+    monkeypatch.setattr(CpuCall, "temporary", lambda call, it: made.append(it) or make(call, it))
+    return made
+
+
+def sample(dtype, shape=(3 * TILE + 5, 2)):
+    return (100 * np.random.default_rng(0).random(shape) - 20).astype(dtype)
+
+
+def swapped(x):
+    return x.astype(x.dtype.newbyteorder())
+
+
+def unaligned(x):
+    moved = np.zeros(x.nbytes + 1, "u1")[1:].view(x.dtype).reshape(x.shape)
+    moved[...] = x
+    return moved
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u8", "f2", "f4", "c16", "m8[s]"])
+@pytest.mark.parametrize(
+    ("awkward", "axis"), [(swapped, 0), (swapped, None), (unaligned, 1), (np.asfortranarray, None)]
+)
+def test_cumsum_needs_no_other_memory(dtype, awkward, axis, temporaries, use_threads):
+    use_threads(3)
+    plain = sample(dtype)
+    x = awkward(plain)
+    result = numba_scan.cumsum(x, axis, device="cpu")
+    assert not temporaries
+    assert_same_bits(result, numba_scan.cumsum(plain, axis, device="cpu"))
+    np.testing.assert_array_equal(x, plain)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"exclusive": True, "initial": 7},
+        {"reverse": True, "offsets": np.array([0, 3, 3, TILE + 9, 2 * TILE])},
+        {"dtype": "i1"},
+        {"op": lambda a, b: a ^ b, "dtype": "u8"},
+    ],
+    ids=lambda options: ", ".join(options),
+)
+def test_options_of_scan(options, temporaries):
+    x = sample("i4", 2 * TILE) * 1000
+    result = numba_scan.scan(swapped(x), device="cpu", **options)
+    assert not temporaries
+    assert_same_bits(result, numba_scan.scan(x, device="cpu", **options))
+
+
+@pytest.mark.parametrize("dtype", ["?", "f4"])
+def test_a_large_array_is_flattened_into_the_result(dtype, monkeypatch):
+    x, targets, copy = sample(dtype, (1025, 1024)).T, [], CpuCall.copy
+    monkeypatch.setattr(
+        CpuCall, "copy", lambda call, to, source: targets.append(to) or copy(call, to, source)
+    )
+    result = numba_scan.cumsum(x)
+    assert [target.address for target in targets] == [result.ctypes.data]
+    assert_same_bits(result, numba_scan.cumsum(x.ravel(), device="cpu"))
+
+
+def test_nan_is_skipped_before_a_cast():
+    x = swapped(np.array([1.5, np.nan, 2.5]))
+    assert numba_scan.nancumsum(x, dtype="i4", device="cpu").tolist() == [1, 1, 3]
+    assert numba_scan.nancumsum(x, device="cpu").tolist() == [1.5, 1.5, 4]
