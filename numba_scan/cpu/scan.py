@@ -43,10 +43,13 @@ def suits_numpy(dtype: DType, size: int, length: int, stride: int, is_cast: bool
     work = size * (1 if -64 < stride < 64 else 16) + 64 * rows
     if work <= _QUICK_IN_NUMPY:
         return True
-    # Along a dense row that needs no cast, NumPy is as fast as one of our threads. It is faster
-    # along a nearly dense row of timedeltas, where we test for NaT again as we add a tile's carry.
-    is_dense = abs(stride) < 32 if dtype.kind == "m" else stride == dtype.itemsize
-    return is_dense and not is_cast and work <= 8 * _QUICK_IN_NUMPY and threads.available() < 4
+    if is_cast or not -32 < stride < 32:
+        return False
+    if dtype.kind == "m":  # we test for NaT twice, the second time as we add a tile's carry
+        return 64 * rows <= size and threads.available() < 4
+    # Along a row, NumPy is as fast as one of our threads, and a few that share it gain little.
+    is_row = rows == 1 or stride == dtype.itemsize
+    return is_row and work <= 8 * _QUICK_IN_NUMPY and threads.available() < 4
 
 
 class _Plan(NamedTuple):

@@ -20,7 +20,7 @@ def kernel_runs(monkeypatch):
     return runs
 
 
-def sample(dtype, shape=(30, 100)):
+def sample(dtype, shape=(14, 100)):
     return (3 * np.random.default_rng(0).random(shape)).astype(dtype)
 
 
@@ -39,7 +39,7 @@ CALLS = {
         x[:3], axis=-2, include_initial=True, **where
     ),
     "initial and out": lambda x, **where: cumulative_sum(
-        x, axis=1, out=np.ones((30, 101), x.dtype), include_initial=True, **where
+        x, axis=1, out=np.ones((14, 101), x.dtype), include_initial=True, **where
     ),
     "NaN": lambda x, **where: nancumsum(np.where(x > 2, np.nan, x).astype(x.dtype), 1, **where),
 }
@@ -70,10 +70,10 @@ def test_each_form_of_call_needs_no_kernel(form, dtype, kernel_runs):
     ids=str,
 )
 def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, kernel_runs):
-    x = sample(source, 3000)
-    result = cumsum(x, 0, dtype, out and np.empty(3000, out))
+    x = sample(source, 1400)
+    result = cumsum(x, 0, dtype, out and np.empty(len(x), out))
     assert not kernel_runs
-    assert_same_bits(result, cumsum(x, 0, dtype, out and np.empty(3000, out), device="cpu"))
+    assert_same_bits(result, cumsum(x, 0, dtype, out and np.empty(len(x), out), device="cpu"))
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "f2"])
@@ -97,6 +97,27 @@ def test_floats_of_over_one_tile_go_to_the_kernels(source, op, out, kernel_runs,
     use_threads(1)
     scan(sample(source, TILE + 8), op, out=out and np.empty(TILE + 8, out))
     assert len(kernel_runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "threads", "runs"),
+    [
+        ("i8", (2**21,), 2, 0),
+        ("i8", (2**21,), 4, 1),
+        ("i4", (2**21,), 2, 1),
+        ("i8", (2**20, 2), 2, 1),
+        ("m8[s]", (2**20, 2), 2, 0),
+        ("m8[s]", (2**20, 2), 4, 1),
+        ("f2", (1, 2**17), 4, 0),
+    ],
+)
+def test_numpy_gets_what_a_few_threads_cannot_beat(
+    dtype, shape, threads, runs, kernel_runs, use_threads
+):
+    use_threads(threads)
+    x = sample(dtype, shape)
+    assert_same_bits(cumsum(x, 0), np.cumsum(x, 0))
+    assert len(kernel_runs) == runs
 
 
 @pytest.mark.parametrize("name", ["scan", "cumsum", "cumulative_sum"])

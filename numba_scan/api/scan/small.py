@@ -13,7 +13,8 @@ from numba_scan.cpu.scan import suits_numpy
 from numba_scan.dtypes import FLOAT32, HALVES, DType
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 
-_FEW_HALVES = 4096
+_FEW_HALVES = 1500
+_FEW_HALVES_WITH_OPTIONS = 4096  # for which our kernels take longer to start
 _FEW_TO_COPY = 1 << 20
 
 
@@ -38,7 +39,8 @@ def accumulate(
     own, is_cast, rounds_early = _arithmetic(name, x.dtype, wanted, getattr(out, "dtype", None))
     widens = rounds_early and length > 2  # two elements round only once anyway
     if widens:
-        is_quick = size <= _FEW_HALVES
+        has_options = is_cast or include_initial or dtype is not None or out is not None
+        is_quick = size <= (_FEW_HALVES_WITH_OPTIONS if has_options else _FEW_HALVES)
     elif rounds_early and length == 1:
         is_quick = True  # NumPy only copies these, where our kernels would convert them twice
     else:
