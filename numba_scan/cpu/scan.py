@@ -31,11 +31,14 @@ _BAND_BYTES = 1 << 15  # of state for the columns of a line, which lives on the 
 _NARROWEST_BAND = 256  # that is made just to give every thread a line
 
 
-def suits_numpy(dtype: DType, size: int, length: int, stride: int, is_cast: bool) -> bool:
+def suits_numpy(
+    dtype: DType, size: int, length: int, stride: int, is_cast: bool, is_new: bool
+) -> bool:
     """Whether NumPy would round this scan as our kernels do, and finish it before them.
 
     `dtype` is the one computed in, and `stride` that of the scanned axis, in bytes. For floats, the
     answer must not depend on the number of threads, because it may change how they are rounded.
+    `is_new` says that the result has yet to be allocated.
     """
     rows = size // (length or 1)
     if dtype.kind not in "biumM":
@@ -47,9 +50,11 @@ def suits_numpy(dtype: DType, size: int, length: int, stride: int, is_cast: bool
         return False
     if dtype.kind == "m":  # we test for NaT twice, the second time as we add a tile's carry
         return 64 * rows <= size and threads.available() < 4
-    # Along a row, NumPy is as fast as one of our threads, and a few that share it gain little.
+    # Along a row, NumPy is as fast as one of our threads. A few that share the row gain only by
+    # sharing the page faults of a large new result.
     is_row = rows == 1 or stride == dtype.itemsize
-    return is_row and work <= 8 * _QUICK_IN_NUMPY and threads.available() < 4
+    is_quick = work <= 8 * _QUICK_IN_NUMPY or (rows == 1 and not is_new)
+    return is_row and is_quick and threads.available() < 4
 
 
 class _Plan(NamedTuple):

@@ -44,7 +44,7 @@ def accumulate(
     elif rounds_early and length == 1:
         is_quick = True  # NumPy only copies these, where our kernels would convert them twice
     else:
-        is_quick = suits_numpy(own, size, length, x.strides[axis], is_cast)
+        is_quick = suits_numpy(own, size, length, x.strides[axis], is_cast, out is None)
     if not is_quick:
         return None
 
