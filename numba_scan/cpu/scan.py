@@ -32,13 +32,13 @@ _NARROWEST_BAND = 256  # that is made just to give every thread a line
 
 
 def suits_numpy(
-    dtype: DType, size: int, length: int, stride: int, is_cast: bool, is_new: bool
+    dtype: DType, size: int, length: int, stride: int, copies: bool, is_new: bool
 ) -> bool:
     """Whether NumPy would round this scan as our kernels do, and finish it before them.
 
     `dtype` is the one computed in, and `stride` that of the scanned axis, in bytes. For floats, the
     answer must not depend on the number of threads, because it may change how they are rounded.
-    `is_new` says that the result has yet to be allocated.
+    `copies` says that NumPy would need a second array, and `is_new` that there is no `out`.
     """
     rows = size // (length or 1)
     if dtype.kind not in "biumM":
@@ -46,7 +46,7 @@ def suits_numpy(
     work = size * (1 if -64 < stride < 64 else 16) + 64 * rows
     if work <= _QUICK_IN_NUMPY:
         return True
-    if is_cast or not -32 < stride < 32:
+    if copies or not -32 < stride < 32:
         return False
     if dtype.kind == "m":  # we test for NaT twice, the second time as we add a tile's carry
         return 64 * rows <= size and threads.available() < 4

@@ -6,7 +6,7 @@ import pytest
 import numba_scan
 from numba_scan.api.cpu_call import CpuCall
 from numba_scan.cpu.scan_kernels import TILE
-from tests.cpu.harness import assert_same_bits
+from tests.cpu.harness import assert_same_bits, swapped, unaligned
 
 
 @pytest.fixture
@@ -18,16 +18,6 @@ def temporaries(monkeypatch):
 
 def sample(dtype, shape=(3 * TILE + 5, 2)):
     return (100 * np.random.default_rng(0).random(shape) - 20).astype(dtype)
-
-
-def swapped(x):
-    return x.astype(x.dtype.newbyteorder())
-
-
-def unaligned(x):
-    moved = np.zeros(x.nbytes + 1, "u1")[1:].view(x.dtype).reshape(x.shape)
-    moved[...] = x
-    return moved
 
 
 @pytest.mark.parametrize("dtype", ["i2", "u8", "f2", "f4", "c16", "m8[s]"])

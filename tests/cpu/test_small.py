@@ -8,7 +8,7 @@ import numba_scan
 from numba_scan import cumsum, cumulative_prod, cumulative_sum, nancumsum, scan
 from numba_scan.cpu import scan as cpu_scan
 from numba_scan.cpu.scan_kernels import TILE
-from tests.cpu.harness import assert_same_bits
+from tests.cpu.harness import assert_same_bits, swapped, unaligned
 
 BFLOAT16 = ml_dtypes.bfloat16
 
@@ -31,7 +31,7 @@ CALLS = {
     "empty": lambda x, **where: cumsum(x[:0], **where),
     "NumPy axis": lambda x, **where: cumsum(x, np.intp(1), **where),
     "two elements": lambda x, **where: cumsum(x.reshape(-1, 2), 1, **where),
-    "big-endian": lambda x, **where: cumsum(x.astype(x.dtype.newbyteorder()), 1, **where),
+    "big-endian": lambda x, **where: cumsum(swapped(x), 1, **where),
     "dtype": lambda x, **where: cumsum(x, 1, x.dtype, **where),
     "in place": lambda x, **where: cumsum(x, 1, out=x, **where),
     "initial": lambda x, **where: cumulative_sum(x, axis=-1, include_initial=True, **where),
@@ -77,7 +77,7 @@ def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, ke
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "f2"])
-@pytest.mark.parametrize("length", [3000, 9000])
+@pytest.mark.parametrize("length", [1400, 3000, 9000])
 def test_what_is_scanned_as_float16_does_not_stick(dtype, length):
     result = scan(np.ones(length, dtype), "logaddexp")
     assert result.dtype == np.float16
@@ -118,6 +118,33 @@ def test_numpy_gets_what_a_few_threads_cannot_beat(
     x = sample(dtype, shape)
     assert_same_bits(cumsum(x, 0), np.cumsum(x, 0))
     assert len(kernel_runs) == runs
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("i8", 2**23 + 8), ("f2", 4096)])
+def test_numpy_gets_more_when_there_is_an_out(dtype, size, kernel_runs, use_threads):
+    use_threads(2)
+    x = sample(dtype, size)
+    result = cumsum(x, out=np.empty_like(x))
+    assert not kernel_runs
+    assert_same_bits(result, cumsum(x))
+    assert len(kernel_runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "call"),
+    [
+        ("m8[s]", lambda xp, x: xp.cumulative_sum(x, include_initial=True)),
+        ("i8", lambda xp, x: xp.cumulative_sum(x, include_initial=True)),
+        ("m8[s]", lambda xp, x: xp.cumsum(unaligned(x))),
+        ("f2", lambda xp, x: xp.nancumsum(x[None], 0)),
+        ("f4", lambda xp, x: xp.cumsum(x[None], 0, "f2")),
+    ],
+)
+def test_numpy_gets_no_large_scan_that_it_would_copy(dtype, call, kernel_runs, use_threads):
+    use_threads(2)
+    x = sample(dtype, 2**21)
+    assert_same_bits(call(numba_scan, x), call(np, x))
+    assert len(kernel_runs) == 1
 
 
 @pytest.mark.parametrize("name", ["scan", "cumsum", "cumulative_sum"])

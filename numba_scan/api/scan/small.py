@@ -38,13 +38,14 @@ def accumulate(
     wanted = None if dtype is None else np.dtype(dtype)
     own, is_cast, rounds_early = _arithmetic(name, x.dtype, wanted, getattr(out, "dtype", None))
     widens = rounds_early and length > 2  # two elements round only once anyway
+    copies = is_cast or (include_initial and out is None) or not x.flags.aligned
     if widens:
         has_options = is_cast or include_initial or dtype is not None or out is not None
         is_quick = size <= (_FEW_HALVES_WITH_OPTIONS if has_options else _FEW_HALVES)
-    elif rounds_early and length == 1:
-        is_quick = True  # NumPy only copies these, where our kernels would convert them twice
+    elif rounds_early and length == 1 and not (copies or skip_nan):
+        is_quick = True  # NumPy only moves these, where our kernels would convert them twice
     else:
-        is_quick = suits_numpy(own, size, length, x.strides[axis], is_cast, out is None)
+        is_quick = suits_numpy(own, size, length, x.strides[axis], copies, out is None)
     if not is_quick:
         return None
 
