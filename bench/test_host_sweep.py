@@ -12,12 +12,12 @@ import numba_scan
 from bench.inputs import show
 from bench.race import Place
 from bench.results import US
+from bench.test_host import NO_SLOWER
 from bench.timing import Call, host_time
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")  # in broadcast float16
 
 PLACE = Place(np, host_time, most_repeats=100)
-SLOWER, SLACK = 1.1, 3e-6
 SUSPECTS = 6
 
 DTYPES = ["bool", "int8", "int32", "int64", "timedelta64[s]"]
@@ -74,7 +74,7 @@ def in_turns(case, rounds):
 
 
 def share_of_allowance(ours, theirs):
-    return ours / max(SLOWER * theirs, theirs + SLACK)
+    return ours / max(theirs / NO_SLOWER["targets"]["NumPy"], theirs + NO_SLOWER["slack"])
 
 
 def record_worst(race, name, cases):
@@ -91,8 +91,7 @@ def record_worst(race, name, cases):
         "Host sweep",
         f"{name}, worst of {count}: {worst.label}",
         {US: ours, "NumPy": theirs},
-        targets={"NumPy": 1 / SLOWER},
-        slack=SLACK,
+        **NO_SLOWER,
     )
 
 

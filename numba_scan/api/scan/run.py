@@ -50,11 +50,10 @@ def run(
         if request.results[0].size:
             targets = [call.writable(result) for result in results]
             if call.device == HOST and not outs and _goes_in_result(call, request, like):
-                (copy,) = inputs = targets.copy()
-                if request.flatten:
-                    copy = copy.view(dense(copy.layout.dtype, like.layout.shape))
-                call.copy(copy, like)
-                request = _without_cast(request)
+                (target,) = targets
+                unflattened = dense(target.layout.dtype, like.layout.shape)
+                call.copy(target.view(unflattened) if request.flatten else target, like)
+                request, inputs = _without_cast(request), [target]
             else:
                 inputs = [_readable(call, request, source, like) for source in sources]
             _scan_rows(call, request, inputs, targets, initial, seeded, segments)
