@@ -62,6 +62,7 @@ class _Plan(NamedTuple):
     kernel: Kernel
     size: int
     can_split: bool  # whether threads may share a line
+    is_cheap: bool  # whether an element costs little more than its load and its store
 
 
 def scan(
@@ -72,12 +73,14 @@ def scan(
     heads: int,
 ) -> None:
     """Do `problem` on the arrays at these addresses. Both methods are one and the same here."""
-    spec, kernel, size, can_split = _plan(problem)
+    spec, kernel, size, can_split, is_cheap = _plan(problem)
     outer, length, inner = problem.shape
     count = threads.worthwhile(size, ELEMENTS_PER_THREAD)
     width = inner if inner <= NARROW else _band_width(outer, inner, spec.widest, count)
     lines = outer * -(-inner // width)
     tiles = -(-length // TILE)
+    if is_cheap and count < 4 and size < 12 * ELEMENTS_PER_THREAD:
+        can_split = False  # one thread is done before a few have passed the line between caches
     splits = count > 1 and can_split and _splitting_pays(lines, tiles, count)
     totals = np.empty(lines * tiles * width * state_bytes(spec.operator), "u1") if splits else None
 
@@ -170,7 +173,10 @@ def _plan(problem: ScanProblem) -> _Plan:
         source_steps=_fixed_steps(problem.sources, operator.sources, inner),
         target_steps=_fixed_steps(problem.targets, operator.targets, inner),
     )
-    return _Plan(spec, _compile(build_scan, spec), outer * length * inner, grouping != "none")
+    is_integer = all(dtypes.kind(dtype) in "biu" for dtype in operator.dtypes)
+    is_cheap = is_integer and operator.name != "custom" and not problem.segmented
+    size = outer * length * inner
+    return _Plan(spec, _compile(build_scan, spec), size, grouping != "none", is_cheap)
 
 
 def _compile(build: Builder, spec: Spec) -> Kernel:
