@@ -62,7 +62,6 @@ class _Plan(NamedTuple):
     kernel: Kernel
     size: int
     can_split: bool  # whether threads may share a line
-    is_cheap: bool  # whether an element costs little more than its load and its store
 
 
 def scan(
@@ -73,15 +72,13 @@ def scan(
     heads: int,
 ) -> None:
     """Do `problem` on the arrays at these addresses. Both methods are one and the same here."""
-    spec, kernel, size, can_split, is_cheap = _plan(problem)
+    spec, kernel, size, can_split = _plan(problem)
     outer, length, inner = problem.shape
     count = threads.worthwhile(size, ELEMENTS_PER_THREAD)
     width = inner if inner <= NARROW else _band_width(outer, inner, spec.widest, count)
     lines = outer * -(-inner // width)
     tiles = -(-length // TILE)
-    if is_cheap and count < 4 and size < 12 * ELEMENTS_PER_THREAD:
-        can_split = False  # one thread is done before a few have passed the line between caches
-    splits = count > 1 and can_split and _splitting_pays(lines, tiles, count)
+    splits = count > 1 and can_split and _splitting_pays(spec, size, lines, tiles, count)
     totals = np.empty(lines * tiles * width * state_bytes(spec.operator), "u1") if splits else None
 
     words = [
@@ -145,8 +142,11 @@ def _share_tiles(spec: Spec, job: int, lines: int, length: int, count: int) -> N
     threads.run([partial(scan, job, 0, lines, *part) for part in pairwise([*cuts, length])], count)
 
 
-def _splitting_pays(lines: int, tiles: int, count: int) -> bool:
+def _splitting_pays(spec: Spec, size: int, lines: int, tiles: int, count: int) -> bool:
     """Whether threads finish sooner by sharing every line, though that reads most of it twice."""
+    is_cheap = _is_integer(spec.operator) and spec.operator.name != "custom" and not spec.segmented
+    if is_cheap and count < 4 and size < 12 * ELEMENTS_PER_THREAD:
+        return False  # one thread is done before a few have passed the line between caches
     whole = -(-lines // count) * tiles
     shared = 1.5 * lines * -(-tiles // count)
     return tiles > 2 and shared < whole
@@ -173,10 +173,7 @@ def _plan(problem: ScanProblem) -> _Plan:
         source_steps=_fixed_steps(problem.sources, operator.sources, inner),
         target_steps=_fixed_steps(problem.targets, operator.targets, inner),
     )
-    is_integer = all(dtypes.kind(dtype) in "biu" for dtype in operator.dtypes)
-    is_cheap = is_integer and operator.name != "custom" and not problem.segmented
-    size = outer * length * inner
-    return _Plan(spec, _compile(build_scan, spec), size, grouping != "none", is_cheap)
+    return _Plan(spec, _compile(build_scan, spec), outer * length * inner, grouping != "none")
 
 
 def _compile(build: Builder, spec: Spec) -> Kernel:
@@ -189,10 +186,13 @@ def _grouping(operator: Operator) -> Literal["any", "by tiles", "none"]:
     A product of floats could be regrouped with its exponent carried apart, as on the GPU. But one
     thread would have to do the same, and be several times slower than NumPy.
     """
-    kinds = {dtypes.kind(dtype) for dtype in operator.dtypes}
-    if operator.name in EXTREMES or kinds <= set("biu"):
+    if operator.name in EXTREMES or _is_integer(operator):
         return "any"
     return "none" if operator.name in ("multiply", "recurrence") else "by tiles"
+
+
+def _is_integer(operator: Operator) -> bool:
+    return all(dtypes.kind(dtype) in "biu" for dtype in operator.dtypes)
 
 
 def _fixed_steps(
