@@ -53,6 +53,11 @@ def compile_kernel(build: Builder, spec: Hashable, foreign: bool = False) -> Ker
         return _load(stored)
 
 
+def has_features(*names: str) -> bool:
+    """Whether kernels may use all these extensions of the instruction set, by LLVM's names."""
+    return {f"+{name}" for name in names} <= set(_processor()[2].split(","))
+
+
 def _compile(function: Kernel, **options: bool) -> Any:
     signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
     jit = numba.njit(signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)

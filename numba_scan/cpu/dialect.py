@@ -6,7 +6,8 @@ from typing import Any
 import numba
 from numba import float32, uint16, uint32
 
-from numba_scan.cpu.intrinsics import reinterpret
+from numba_scan.cpu.compiler import has_features
+from numba_scan.cpu.intrinsics import extend_half, reinterpret, round_to_half
 from numba_scan.operators.dialect import Compiled, Dialect
 
 
@@ -21,7 +22,10 @@ def inline(function: Callable[..., Any]) -> Compiled:
     )
 
 
-# LLVM's own float16 conversions call a library that is not there on processors without F16C.
+def dialect() -> Dialect:
+    """Without F16C, LLVM's own float16 conversions would call a library that is not there."""
+    return _WITH_F16C if has_features("avx", "f16c") else _PORTABLE
+
 
 _REBIAS = (127 - 15) << 23
 _INFINITY = 0x7F800000
@@ -52,4 +56,5 @@ def to_float16(value: float32) -> uint16:
     return uint16(narrow | bits >> 16 & 0x8000)
 
 
-DIALECT = Dialect(inline, reinterpret, from_float16, to_float16)
+_PORTABLE = Dialect(inline, reinterpret, from_float16, to_float16)
+_WITH_F16C = Dialect(inline, reinterpret, extend_half, round_to_half)

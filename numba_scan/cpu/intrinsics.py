@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import int64, types
+from numba import float32, int64, types, uint16
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -25,6 +25,26 @@ def reinterpret(_: Any, value: Any, kind: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(result))
 
     return result(value, kind), generate
+
+
+@intrinsic
+def extend_half(_: Any, bits: Any) -> Any:
+    """The float32 that equals the float16 with these bits."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
+
+    return float32(uint16), generate
+
+
+@intrinsic
+def round_to_half(_: Any, value: Any) -> Any:
+    """The bits of the float16 that is nearest to a float32."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        return builder.bitcast(builder.fptrunc(arguments[0], ir.HalfType()), ir.IntType(16))
+
+    return uint16(float32), generate
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from numba import complex128, float64, int64, types
 
 from numba_scan import dtypes
 from numba_scan.cpu.compiler import Kernel
-from numba_scan.cpu.dialect import DIALECT, inline
+from numba_scan.cpu.dialect import dialect, inline
 from numba_scan.cpu.intrinsics import element_reader, element_writer, local_array, pointer
 from numba_scan.cpu.segments import is_head, last_head, next_head
 from numba_scan.dtypes import DType
@@ -108,13 +108,14 @@ def _one_nan(target: DType, to: Any) -> Compiled:
 @functools.lru_cache(16)
 def _steps(spec: Spec) -> _Steps:
     operator, segmented, is_row = spec.operator, spec.segmented, spec.widest == 1
-    rules = algebra(operator, DIALECT, False)  # the operators that mind are never split
+    cpu = dialect()
+    rules = algebra(operator, cpu, False)  # the operators that mind are never split
     if spec.nested and operator.is_float_sum and dtypes.working(operator.dtypes[0]).char in "fF":
         rules = _in_double_precision(rules)
     makes_nans = operator.name not in (*EXTREMES, "custom")
     if makes_nans and dtypes.kind(operator.targets[0]) in "fc" and (spec.nested or not is_row):
-        same = DIALECT.each(list(map(_one_nan, operator.targets, rules.Target)))
-        rules = rules._replace(lower=DIALECT.chain(rules.lower, same))
+        same = cpu.each(list(map(_one_nan, operator.targets, rules.Target)))
+        rules = rules._replace(lower=cpu.chain(rules.lower, same))
     state, lift, seed, lower = rules.State, rules.lift, rules.seed, rules.lower
     read_source = element_reader(rules.Source, spec.source_steps)
     read_initial = element_reader(rules.Initial, [None] * len(rules.Initial))

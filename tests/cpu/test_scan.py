@@ -1,4 +1,8 @@
+import os
+import subprocess
+import sys
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +12,7 @@ from numba_scan.cpu.scan_kernels import TILE
 from numba_scan.cpu.segments import heads_from_offsets
 from tests.cpu.harness import assert_same_bits, scan
 
+ROOT = Path(__file__).parents[2]
 LONG = 9 * TILE + 77
 SHAPES = [
     ((1,), 0),
@@ -98,6 +103,12 @@ def test_float16_conversions_match_numpy():
         expected = values.astype(np.float16)
     np.testing.assert_array_equal(narrow, expected)
     np.testing.assert_array_equal(np.signbit(narrow), np.signbit(expected))
+
+
+def test_float16_conversions_match_numpy_without_f16c():
+    check = "from tests.cpu.test_scan import test_float16_conversions_match_numpy as test; test()"
+    plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    subprocess.run([sys.executable, "-c", check], env=plain, cwd=ROOT, check=True)
 
 
 def test_products_are_not_spoiled_by_regrouping(use_threads):
