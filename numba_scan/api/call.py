@@ -89,6 +89,10 @@ class Call(ABC):
             raise TypeError(f"dtype {array.layout.dtype} is not in the GPU's byte order")
         return False
 
+    def scans(self, array: Array) -> bool:
+        """`takes`, for the source or the target of a scan."""
+        return self.takes(array)
+
     def stand_in(self, array: Array, layout: Layout) -> Array:
         """A temporary that is copied to `array` when the call ends."""
         temporary = self.temporary(layout)

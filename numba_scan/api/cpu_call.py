@@ -33,6 +33,9 @@ class CpuCall(Call):
     def fill(self, target: Array, value: np.ndarray) -> None:
         assign(as_numpy(target), value)
 
+    def scans(self, array: Array) -> bool:
+        return True  # in either byte order, and at any alignment
+
     def scan(
         self,
         problem: ScanProblem,

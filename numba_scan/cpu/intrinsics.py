@@ -1,7 +1,7 @@
 """What the CPU kernels need below Numba's level. This is the only file here that writes LLVM IR."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import float32, int64, types, uint16
@@ -76,13 +76,20 @@ def local_array(kind: Any, count: int) -> Any:
     return allocate
 
 
+class Access(NamedTuple):
+    """What a kernel knows of an array when it is compiled. Elements need not be aligned."""
+
+    step: int | None = None  # the stride between columns, if it is fixed, so that loops vectorise
+    swapped: bool = False  # whether the bytes are in the other order
+
+
 def _elements(
-    context: Any, builder: ir.IRBuilder, kinds: Any, steps: Sequence[int | None], arguments: Any
+    context: Any, builder: ir.IRBuilder, kinds: Any, accesses: Sequence[Access], arguments: Any
 ) -> list[ir.Value]:
     """A pointer to one element of each view. A view is an address and three strides in bytes."""
     pointers = []
     views = cgutils.unpack_tuple(builder, arguments[0])
-    for view, kind, step in zip(views, kinds, steps, strict=True):
+    for view, kind, (step, _) in zip(views, kinds, accesses, strict=True):
         address, *strides = cgutils.unpack_tuple(builder, view)
         if step is not None:
             strides[2] = address.type(step)
@@ -93,34 +100,47 @@ def _elements(
     return pointers
 
 
-def element_reader(kinds: Any, steps: Sequence[int | None]) -> Any:
-    """`read(views, outer, position, column)`, which gives a tuple of type `kinds`.
+def _in_order(builder: ir.IRBuilder, value: ir.Value, access: Access) -> ir.Value:
+    """`value`, with its bytes reversed if `access` says so. A complex one has two parts to turn."""
+    if not access.swapped:
+        return value
+    if isinstance(value.type, ir.LiteralStructType):
+        parts = cgutils.unpack_tuple(builder, value, 2)
+        return cgutils.pack_struct(builder, [_in_order(builder, part, access) for part in parts])
+    if isinstance(value.type, ir.IntType):
+        return builder.bswap(value)
+    bits = builder.bitcast(value, ir.IntType(32 if value.type == ir.FloatType() else 64))
+    return builder.bitcast(builder.bswap(bits), value.type)
 
-    `steps` holds the last stride of each view where it is known now, so that loops vectorise.
-    """
+
+def element_reader(kinds: Any, accesses: Sequence[Access]) -> Any:
+    """`read(views, outer, position, column)`, which gives a tuple of type `kinds`."""
 
     @intrinsic
     def read(_: Any, views: Any, outer: Any, position: Any, column: Any) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            places = _elements(context, builder, kinds, steps, arguments)
-            return context.make_tuple(builder, kinds, [builder.load(p, align=1) for p in places])
+            places = _elements(context, builder, kinds, accesses, arguments)
+            values = [
+                _in_order(builder, builder.load(place, align=1), access)
+                for place, access in zip(places, accesses, strict=True)
+            ]
+            return context.make_tuple(builder, kinds, values)
 
         return kinds(views, int64, int64, int64), generate
 
     return read
 
 
-def element_writer(kinds: Any, steps: Sequence[int | None]) -> Any:
+def element_writer(kinds: Any, accesses: Sequence[Access]) -> Any:
     """`write(views, outer, position, column, values)`, the counterpart of `element_reader`."""
 
     @intrinsic
     def write(_: Any, views: Any, outer: Any, position: Any, column: Any, values: Any) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            places = _elements(context, builder, kinds, steps, arguments)
-            for value, place in zip(
-                cgutils.unpack_tuple(builder, arguments[4]), places, strict=True
-            ):
-                builder.store(value, place, align=1)
+            places = _elements(context, builder, kinds, accesses, arguments)
+            values = cgutils.unpack_tuple(builder, arguments[4])
+            for value, place, access in zip(values, places, accesses, strict=True):
+                builder.store(_in_order(builder, value, access), place, align=1)
             return context.get_dummy_value()
 
         return types.none(views, int64, int64, int64, kinds), generate

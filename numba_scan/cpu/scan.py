@@ -11,6 +11,7 @@ import numpy as np
 
 from numba_scan import dtypes, threads
 from numba_scan.cpu.compiler import Builder, Kernel, compile_kernel
+from numba_scan.cpu.intrinsics import Access
 from numba_scan.cpu.scan_kernels import (
     NARROW,
     TILE,
@@ -71,7 +72,10 @@ def scan(
     initial: tuple[Any, ...] | None,
     heads: int,
 ) -> None:
-    """Do `problem` on the arrays at these addresses. Both methods are one and the same here."""
+    """Do `problem` on the arrays at these addresses. Both methods are one and the same here.
+
+    Sources and targets may be unaligned, and in either byte order.
+    """
     spec, kernel, size, can_split = _plan(problem)
     outer, length, inner = problem.shape
     count = threads.worthwhile(size, ELEMENTS_PER_THREAD)
@@ -162,7 +166,11 @@ def _band_width(outer: int, inner: int, widest: int, count: int) -> int:
 
 @functools.lru_cache(256)
 def _plan(problem: ScanProblem) -> _Plan:
-    operator, (outer, length, inner) = problem.operator, problem.shape
+    stored, (outer, length, inner) = problem.operator, problem.shape
+    operator = stored._replace(
+        sources=tuple(map(dtypes.native, stored.sources)),
+        targets=tuple(map(dtypes.native, stored.targets)),
+    )
     grouping = _grouping(operator)
     spec = Spec(
         operator,
@@ -170,8 +178,8 @@ def _plan(problem: ScanProblem) -> _Plan:
         exclusive=problem.exclusive,
         segmented=problem.segmented,
         widest=inner if inner <= NARROW else max(_BAND_BYTES // state_bytes(operator), NARROW + 1),
-        source_steps=_fixed_steps(problem.sources, operator.sources, inner),
-        target_steps=_fixed_steps(problem.targets, operator.targets, inner),
+        sources=_accesses(problem.sources, stored.sources, inner),
+        targets=_accesses(problem.targets, stored.targets, inner),
     )
     return _Plan(spec, _compile(build_scan, spec), outer * length * inner, grouping != "none")
 
@@ -195,11 +203,11 @@ def _is_integer(operator: Operator) -> bool:
     return all(dtypes.kind(dtype) in "biu" for dtype in operator.dtypes)
 
 
-def _fixed_steps(
+def _accesses(
     strides: tuple[Strides, ...], of: tuple[DType, ...], inner: int
-) -> tuple[int | None, ...]:
-    """The strides between columns that are common enough to get a kernel of their own."""
+) -> tuple[Access, ...]:
+    """Only the commonest strides between columns get a kernel of their own."""
     return tuple(
-        step if inner > 1 and step in (0, dtype.itemsize) else None
+        Access(step if inner > 1 and step in (0, dtype.itemsize) else None, not dtype.isnative)
         for (_, _, step), dtype in zip(strides, of, strict=True)
     )

@@ -17,7 +17,7 @@ from numba import complex128, float64, int64, types
 from numba_scan import dtypes
 from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import dialect, inline
-from numba_scan.cpu.intrinsics import element_reader, element_writer, local_array, pointer
+from numba_scan.cpu.intrinsics import Access, element_reader, element_writer, local_array, pointer
 from numba_scan.cpu.segments import is_head, last_head, next_head
 from numba_scan.dtypes import DType
 from numba_scan.operators.algebra import Algebra, Operator, algebra
@@ -43,8 +43,8 @@ class Spec(NamedTuple):
     exclusive: bool
     segmented: bool
     widest: int  # the most columns in a line. Up to `NARROW`, it is all of them.
-    source_steps: tuple[int | None, ...]  # the strides between columns, where they are fixed
-    target_steps: tuple[int | None, ...]
+    sources: tuple[Access, ...]
+    targets: tuple[Access, ...]
 
 
 class Job(NamedTuple):
@@ -117,9 +117,9 @@ def _steps(spec: Spec) -> _Steps:
         same = cpu.each(list(map(_one_nan, operator.targets, rules.Target)))
         rules = rules._replace(lower=cpu.chain(rules.lower, same))
     state, lift, seed, lower = rules.State, rules.lift, rules.seed, rules.lower
-    read_source = element_reader(rules.Source, spec.source_steps)
-    read_initial = element_reader(rules.Initial, [None] * len(rules.Initial))
-    write_target = element_writer(rules.Target, spec.target_steps)
+    read_source = element_reader(rules.Source, spec.sources)
+    read_initial = element_reader(rules.Initial, [Access()] * len(rules.Initial))
+    write_target = element_writer(rules.Target, spec.targets)
     views = [
         types.UniTuple(types.UniTuple(int64, 4), len(arrays))
         for arrays in (rules.Source, rules.Target, rules.Initial)

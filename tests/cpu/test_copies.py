@@ -1,4 +1,4 @@
-"""Input that the kernels cannot read where it lies is copied into the result, and scanned there."""
+"""The CPU scans awkward arrays where they lie. What must be flattened is copied into the result."""
 
 import numpy as np
 import pytest
@@ -49,6 +49,34 @@ def test_options_of_scan(options, temporaries):
     result = numba_scan.scan(swapped(x), device="cpu", **options)
     assert not temporaries
     assert_same_bits(result, numba_scan.scan(x, device="cpu", **options))
+
+
+@pytest.mark.parametrize("awkward", [swapped, unaligned])
+@pytest.mark.parametrize(("source", "target"), [("f2", "f8"), ("c8", "c16"), ("f4", "i2")])
+def test_a_cast_into_an_awkward_out_needs_no_other_memory(source, target, awkward, temporaries):
+    x, out = sample(source, (9, 40)), np.ones((10, 40), target)
+    x += x[::-1] * 1j if x.dtype.kind == "c" else 0
+    options = {"axis": 0, "dtype": target, "include_initial": True, "device": "cpu"}
+    result = numba_scan.cumulative_sum(awkward(x), out=awkward(out), **options)
+    assert not temporaries
+    assert_same_bits(result.astype(target), numba_scan.cumulative_sum(x, out=out, **options))
+
+
+@pytest.mark.parametrize("swaps_back", [False, True])
+def test_the_other_byte_order_in_place(swaps_back, temporaries, use_threads):
+    use_threads(3)
+    plain = sample("u8", 5 * TILE)
+    x = swapped(plain)
+    result = numba_scan.cumsum(x, out=x.view("u8") if swaps_back else x, device="cpu")
+    assert not temporaries
+    np.testing.assert_array_equal(result, np.cumsum(plain))
+
+
+@pytest.mark.parametrize("a", [np.array(0.5), np.linspace(0, 1, 50)], ids=["scalar", "array"])
+def test_each_array_has_its_own_byte_order(a):
+    b = sample("f8", 50)
+    result = numba_scan.linear_recurrence(swapped(a), b, device="cpu")
+    assert_same_bits(result, numba_scan.linear_recurrence(a, b, device="cpu"))
 
 
 @pytest.mark.parametrize("dtype", ["?", "f4"])

@@ -5,6 +5,7 @@ import pytest
 
 from numba_scan import argsort, cumsum, linear_recurrence, nancumsum, scan, sort, sort_by_key
 from numba_scan.api.oversize import room
+from tests.cpu.harness import swapped, unaligned
 from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, awkward, expected_order
 
 pytest.importorskip("numba_cuda", reason="compiling kernels needs numba-cuda")
@@ -66,6 +67,13 @@ def test_scan_options(size):
     np.testing.assert_array_equal(with_total, [*x[::-1].cumsum()[::-1], 0])
     assert scan(x, out=x, **CUDA) is x
     np.testing.assert_array_equal(x, sums)
+
+
+@pytest.mark.parametrize("awkward", [swapped, unaligned])
+def test_what_only_the_cpu_reads_is_converted_first(size, awkward):
+    x = small_numbers(size)
+    np.testing.assert_array_equal(cumsum(awkward(x), **CUDA), x.cumsum(), strict=True)
+    np.testing.assert_array_equal(cumsum(x, out=awkward(x), **CUDA), x.cumsum())
 
 
 @pytest.mark.parametrize(("across", "axis"), [(2, 1), (2, 0), (-40, 0), (-40, 1)])

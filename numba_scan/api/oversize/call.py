@@ -41,6 +41,9 @@ class PiecewiseCall(CpuCall):
         self._kept.append(memory)
         return Array(memory, NUMPY, memory.ctypes.data, layout, HOST)
 
+    def scans(self, array: Array) -> bool:
+        return self.takes(array)  # the GPU's kernels do the work
+
     def scan(
         self,
         problem: ScanProblem,

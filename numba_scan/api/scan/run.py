@@ -18,6 +18,7 @@ from numba_scan.api.scan.plan import plan
 from numba_scan.api.scan.rules import Request
 from numba_scan.api.scan.segments import Segments
 from numba_scan.arrays import HOST, Array
+from numba_scan.dtypes import DType
 from numba_scan.layout import Layout, collapse, dense, dense_like, memory_order, merge_axes
 
 
@@ -48,14 +49,16 @@ def run(
     with begin(arrays, device, stream, is_scan=True) as call:
         results = outs or [call.result(like, layout) for layout in request.results]
         if request.results[0].size:
-            targets = [call.writable(result) for result in results]
+            targets = [array if call.scans(array) else call.writable(array) for array in results]
             if call.device == HOST and not outs and _goes_in_result(call, request, like):
                 (target,) = targets
                 unflattened = dense(target.layout.dtype, like.layout.shape)
                 call.copy(target.view(unflattened) if request.flatten else target, like)
-                request, inputs = _without_cast(request), [target]
+                inputs = [target]
             else:
                 inputs = [_readable(call, request, source, like) for source in sources]
+            if call.device == HOST:
+                request = _as_stored(request, _dtypes(inputs), _dtypes(targets))
             _scan_rows(call, request, inputs, targets, initial, seeded, segments)
     for out in outs or ():
         out.adapter.mark_written(out)
@@ -65,7 +68,7 @@ def run(
 def _goes_in_result(call: Call, request: Request, source: Array) -> bool:
     """Whether the only source needs a copy, which could be made in the result and scanned there."""
     given, own, layout = request.operator.sources, request.operator.dtypes, source.layout
-    if call.takes(source) and not (request.flatten and _is_scattered(layout)):
+    if call.scans(source) and not (request.flatten and _is_scattered(layout)):
         return False
     if len(given) > 1 or request.include_initial or layout.repeats_elements():
         return False
@@ -73,9 +76,14 @@ def _goes_in_result(call: Call, request: Request, source: Array) -> bool:
 
 
 @functools.lru_cache(256)
-def _without_cast(request: Request) -> Request:
-    own = request.operator.dtypes
-    return dataclasses.replace(request, operator=request.operator._replace(sources=own))
+def _as_stored(request: Request, sources: tuple[DType, ...], targets: tuple[DType, ...]) -> Request:
+    """`request` for arrays that are in the other byte order, or have been cast already."""
+    stored = request.operator._replace(sources=sources, targets=targets)
+    return request if stored == request.operator else dataclasses.replace(request, operator=stored)
+
+
+def _dtypes(arrays: Sequence[Array]) -> tuple[DType, ...]:
+    return tuple([array.layout.dtype for array in arrays])
 
 
 def _is_scattered(layout: Layout) -> bool:
@@ -87,7 +95,8 @@ def _readable(call: Call, request: Request, source: Array | np.ndarray, like: Ar
     if isinstance(source, np.ndarray):
         constant = initials.materialise(call, source, dense(source.dtype, ()))
         return constant.view(constant.layout.broadcast_to(like.layout.shape))
-    source = call.readable(source)
+    if not call.scans(source):
+        source = call.readable(source)
     if not request.flatten:
         return source
     dtype, shape, _ = source.layout
