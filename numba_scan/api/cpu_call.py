@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from numba_scan import threads
 from numba_scan.api.call import Call
 from numba_scan.arrays import HOST, NUMPY, Array, as_numpy
 from numba_scan.cpu import segments
-from numba_scan.cpu.scan import scan
+from numba_scan.cpu.scan import ELEMENTS_PER_THREAD, scan
 from numba_scan.dtypes import BFLOAT16, assign
 from numba_scan.layout import Layout
 from numba_scan.problems import ScanProblem
@@ -28,7 +29,15 @@ class CpuCall(Call):
         return self._kept[-1]
 
     def copy(self, target: Array, source: Array) -> None:
-        assign(as_numpy(target), as_numpy(source))
+        to, values = as_numpy(target), as_numpy(source)
+        count = threads.worthwhile(to.size, ELEMENTS_PER_THREAD)
+        is_silent = values.dtype == to.dtype or {values.dtype.kind, to.dtype.kind} <= set("biu")
+        if count == 1 or not is_silent:  # other threads would not heed `numpy.errstate`
+            assign(to, values)
+            return
+        longest = to.shape.index(max(to.shape))
+        to, values = to.swapaxes(0, longest), values.swapaxes(0, longest)
+        threads.for_shares(lambda part: assign(to[part], values[part]), len(to), count)
 
     def fill(self, target: Array, value: np.ndarray) -> None:
         assign(as_numpy(target), value)

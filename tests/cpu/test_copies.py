@@ -90,6 +90,13 @@ def test_a_large_array_is_flattened_into_the_result(dtype, monkeypatch):
     assert_same_bits(result, numba_scan.cumsum(x.ravel(), device="cpu"))
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 2**17 + 1), (2**18 + 1, 3)])
+def test_threads_share_the_flattening(shape, use_threads):
+    use_threads(3)
+    x = sample("i2", shape).T[::-1]
+    assert_same_bits(numba_scan.cumsum(x, device="cpu"), np.cumsum(x))
+
+
 def test_nan_is_skipped_before_a_cast():
     x = swapped(np.array([1.5, np.nan, 2.5]))
     assert numba_scan.nancumsum(x, dtype="i4", device="cpu").tolist() == [1, 1, 3]
