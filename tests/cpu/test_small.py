@@ -6,6 +6,7 @@ import pytest
 
 import numba_scan
 from numba_scan import cumsum, cumulative_prod, cumulative_sum, nancumsum, scan
+from numba_scan.api.scan import cumulative
 from numba_scan.cpu import scan as cpu_scan
 from numba_scan.cpu.scan_kernels import TILE
 from tests.cpu.harness import assert_same_bits, swapped, unaligned
@@ -120,10 +121,48 @@ def test_numpy_gets_what_a_few_threads_cannot_beat(
     assert len(kernel_runs) == runs
 
 
-@pytest.mark.parametrize(("dtype", "size"), [("i8", 2**23 + 8), ("f2", 4096)])
-def test_numpy_gets_more_when_there_is_an_out(dtype, size, kernel_runs, use_threads):
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: cumsum(swapped(x)),
+        lambda x: cumsum(unaligned(x)),
+        lambda x: cumulative_sum(x, include_initial=True)[1:],
+    ],
+)
+def test_numpy_gets_more_halves_when_they_are_awkward(call, kernel_runs):
+    x = sample("f2", 8192)
+    result = call(x)
+    assert not kernel_runs
+    assert_same_bits(result, cumsum(x))
+    assert len(kernel_runs) == 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, **where: cumsum(x, dtype="f8", **where),
+        lambda x, **where: cumsum(x, out=np.ones(len(x), "f8"), **where),
+        lambda x, **where: cumsum(x, out=x, **where),
+    ],
+)
+def test_dtype_and_out_need_no_general_path(call, monkeypatch):
+    expected = call(sample("f4", 2 * TILE), device="cpu")
+    monkeypatch.setattr(cumulative, "run", lambda *_: pytest.fail("took the general path"))
+    assert_same_bits(call(sample("f4", 2 * TILE)), expected)
+
+
+@pytest.mark.parametrize("kind", [object, np.longdouble])
+def test_a_large_scan_in_a_type_that_kernels_lack_goes_to_numpy(kind):
+    x = np.arange(2**20 + 8) % 3
+    out, expected = np.zeros(len(x), kind), np.cumsum(x, dtype=kind)
+    np.testing.assert_array_equal(cumsum(x, dtype=kind), expected, strict=True)
+    assert cumsum(x, out=out) is out
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_numpy_gets_more_when_there_is_an_out(kernel_runs, use_threads):
     use_threads(2)
-    x = sample(dtype, size)
+    x = sample("i8", 2**23 + 8)
     result = cumsum(x, out=np.empty_like(x))
     assert not kernel_runs
     assert_same_bits(result, cumsum(x))

@@ -48,7 +48,7 @@ def accumulate(
         if method is not None or stream is not None:
             return None
         done = small.accumulate(name, x, axis, dtype, out, skip_nan, include_initial)
-        if done is not None or out is not None or dtype is not None or x.dtype.kind not in "biufcV":
+        if done is not None or x.dtype.kind not in "biufcV":
             return done
     if include_initial:
         return None
@@ -74,7 +74,7 @@ def accumulate(
     if direct is None:
         return None
     if adapter is NUMPY:
-        result = NUMPY.empty(direct[1])
+        result = target or NUMPY.empty(direct[1])
         cpu.scan(direct[0], (source.address,), (result.address,), None, 0)
         return result.owner
     handle = None if stream is None else stream_handle(stream)
@@ -103,9 +103,12 @@ def _direct(
     if out and (out.shape != source.shape or out.repeats_elements() or not out.dtype.isnative):
         return None
     written = out and out.dtype
-    request = rules.request(
-        name, False, adapter, (source,), (wanted,), (written,), axis, method, skip_nan=skip_nan
-    )
+    try:
+        request = rules.request(
+            name, False, adapter, (source,), (wanted,), (written,), axis, method, skip_nan=skip_nan
+        )
+    except rules.UnsupportedDtypeError:  # NumPy may have an answer
+        return None
     result = out or request.results[0]
     planned = plan(request, (result,), (source,), (), in_place)
     return None if planned is None or request.discards_imaginary else (planned.problem, result)

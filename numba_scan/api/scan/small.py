@@ -13,8 +13,8 @@ from numba_scan.cpu.scan import suits_numpy
 from numba_scan.dtypes import FLOAT32, HALVES, DType
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 
-_FEW_HALVES = 1500
-_FEW_HALVES_WITH_OPTIONS = 4096  # for which our kernels take longer to start
+_FEW_HALVES = 2048
+_FEW_AWKWARD_HALVES = 8192  # which reach our kernels by the general path, and so later
 _FEW_TO_COPY = 1 << 20
 
 
@@ -40,8 +40,10 @@ def accumulate(
     widens = rounds_early and length > 2  # two elements round only once anyway
     copies = is_cast or (include_initial and out is None) or not x.flags.aligned
     if widens:
-        has_options = is_cast or include_initial or dtype is not None or out is not None
-        is_quick = size <= (_FEW_HALVES_WITH_OPTIONS if has_options else _FEW_HALVES)
+        is_quick = size <= _FEW_HALVES or (
+            size <= _FEW_AWKWARD_HALVES
+            and (include_initial or not (x.dtype.isnative and x.flags.aligned))
+        )
     elif rounds_early and length == 1 and not (copies or skip_nan):
         is_quick = True  # NumPy only moves these, where our kernels would convert them twice
     else:
