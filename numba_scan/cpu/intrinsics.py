@@ -48,6 +48,20 @@ def round_to_half(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def seldom(_: Any, condition: Any) -> Any:
+    """`condition`, with a hint to branch on it, since it is nearly always false."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        bit = arguments[0].type
+        expect = builder.module.declare_intrinsic(
+            "llvm.expect", [bit], ir.FunctionType(bit, [bit, bit])
+        )
+        return builder.call(expect, [arguments[0], cgutils.false_bit])
+
+    return types.boolean(types.boolean), generate
+
+
+@intrinsic
 def pointer(_: Any, address: Any, kind: Any) -> Any:
     """A pointer to the values of type `kind` at an integer address."""
     result = types.CPointer(kind.instance_type)

@@ -17,7 +17,14 @@ from numba import complex128, float64, int64, types
 from numba_scan import dtypes
 from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import dialect, inline
-from numba_scan.cpu.intrinsics import Access, element_reader, element_writer, local_array, pointer
+from numba_scan.cpu.intrinsics import (
+    Access,
+    element_reader,
+    element_writer,
+    local_array,
+    pointer,
+    seldom,
+)
 from numba_scan.cpu.segments import is_head, last_head, next_head
 from numba_scan.dtypes import DType
 from numba_scan.operators.algebra import Algebra, Operator, algebra
@@ -96,13 +103,16 @@ def _one_nan(target: DType, to: Any) -> Compiled:
     """
     if target in dtypes.HALVES:
         infinity = 0x7C00 if target == dtypes.FLOAT16 else 0x7F80
-        same = inline(lambda bits: to(0x7FFF) if bits & 0x7FFF > infinity else bits)
-    else:
-        real = to.underlying_float if target.kind == "c" else to
-        same = part = inline(lambda value: value if value == value else real(math.nan))
-        if target.kind == "c":
-            same = inline(lambda value: complex(part(value.real), part(value.imag)))
-    return same
+        return inline(lambda bits: to(0x7FFF) if bits & 0x7FFF > infinity else bits)
+    real = to.underlying_float if target.kind == "c" else to
+    part = inline(lambda value: value if value == value else real(math.nan))
+
+    def both_parts(value: Any) -> Any:
+        if seldom((value.real != value.real) | (value.imag != value.imag)):  # one comparison
+            return complex(part(value.real), part(value.imag))
+        return value
+
+    return inline(both_parts) if target.kind == "c" else part
 
 
 @functools.lru_cache(16)

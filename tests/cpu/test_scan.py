@@ -118,6 +118,17 @@ def test_products_are_not_spoiled_by_regrouping(use_threads):
     assert_same_bits(scan(x, "multiply"), np.cumprod(x))
 
 
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("part", [0, 1])
+def test_a_complex_nan_leaves_the_other_part_alone(dtype, part):
+    x = np.full(LONG, 1 + 1j, dtype)
+    parts = x.view(x.real.dtype).reshape(-1, 2)
+    parts[TILE + 3, part] = -np.nan
+    expected = parts.cumsum(0)
+    expected[TILE + 3 :, part] = np.nan
+    assert_same_bits(scan(x), expected.view(dtype)[:, 0])
+
+
 def test_maximum_keeps_the_first_nan(use_threads, task_order):
     use_threads(4)
     x = np.random.default_rng(3).standard_normal(LONG).cumsum()
