@@ -77,7 +77,6 @@ def key_orders(
     return tuple(KeyOrder(KeyFormat(family, size), flip, 0, width) for family in families)
 
 
-@functools.cache
 def monotone_function(keys: KeyFormat, jit: Jit) -> Any:
     """Compile `monotone(raw, flip)`, whose result and `flip` are of `keys.ordinal_type`.
 

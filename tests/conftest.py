@@ -25,6 +25,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "real_gpu" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.cuda)
+        # A file's tests mostly use the same kernels, which two workers would both compile.
+        is_grouped = item.get_closest_marker("xdist_group")
+        if not (is_grouped or (item.get_closest_marker("cuda") and not _why_no_gpu())):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
 
 
 def pytest_runtest_setup(item):

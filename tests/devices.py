@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from numba_scan import reuse
 from numba_scan.api import placement
 from numba_scan.arrays import ADAPTERS
 from numba_scan.cuda.runtime import driver, holding, states
@@ -132,6 +133,7 @@ class Interpreter(Device):
 
     def recompile(self):
         """Compile kernels afresh and cache none on disk, after patching their source."""
+        self._monkeypatch.setattr(reuse, "_jitted", functools.cache(reuse._jitted.__wrapped__))
         self._renew(compile=compile_afresh)
 
     def view(self, array, function):

@@ -1,25 +1,19 @@
 """How operators and the steps of kernels are compiled for the CPU."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numba
 from numba import float32, uint16, uint32
 
 from numba_scan.cpu.compiler import has_features
 from numba_scan.cpu.intrinsics import extend_half, reinterpret, round_to_half
-from numba_scan.operators.dialect import Compiled, Dialect
+from numba_scan.operators.dialect import Dialect
+from numba_scan.reuse import reusing
 
-
-def inline(function: Callable[..., Any]) -> Compiled:
-    """Compile a function that only kernels call. Division by zero gives NumPy's result."""
-    return numba.njit(
-        function,
-        forceinline=True,
-        error_model="numpy",
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
+# For a function that only kernels call. Division by zero gives NumPy's result.
+inline = reusing(
+    numba.njit(
+        forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
     )
+)
 
 
 def dialect() -> Dialect:

@@ -1,5 +1,6 @@
-"""What the CPU kernels need below Numba's level. This is the only file here that writes LLVM IR."""
+"""What the CPU kernels need below Numba's level. Only this file and `pairs` write LLVM IR."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -72,6 +73,7 @@ def pointer(_: Any, address: Any, kind: Any) -> Any:
     return result(int64, kind), generate
 
 
+@functools.cache
 def local_array(kind: Any, count: int) -> Any:
     """A function that gives a pointer to `count` uninitialised values on its caller's stack.
 
@@ -127,7 +129,8 @@ def _in_order(builder: ir.IRBuilder, value: ir.Value, access: Access) -> ir.Valu
     return builder.bitcast(builder.bswap(bits), value.type)
 
 
-def element_reader(kinds: Any, accesses: Sequence[Access]) -> Any:
+@functools.cache
+def element_reader(kinds: Any, accesses: tuple[Access, ...]) -> Any:
     """`read(views, outer, position, column)`, which gives a tuple of type `kinds`."""
 
     @intrinsic
@@ -145,7 +148,8 @@ def element_reader(kinds: Any, accesses: Sequence[Access]) -> Any:
     return read
 
 
-def element_writer(kinds: Any, accesses: Sequence[Access]) -> Any:
+@functools.cache
+def element_writer(kinds: Any, accesses: tuple[Access, ...]) -> Any:
     """`write(views, outer, position, column, values)`, the counterpart of `element_reader`."""
 
     @intrinsic

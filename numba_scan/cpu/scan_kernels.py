@@ -8,13 +8,13 @@ line among threads, `reduce` finds each tile's total and `fold` turns the totals
 the very operations that `scan` would have used.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
-from numba import complex128, float64, int64, types
+from numba import float32, float64, int64, types
 
 from numba_scan import dtypes
+from numba_scan.cpu import pairs
 from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import dialect, inline
 from numba_scan.cpu.intrinsics import (
@@ -84,14 +84,17 @@ class _Steps(NamedTuple):
 
 def _in_double_precision(narrow: Algebra) -> Algebra:
     """A single-precision sum with a double-precision state, which takes a CPU no longer."""
-    single, lift, seed, lower = narrow.State, narrow.lift, narrow.seed, narrow.lower
-    double = complex128 if isinstance(single, types.Complex) else float64
+    lift, seed, lower = narrow.lift, narrow.seed, narrow.lower
+    if isinstance(narrow.State, types.Complex):
+        state, widen, add, shorten = pairs.Pair, pairs.widen, pairs.add, pairs.narrow
+    else:
+        state, widen, add, shorten = float64, float64, inline(lambda a, b: a + b), float32
     return narrow._replace(
-        State=double,
-        lift=inline(lambda stored: double(lift(stored))),
-        seed=inline(lambda stored: double(seed(stored))),
-        combine=inline(lambda left, right: left + right),
-        lower=inline(lambda state: lower(single(state))),
+        State=state,
+        lift=inline(lambda stored: widen(lift(stored))),
+        seed=inline(lambda stored: widen(seed(stored))),
+        combine=add,
+        lower=inline(lambda state: lower(shorten(state))),
     )
 
 
@@ -115,7 +118,6 @@ def _one_nan(target: DType, to: Any) -> Compiled:
     return inline(both_parts) if target.kind == "c" else part
 
 
-@functools.lru_cache(16)
 def _steps(spec: Spec) -> _Steps:
     operator, segmented, is_row = spec.operator, spec.segmented, spec.widest == 1
     cpu = dialect()
@@ -128,7 +130,7 @@ def _steps(spec: Spec) -> _Steps:
         rules = rules._replace(lower=cpu.chain(rules.lower, same))
     state, lift, seed, lower = rules.State, rules.lift, rules.seed, rules.lower
     read_source = element_reader(rules.Source, spec.sources)
-    read_initial = element_reader(rules.Initial, [Access()] * len(rules.Initial))
+    read_initial = element_reader(rules.Initial, (Access(),) * len(rules.Initial))
     write_target = element_writer(rules.Target, spec.targets)
     views = [
         types.UniTuple(types.UniTuple(int64, 4), len(arrays))

@@ -8,7 +8,6 @@ A *buffer* is (keys, payload, first index): two addresses and a number. With no 
 each key's payload is its own index, counted from that number.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numba
@@ -68,7 +67,6 @@ def workspace_bytes(spec: Spec, longest: int) -> int:
     return room * (2 * spec.keys.size + spec.payload_size) + 16 * (longest // FEW + 1)
 
 
-@functools.lru_cache(16)
 def steps(spec: Spec) -> Steps:
     Raw, Ordinal = spec.keys.raw_type, spec.keys.ordinal_type
     key_size, payload_size = spec.keys.size, spec.payload_size

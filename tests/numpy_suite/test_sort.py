@@ -15,7 +15,7 @@ WITHOUT_KERNELS = re.compile(
 
 
 @pytest.fixture(autouse=True, params=DEVICES)
-def device(request, monkeypatch):
+def sorts(request, monkeypatch):
     """Runs each test on each device, and checks that NumPy got no keys that our kernels take."""
     sorts, sort, answer = [], run._sort, numpy_sorts.answer
 
@@ -26,7 +26,7 @@ def device(request, monkeypatch):
     monkeypatch.setattr(run, "_sort", lambda *call: sorts.append(sort(*call)))
     monkeypatch.setattr(numpy_sorts, "answer", checked_answer)
     monkeypatch.setitem(WHERE, "device", request.param)
-    yield
+    yield sorts
     is_long_double = re.search(r"longdouble|[-\[][gG][-\]]", request.node.name)
     assert sorts or is_long_double or WITHOUT_KERNELS.search(request.node.nodeid.split("[")[0])
 
@@ -39,6 +39,23 @@ def only_sorts(cls):
     return only(cls, *[name for name in sort_tests(cls) if not re.search("search|unique", name)])
 
 
+def with_sizes_in_a_loop(test):
+    """NumPy has 500 sizes `N` for each dtype, and pytest takes longer over a case than we do."""
+    marks = getattr(test, "pytestmark", [])
+    sizes = next((mark for mark in marks if mark.args[:1] == ("N",)), None)
+    if sizes is None:
+        return test
+
+    def every_size(dtype, sorts):
+        for size in sizes.args[1]:
+            sorts.clear()
+            test(size, dtype)
+            assert sorts, f"no kernel ran for {size} keys"
+
+    every_size.pytestmark = [mark for mark in marks if mark is not sizes]
+    return every_size
+
+
 with warnings.catch_warnings(action="ignore", category=pytest.PytestUnknownMarkWarning):
     _multiarray = load("_core.tests.test_multiarray", NAMES)
     _datetime = load("_core.tests.test_datetime", NAMES)
@@ -46,7 +63,8 @@ with warnings.catch_warnings(action="ignore", category=pytest.PytestUnknownMarkW
 
 TestMethods = only_sorts(_multiarray.TestMethods)
 TestZeroSizeFlexible = only_sorts(_multiarray.TestZeroSizeFlexible)
-globals().update({name: getattr(_multiarray, name) for name in sort_tests(_multiarray)})
+for _name in sort_tests(_multiarray):
+    globals()[_name] = with_sizes_in_a_loop(getattr(_multiarray, _name))
 
 TestDateTime = only_sorts(_datetime.TestDateTime)
 TestRegression = only_sorts(_regression.TestRegression)

@@ -113,9 +113,6 @@ class TestSeededFaults:
             any_epoch = cuda.jit(lambda board, word: word != 0, device=True)
             for module in (posts, lookback):
                 monkeypatch.setattr(module, "is_current", any_epoch)
-            for module in (exchange, lookback):
-                monkeypatch.setattr(module, "posts", posts.posts.__wrapped__)
-            monkeypatch.setattr(exchange, "look_back", lookback.look_back.__wrapped__)
             interpreter.recompile()
         inputs = [rng.integers(1, 9, 8 * 512).astype("f4") for _ in range(3)]
         wrong = sum(wrong_schedules(interpreter, [x], [np.cumsum(x)], 3, False) for x in inputs)

@@ -1,6 +1,5 @@
 """Reading keys as ordinals and as 8-bit digits. `numba_scan.keys` says what an ordinal is."""
 
-import functools
 from typing import Any, NamedTuple
 
 from numba import int32, types, uint8, uint16, uint32, uint64
@@ -50,7 +49,6 @@ def order_arguments(order: KeyOrder) -> Order:
     return Order(signed(order.flip), order.low, signed(mask), places, signed(order.last_raw))
 
 
-@functools.cache
 def key_reader(keys: KeyFormat) -> KeyReader:
     Raw, Ordinal = keys.raw_type, keys.ordinal_type
     monotone = monotone_function(keys, device)

@@ -5,7 +5,6 @@ finds a complete value, and then folds the aggregates after that one from left t
 the order of a serial pass over the tiles, so the bits do not depend on which value it found.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32, uint64
@@ -31,7 +30,6 @@ class Place(NamedTuple):
     width: int
 
 
-@functools.lru_cache(64)
 def look_back(algebra: Algebra, tuning: ScanTuning, chains: int, reads: int) -> Compiled:
     """Make `find_prefix` for tiles of up to `chains` chains. A thread reads up to `reads` slots."""
     State, combine, settle = algebra.State, algebra.combine, algebra.settle

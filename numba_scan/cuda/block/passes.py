@@ -4,7 +4,6 @@ The keys go back and forth between the *near* buffer, where they must end, and t
 *cargo* is what travels with them: values, or indices that the first step makes up.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64
@@ -79,7 +78,6 @@ def written_by(step: int64, steps: int64, source: int64, near: int64, far: int64
     return near if (steps - step) & 1 else far
 
 
-@functools.cache
 def job_finder(moved: Load) -> Any:
     """Make `job_of(parts, route, step, tile)`."""
     KEY, CARGO = moved.keys.size, moved.cargo_size
@@ -125,7 +123,6 @@ def job_finder(moved: Load) -> Any:
     return job_of
 
 
-@functools.cache
 def tile_counter(keys: KeyFormat, threads: int) -> Any:
     """Make `count_tile(address, count, digit, counters)`, which gives thread d the number of ds."""
     digit_of, WARPS = key_reader(keys).digit_of, threads // 32

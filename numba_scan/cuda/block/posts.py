@@ -10,7 +10,6 @@ so no flag can be seen without its payload. Every post is an atomic maximum. Thi
 outranks older ones, a tile's owner outranks a helper, and an inclusive prefix is never undone.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 from numba import cuda, int64, uint32, uint64
@@ -80,7 +79,6 @@ def is_complete(word: uint64) -> bool:
     return uint32(word >> uint64(32)) & COMPLETE != 0
 
 
-@functools.cache
 def posts(State: Any) -> Posts:
     WORDS, SLOT_WORDS = word_count(State), _slot_words(State)
     INCLUSIVE = SLOT_WORDS - WORDS  # the first word of the inclusive prefix

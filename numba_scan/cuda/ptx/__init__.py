@@ -2,5 +2,7 @@
 
 from numba import cuda
 
+from numba_scan.reuse import reusing
+
 # The decorator for every device function. Inlining is what keeps their arrays in registers.
-device = cuda.jit(device=True, forceinline=True)
+device = reusing(cuda.jit(device=True, forceinline=True))
