@@ -44,6 +44,8 @@ def sharing_cores() -> Iterator[None]:
 
 def worthwhile(work: int, least: int) -> int:
     """How many threads to use for `work`, if waking one only pays for `least` of it."""
+    if _sharers:  # a core that seems free may only be between two short tasks of its own
+        least *= 8
     return 1 if work < 2 * least else min(available(), work // least)
 
 

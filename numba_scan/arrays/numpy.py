@@ -1,5 +1,6 @@
 """NumPy arrays."""
 
+import ctypes
 import sys
 from types import SimpleNamespace
 from typing import Any
@@ -38,17 +39,24 @@ def as_numpy(array: Array) -> NDArray[Any]:
     return np.asarray(holder).view(dtype)
 
 
+def _address(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, but sooner. NumPy's C interface has it after the object's header."""
+    if type(array) is not np.ndarray:
+        return array.ctypes.data
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 class NumpyAdapter(Adapter):
     def wrap(self, array: NDArray[Any]) -> Array:
         layout = Layout(import_dtype(array.dtype), array.shape, array.strides)
-        return Array(array, self, array.ctypes.data, layout, HOST, array.flags.writeable)
+        return Array(array, self, _address(array), layout, HOST, array.flags.writeable)
 
     def empty(self, layout: Layout, device: int = HOST, pool: Pool | None = None) -> Array:
         dtype, shape, strides = layout
         array: NDArray[Any] = np.ndarray(
             shape, export_dtype(dtype), strides=strides if layout.size else None
         )
-        return Array(array, self, array.ctypes.data, layout, HOST)
+        return Array(array, self, _address(array), layout, HOST)
 
 
 NUMPY = NumpyAdapter()

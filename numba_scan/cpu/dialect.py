@@ -4,7 +4,7 @@ import numba
 from numba import float32, uint16, uint32
 
 from numba_scan.cpu.compiler import has_features
-from numba_scan.cpu.intrinsics import extend_half, reinterpret, round_to_half
+from numba_scan.cpu.intrinsics import extend_half, extend_one_half, reinterpret, round_to_half
 from numba_scan.operators.dialect import Dialect
 from numba_scan.reuse import reusing
 
@@ -16,9 +16,13 @@ inline = reusing(
 )
 
 
-def dialect() -> Dialect:
+def dialect(vectorised: bool) -> Dialect:
     """Without F16C, LLVM's own float16 conversions would call a library that is not there."""
-    return _WITH_F16C if has_features("avx", "f16c") else _PORTABLE
+    if not has_features("avx", "f16c"):
+        return Dialect(inline, reinterpret, from_float16, to_float16)
+    return Dialect(
+        inline, reinterpret, extend_half if vectorised else extend_one_half, round_to_half
+    )
 
 
 _REBIAS = (127 - 15) << 23
@@ -48,7 +52,3 @@ def to_float16(value: float32) -> uint16:
     if magnitude >= _OVERFLOW:
         narrow = uint16(0x7E00 if magnitude > _INFINITY else 0x7C00)
     return uint16(narrow | bits >> 16 & 0x8000)
-
-
-_PORTABLE = Dialect(inline, reinterpret, from_float16, to_float16)
-_WITH_F16C = Dialect(inline, reinterpret, extend_half, round_to_half)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import float32, int64, types, uint16
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -34,6 +34,22 @@ def extend_half(_: Any, bits: Any) -> Any:
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
         return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
+
+    return float32(uint16), generate
+
+
+@intrinsic
+def extend_one_half(_: Any, bits: Any) -> Any:
+    """`extend_half` for loops that are not vectorised.
+
+    LLVM would load the bits into part of a register that holds a running sum, and so wait for it.
+    """
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        binding.initialize_native_asmparser()
+        word = builder.zext(arguments[0], ir.IntType(32))
+        signature = ir.FunctionType(ir.FloatType(), [word.type])
+        return builder.asm(signature, "vmovd $1, $0; vcvtph2ps $0, $0", "=x,r", [word], False)
 
     return float32(uint16), generate
 

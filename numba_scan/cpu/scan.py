@@ -15,6 +15,7 @@ from numba_scan.cpu.intrinsics import Access
 from numba_scan.cpu.scan_kernels import (
     NARROW,
     TILE,
+    Job,
     Spec,
     build_fold,
     build_reduce,
@@ -27,6 +28,7 @@ from numba_scan.operators.builtin import EXTREMES
 from numba_scan.problems import ScanProblem, Strides
 
 ELEMENTS_PER_THREAD = 1 << 18  # with fewer, waking a thread takes longer than it saves
+ALWAYS_SUITS_NUMPY = TILE // 5  # elements, whatever else `suits_numpy` is told
 _QUICK_IN_NUMPY = 1 << 20
 _BAND_BYTES = 1 << 15  # of state for the columns of a line, which lives on the stack
 _NARROWEST_BAND = 256  # that is made just to give every thread a line
@@ -63,6 +65,11 @@ class _Plan(NamedTuple):
     kernel: Kernel
     size: int
     can_split: bool  # whether threads may share a line
+    words: "array[int]"  # the `Job` for one thread, less its addresses
+    lines: int  # for one thread
+
+
+_WIDTH, _HEADS, _TOTALS, _ARRAYS = map(Job._fields.index, ("width", "heads", "totals", "sources"))
 
 
 def scan(
@@ -76,44 +83,33 @@ def scan(
 
     Sources and targets may be unaligned, and in either byte order.
     """
-    spec, kernel, size, can_split = _plan(problem)
-    outer, length, inner = problem.shape
-    count = threads.worthwhile(size, ELEMENTS_PER_THREAD)
-    width = inner if inner <= NARROW else _band_width(outer, inner, spec.widest, count)
-    lines = outer * -(-inner // width)
-    tiles = -(-length // TILE)
-    splits = count > 1 and can_split and _splitting_pays(spec, size, lines, tiles, count)
-    totals = np.empty(lines * tiles * width * state_bytes(spec.operator), "u1") if splits else None
-
-    words = [
-        length,
-        inner,
-        width,
-        problem.seeded,
-        heads,
-        0 if totals is None else totals.ctypes.data,
-    ]
-    for address, strides in zip(sources + targets, problem.sources + problem.targets, strict=True):
-        words += (address, *strides)
-    if initial is None:
-        words += (0, 0, 0, 0) * len(spec.operator.dtypes)
-    elif problem.initial is None:
+    plan = _plan(problem)
+    words, addresses = plan.words[:], sources + targets
+    if initial is not None and problem.initial is None:
         values = [array("B", value) for value in initial]
-        for value in values:
-            words += (value.buffer_info()[0], 0, 0, 0)
-    else:
-        for address, strides in zip(initial, problem.initial, strict=True):
-            words += (address, *strides)
-    packed = array("q", words)
-    job = packed.buffer_info()[0]
-
+        initial = tuple([value.buffer_info()[0] for value in values])
+    words[_HEADS], place = heads, _ARRAYS
+    for address in addresses + initial if initial else addresses:
+        words[place] = address
+        place += 4
+    count = threads.worthwhile(plan.size, ELEMENTS_PER_THREAD)
     if count == 1:
-        kernel(job, 0, lines, 0, length)
-    elif splits:
+        plan.kernel(words.buffer_info()[0], 0, plan.lines, 0, problem.shape[1])
+    else:
+        _share(plan, problem.shape, words, count)
+
+
+def _share(plan: _Plan, shape: tuple[int, int, int], words: "array[int]", count: int) -> None:
+    spec, length, job = plan.spec, shape[1], words.buffer_info()[0]
+    width, lines = _bands(shape, spec.widest, count)
+    words[_WIDTH], tiles = width, -(-length // TILE)
+    if plan.can_split and _splitting_pays(spec, plan.size, lines, tiles, count):
+        totals = np.empty(lines * tiles * width * state_bytes(spec.operator), "u1")
+        words[_TOTALS] = totals.ctypes.data
         _share_tiles(spec, job, lines, length, count)
     else:
         parts = threads.shares(lines, 2 * count)
-        threads.run([partial(kernel, job, *part, 0, length) for part in parts], count)
+        threads.run([partial(plan.kernel, job, *part, 0, length) for part in parts], count)
 
 
 def _share_tiles(spec: Spec, job: int, lines: int, length: int, count: int) -> None:
@@ -156,12 +152,15 @@ def _splitting_pays(spec: Spec, size: int, lines: int, tiles: int, count: int) -
     return tiles > 2 and shared < whole
 
 
-def _band_width(outer: int, inner: int, widest: int, count: int) -> int:
+def _bands(shape: tuple[int, int, int], widest: int, count: int) -> tuple[int, int]:
+    """The columns in a line, and the number of lines."""
+    outer, _, inner = shape
     bands = -(-inner // widest)
     if outer < count:
         each = -(-count // outer)
         bands = max(bands, min(-(-bands // each) * each, inner // _NARROWEST_BAND))
-    return -(-inner // bands)
+    width = -(-inner // bands)
+    return width, outer * -(-inner // width)
 
 
 @functools.lru_cache(256)
@@ -181,7 +180,13 @@ def _plan(problem: ScanProblem) -> _Plan:
         sources=_accesses(problem.sources, stored.sources, inner),
         targets=_accesses(problem.targets, stored.targets, inner),
     )
-    return _Plan(spec, _compile(build_scan, spec), outer * length * inner, grouping != "none")
+    width, lines = _bands(problem.shape, spec.widest, 1)
+    words = array("q", [length, inner, width, problem.seeded, 0, 0])
+    initial = problem.initial or ((0, 0, 0),) * len(operator.dtypes)
+    for strides in problem.sources + problem.targets + initial:
+        words.extend((0, *strides))
+    kernel = _compile(build_scan, spec)
+    return _Plan(spec, kernel, outer * length * inner, grouping != "none", words, lines)
 
 
 def _compile(build: Builder, spec: Spec) -> Kernel:

@@ -120,7 +120,7 @@ def _one_nan(target: DType, to: Any) -> Compiled:
 
 def _steps(spec: Spec) -> _Steps:
     operator, segmented, is_row = spec.operator, spec.segmented, spec.widest == 1
-    cpu = dialect()
+    cpu = dialect(vectorised=spec.widest > NARROW)
     rules = algebra(operator, cpu, False)  # the operators that mind are never split
     if spec.nested and operator.is_float_sum and dtypes.working(operator.dtypes[0]).char in "fF":
         rules = _in_double_precision(rules)

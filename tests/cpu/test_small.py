@@ -21,7 +21,7 @@ def kernel_runs(monkeypatch):
     return runs
 
 
-def sample(dtype, shape=(14, 100)):
+def sample(dtype, shape=(10, 100)):
     return (3 * np.random.default_rng(0).random(shape)).astype(dtype)
 
 
@@ -40,7 +40,7 @@ CALLS = {
         x[:3], axis=-2, include_initial=True, **where
     ),
     "initial and out": lambda x, **where: cumulative_sum(
-        x, axis=1, out=np.ones((14, 101), x.dtype), include_initial=True, **where
+        x, axis=1, out=np.ones((10, 101), x.dtype), include_initial=True, **where
     ),
     "NaN": lambda x, **where: nancumsum(np.where(x > 2, np.nan, x).astype(x.dtype), 1, **where),
 }
@@ -71,14 +71,14 @@ def test_each_form_of_call_needs_no_kernel(form, dtype, kernel_runs):
     ids=str,
 )
 def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, kernel_runs):
-    x = sample(source, 1400)
+    x = sample(source, 1000)
     result = cumsum(x, 0, dtype, out and np.empty(len(x), out))
     assert not kernel_runs
     assert_same_bits(result, cumsum(x, 0, dtype, out and np.empty(len(x), out), device="cpu"))
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "f2"])
-@pytest.mark.parametrize("length", [1400, 3000, 9000])
+@pytest.mark.parametrize("length", [1000, 3000, 9000])
 def test_what_is_scanned_as_float16_does_not_stick(dtype, length):
     result = scan(np.ones(length, dtype), "logaddexp")
     assert result.dtype == np.float16
@@ -124,28 +124,21 @@ def test_numpy_gets_what_a_few_threads_cannot_beat(
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: cumsum(swapped(x)),
-        lambda x: cumsum(unaligned(x)),
-        lambda x: cumulative_sum(x, include_initial=True)[1:],
-    ],
-)
-def test_numpy_gets_more_halves_when_they_are_awkward(call, kernel_runs):
-    x = sample("f2", 8192)
-    result = call(x)
-    assert not kernel_runs
-    assert_same_bits(result, cumsum(x))
-    assert len(kernel_runs) == 1
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
+        lambda x, **where: cumsum(swapped(x), **where),
+        lambda x, **where: cumsum(unaligned(x), out=swapped(unaligned(x)), **where),
+        lambda x, **where: cumulative_sum(x, include_initial=True, **where),
+        lambda x, **where: cumulative_sum(
+            x.reshape(-1, 2).T, axis=-1, include_initial=True, **where
+        ),
+        lambda x, **where: cumulative_prod(
+            x[::-1], out=np.zeros(len(x) + 1, x.dtype)[::-1], include_initial=True, **where
+        ),
         lambda x, **where: cumsum(x, dtype="f8", **where),
         lambda x, **where: cumsum(x, out=np.ones(len(x), "f8"), **where),
         lambda x, **where: cumsum(x, out=x, **where),
     ],
 )
-def test_dtype_and_out_need_no_general_path(call, monkeypatch):
+def test_these_need_no_general_path(call, monkeypatch):
     expected = call(sample("f4", 2 * TILE), device="cpu")
     monkeypatch.setattr(cumulative, "run", lambda *_: pytest.fail("took the general path"))
     assert_same_bits(call(sample("f4", 2 * TILE)), expected)

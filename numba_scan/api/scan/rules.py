@@ -1,7 +1,7 @@
 """Checks a scan's arguments, and works out its types and its result as NumPy would."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,13 @@ def request(
         reverse,
         discards_imaginary=any(a.kind == "c" and b.kind not in "cb" for a, b in casts),
     )
+
+
+@functools.lru_cache(256)
+def as_stored(request: Request, sources: tuple[DType, ...], targets: tuple[DType, ...]) -> Request:
+    """`request` for arrays that are in the other byte order, or have been cast already."""
+    stored = request.operator._replace(sources=sources, targets=targets)
+    return request if stored == request.operator else replace(request, operator=stored)
 
 
 def _native(dtype: DType) -> DType:

@@ -1,7 +1,5 @@
 """Runs a checked scan: gets its arrays into a form that the kernels take, and calls a back end."""
 
-import dataclasses
-import functools
 import operator
 import warnings
 from collections.abc import Sequence
@@ -15,7 +13,7 @@ from numba_scan.api.placement import begin
 from numba_scan.api.scan import initial as initials
 from numba_scan.api.scan.initial import Initial
 from numba_scan.api.scan.plan import plan
-from numba_scan.api.scan.rules import Request
+from numba_scan.api.scan.rules import Request, as_stored
 from numba_scan.api.scan.segments import Segments
 from numba_scan.arrays import HOST, Array
 from numba_scan.dtypes import DType
@@ -58,7 +56,7 @@ def run(
             else:
                 inputs = [_readable(call, request, source, like) for source in sources]
             if call.device == HOST:
-                request = _as_stored(request, _dtypes(inputs), _dtypes(targets))
+                request = as_stored(request, _dtypes(inputs), _dtypes(targets))
             _scan_rows(call, request, inputs, targets, initial, seeded, segments)
     for out in outs or ():
         out.adapter.mark_written(out)
@@ -73,13 +71,6 @@ def _goes_in_result(call: Call, request: Request, source: Array) -> bool:
     if len(given) > 1 or request.include_initial or layout.repeats_elements():
         return False
     return given == own or (given[0].kind in "biu" and own[0].kind in "iu")
-
-
-@functools.lru_cache(256)
-def _as_stored(request: Request, sources: tuple[DType, ...], targets: tuple[DType, ...]) -> Request:
-    """`request` for arrays that are in the other byte order, or have been cast already."""
-    stored = request.operator._replace(sources=sources, targets=targets)
-    return request if stored == request.operator else dataclasses.replace(request, operator=stored)
 
 
 def _dtypes(arrays: Sequence[Array]) -> tuple[DType, ...]:

@@ -15,7 +15,7 @@ from numba_scan.api.scan import rules, small
 from numba_scan.api.scan.plan import plan
 from numba_scan.arrays import ADAPTERS, HOST, NUMPY, Adapter, Array, adapter_for, wrap
 from numba_scan.cpu import scan as cpu
-from numba_scan.dtypes import DType, is_supported
+from numba_scan.dtypes import DType
 from numba_scan.layout import Layout
 from numba_scan.operators.builtin import UFUNCS
 from numba_scan.problems import Method, ScanProblem
@@ -50,35 +50,38 @@ def accumulate(
         done = small.accumulate(name, x, axis, dtype, out, skip_nan, include_initial)
         if done is not None or x.dtype.kind not in "biufcV":
             return done
-    if include_initial:
+    elif include_initial:
         return None
-    source = adapter.wrap(x)
-    if (source.device == HOST and adapter is not NUMPY) or not source.is_aligned():
+    source, target, in_place = adapter.wrap(x), None, False
+    if adapter is not NUMPY and (source.device == HOST or not source.is_aligned()):
         return None
-    target, in_place = None, False
     if out is not None:
         if type(out) is not type(x):
             return None
         target = adapter.wrap(out)
-        if target.device != source.device or not (target.writable and target.is_aligned()):
+        if target.device != source.device or not target.writable:
+            return None
+        if adapter is not NUMPY and not target.is_aligned():
             return None
         in_place = source.overlaps(target)
         if in_place and not source.coincides(target):
             return None
     wanted = dtype if dtype is None else rules.as_dtype(dtype, adapter)
     written = target and target.layout
-    method = resolve_method(method)
-    direct = _direct(
-        name, adapter, source.layout, axis, wanted, written, in_place, method, skip_nan
-    )
+    options = in_place, resolve_method(method), skip_nan, bool(include_initial)
+    direct = _direct(name, adapter, source.layout, axis, wanted, written, options)
     if direct is None:
         return None
+    problem, layout = direct
     if adapter is NUMPY:
-        result = target or NUMPY.empty(direct[1])
-        cpu.scan(direct[0], (source.address,), (result.address,), None, 0)
+        result = target or NUMPY.empty(layout)
+        skipped = layout.strides[axis] if include_initial else 0
+        cpu.scan(problem, (source.address,), (result.address + skipped,), None, 0)
+        if include_initial:
+            result.owner.swapaxes(0, axis)[0] = UFUNCS[name].identity
         return result.owner
     handle = None if stream is None else stream_handle(stream)
-    result = placement.scan_directly(direct[0], source, target or direct[1], handle)
+    result = placement.scan_directly(problem, source, target or layout, handle)
     if out is None:
         return result.owner
     adapter.mark_written(result)
@@ -93,24 +96,30 @@ def _direct(
     axis: int,
     wanted: DType | None,
     out: Layout | None,
-    in_place: bool,
-    method: Method,
-    skip_nan: bool,
+    options: tuple[bool, Method, bool, bool],
 ) -> tuple[ScanProblem, Layout] | None:
-    """The problem and the result's layout, if the kernels can take these arrays as they are."""
-    if not source.shape or 0 in source.shape or not is_supported(source.dtype):
+    """The problem and the result's layout, if the kernels can take these arrays as they are.
+
+    The problem leaves out any initial value. Only the CPU takes the other byte order.
+    """
+    in_place, method, skip_nan, include_initial = options
+    if not source.shape or 0 in source.shape:
         return None
-    if out and (out.shape != source.shape or out.repeats_elements() or not out.dtype.isnative):
+    if adapter is not NUMPY and not all(each.dtype.isnative for each in (source, out or source)):
         return None
-    written = out and out.dtype
+    arrays = (source,), (wanted,), (out and out.dtype,)
     try:
         request = rules.request(
-            name, False, adapter, (source,), (wanted,), (written,), axis, method, skip_nan=skip_nan
+            name, False, adapter, *arrays, axis, method, False, include_initial, False, skip_nan
         )
     except rules.UnsupportedDtypeError:  # NumPy may have an answer
         return None
     result = out or request.results[0]
-    planned = plan(request, (result,), (source,), (), in_place)
+    if result.shape != request.results[0].shape or result.repeats_elements():
+        return None
+    if adapter is NUMPY:
+        request = rules.as_stored(request, (source.dtype,), (result.dtype,))
+    planned = plan(request, (result._replace(shape=source.shape),), (source,), (), in_place)
     return None if planned is None or request.discards_imaginary else (planned.problem, result)
 
 
