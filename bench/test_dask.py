@@ -104,7 +104,7 @@ def test_cumsum(race, request, scheduler, dtype):
     for call in calls.values():
         assert agree(np, fetched(persisted(call(), client), client), expected, 1e-4)
     wait_for_release(client, held)
-    figures = take_turns(race, calls, client, 11)
+    figures = take_turns(race, calls, client, 11 if client else 41)
     where = f"{WORKERS} worker processes" if client else "threads"
     targets = {name: 1 for name in calls if name != US}
     race.record(TABLE, f"Dask cumsum, {dtype}, {show(size)}, {where}", figures, targets=targets)

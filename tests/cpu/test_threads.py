@@ -57,6 +57,13 @@ def test_the_tasks_of_another_scheduler_share_the_cores(monkeypatch, most, expec
     assert threads.available() == expected[0]
 
 
+def test_only_a_long_task_of_another_scheduler_wakes_threads(monkeypatch):
+    monkeypatch.setattr(threads, "available", lambda: 4)
+    assert threads.worthwhile(400, 100) == 4
+    with threads.sharing_cores():
+        assert [threads.worthwhile(work, 100) for work in (400, 4000)] == [1, 4]
+
+
 @needs_affinity
 def test_affinity_is_obeyed_even_by_threads_that_already_run():
     on_every_thread(int, 2)
