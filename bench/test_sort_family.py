@@ -12,6 +12,7 @@ TABLE = "Sort family"
 LARGE = 2**28
 ROWS = [((8192, 8192), 1), ((8192, 8192), 0), ((2**22, 16), 1), ((2**22, 16), 0)]
 ROWS += [((512, 2**17), 1), ((4, 2**24), 1)]
+TOPS = [((256, 2**17), 50), (LARGE, 1000)]
 cp = gpu.cp
 
 
@@ -86,7 +87,7 @@ def test_segments(race, length):
     )
 
 
-@pytest.mark.parametrize(("shape", "k"), [((256, 2**17), 50), (LARGE, 1000)], ids=str)
+@pytest.mark.parametrize(("shape", "k"), TOPS, ids=str)
 def test_topk(race, shape, k):
     x = race.make.uniform("float32", shape)
     race(

@@ -8,10 +8,11 @@ import numba_scan
 from bench import gpu
 from bench.inputs import show, show_segments
 from bench.references import agree, segmented_sort
+from bench.test_sort_family import ROWS, TOPS
 from bench.test_startup import footprint, record_scratch
 
 PLACE = gpu.DEVICE
-FLAT, COLUMNS, LIMIT = 2**28, (2**22, 16), 1.1
+FLAT, LIMIT = 2**28, 1.1
 cp = gpu.cp
 
 # The keys' dtype, their shape, the axis, and the indices' dtype.
@@ -20,7 +21,6 @@ ARGSORTS = [
     ("float32", FLAT, 0, "int32"),
     ("int64", FLAT, 0, "int64"),
     ("int64", FLAT, 0, "int32"),
-    ("float32", COLUMNS, 0, "int64"),
     ("float32", (512, 2**17), 1, "int32"),
 ]
 
@@ -33,18 +33,41 @@ def measure_scratch(race, monkeypatch, case, call, expected, keys, returns_indic
     record_scratch(race, case, taken - result.nbytes, data, None, LIMIT)
 
 
+def along(shape, axis):
+    return f"{show(shape)}, axis {axis}" if isinstance(shape, tuple) else show(shape)
+
+
 def argsort_case(dtype, shape, axis, index):
-    along = f", axis {axis}" if isinstance(shape, tuple) else ""
-    return f"argsort, {dtype}, {show(shape)}{along}, {index} indices"
+    return f"argsort, {dtype}, {along(shape, axis)}, {index} indices"
 
 
-def test_scratch_of_columns(timed_only, race, monkeypatch):
-    x = race.make.uniform("float32", COLUMNS)
-    case, call = f"sort, float32, {show(COLUMNS)}, axis 0", functools.partial(numba_scan.sort, x, 0)
-    measure_scratch(race, monkeypatch, case, call, lambda: cp.sort(x, 0), x)
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"), [("uint8", FLAT, 0), *[("float32", *row) for row in ROWS]], ids=str
+)
+def test_scratch_of_sort(timed_only, race, monkeypatch, dtype, shape, axis):
+    x = race.make.uniform(dtype, shape)
+    case, call = f"sort, {dtype}, {along(shape, axis)}", functools.partial(numba_scan.sort, x, axis)
+    measure_scratch(race, monkeypatch, case, call, lambda: cp.sort(x, axis), x)
 
 
-@pytest.mark.parametrize(("dtype", "shape", "axis", "index"), ARGSORTS, ids=str)
+@pytest.mark.parametrize(("shape", "k"), TOPS, ids=str)
+def test_scratch_of_topk(timed_only, race, monkeypatch, shape, k):
+    x = race.make.uniform("float32", shape)
+    (values, indices), taken = footprint(lambda: numba_scan.topk(x, k), monkeypatch)
+    assert agree(cp, values, cp.sort(x)[..., ::-1][..., :k].copy(), 0)
+    race.once(lambda: numba_scan.topk(x, k))
+    case, scratch = (
+        f"topk, k = {k:,}, float32, {show(shape)}",
+        taken - values.nbytes - indices.nbytes,
+    )
+    record_scratch(race, case, scratch, [x], None, LIMIT)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis", "index"),
+    [*ARGSORTS, *[("float32", *row, "int64") for row in ROWS]],
+    ids=str,
+)
 def test_scratch_of_argsort(timed_only, race, monkeypatch, dtype, shape, axis, index):
     x = race.make.uniform(dtype, shape)
     measure_scratch(
@@ -58,7 +81,7 @@ def test_scratch_of_argsort(timed_only, race, monkeypatch, dtype, shape, axis, i
     )
 
 
-@pytest.mark.parametrize("length", [10, 10**6])
+@pytest.mark.parametrize("length", [10, 1000, 10**6, None])
 def test_scratch_of_segments(timed_only, race, monkeypatch, length):
     keys = race.make.uniform("uint32", 2**26)
     offsets = race.make.offsets(keys.size, length)

@@ -44,7 +44,7 @@ def _jitted(jit: Callable[[Function], Any], closure: _Closure) -> Any:
     return jit(closure.function)
 
 
-def _exactly(value: Any) -> Hashable:
+def _exactly(value: Any) -> tuple[Any, ...]:
     """A key that tells apart what `==` does not, such as 1 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(_exactly, value)
