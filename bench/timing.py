@@ -44,8 +44,9 @@ def plan(call: Call, timer: Timer, most_repeats: int, slow_seconds: float) -> Ro
     estimate = timer(call, 1)
     if estimate > slow_seconds:
         return Rounds(lambda: estimate, 1)
-    if estimate < ROUND_SECONDS / 10:  # the first timing of a short call is mostly cache misses
-        estimate = timer(call, 5) / 5
+    for _ in range(2):  # the first timings of a short call are mostly cache misses
+        if estimate < ROUND_SECONDS:
+            estimate = min(estimate, timer(call, 5) / 5)
     repeats = min(most_repeats, 1 + int(ROUND_SECONDS / estimate))
     count = max(3, int(CASE_SECONDS / (estimate * repeats)))
     return Rounds(lambda: timer(call, repeats) / repeats, min(count, 9))
