@@ -139,6 +139,10 @@ def _in_order(builder: ir.IRBuilder, value: ir.Value, access: Access) -> ir.Valu
     if isinstance(value.type, ir.LiteralStructType):
         parts = cgutils.unpack_tuple(builder, value, 2)
         return cgutils.pack_struct(builder, [_in_order(builder, part, access) for part in parts])
+    if value.type == ir.IntType(16):  # x86's own swap of two bytes waits for the rest of a register
+        word = ir.IntType(32)
+        twice = builder.mul(builder.zext(value, word), word(0x10001))
+        return builder.trunc(builder.lshr(twice, word(8)), value.type)
     if isinstance(value.type, ir.IntType):
         return builder.bswap(value)
     bits = builder.bitcast(value, ir.IntType(32 if value.type == ir.FloatType() else 64))
