@@ -100,6 +100,17 @@ def test_in_place(place, rng, inner, axis):
     assert_same(place.get(array), np.cumsum(x, axis))
 
 
+@pytest.mark.parametrize(("start", "step"), [(2, 4), (0, 6)])
+def test_elements_need_not_be_aligned(place, rng, start, step):
+    x = whole_numbers(rng, 1000, "f4")
+    awkward = np.ndarray(x.shape, x.dtype, np.zeros(6002, "u1"), start, (step,))
+    awkward[:] = x
+    assert_same(place(cumsum, awkward), np.cumsum(x))
+    out = place.put(awkward)
+    cumsum(place.put(x), out=out, **place.where)
+    assert_same(place.get(out), np.cumsum(x))
+
+
 def test_layouts_that_collapse_take_one_launch(interpreter, rng):
     x = whole_numbers(rng, (11, 12, 41), "f4")
     for view, axis in [("transposed", 0), ("fortran", 1), ("sliced", 1), ("stepped", 0)]:

@@ -53,15 +53,13 @@ def accumulate(
     elif include_initial:
         return None
     source, target, in_place = adapter.wrap(x), None, False
-    if adapter is not NUMPY and (source.device == HOST or not source.is_aligned()):
+    if adapter is not NUMPY and source.device == HOST:
         return None
     if out is not None:
         if type(out) is not type(x):
             return None
         target = adapter.wrap(out)
         if target.device != source.device or not target.writable:
-            return None
-        if adapter is not NUMPY and not target.is_aligned():
             return None
         in_place = source.overlaps(target)
         if in_place and not source.coincides(target):
@@ -80,6 +78,10 @@ def accumulate(
         if include_initial:
             result.owner.swapaxes(0, axis)[0] = UFUNCS[name].identity
         return result.owner
+    if source.address % source.layout.dtype.itemsize:
+        return None
+    if target and target.address % layout.dtype.itemsize:
+        return None
     handle = None if stream is None else stream_handle(stream)
     result = placement.scan_directly(problem, source, target or layout, handle)
     if out is None:
@@ -100,12 +102,12 @@ def _direct(
 ) -> tuple[ScanProblem, Layout] | None:
     """The problem and the result's layout, if the kernels can take these arrays as they are.
 
-    The problem leaves out any initial value. Only the CPU takes the other byte order.
+    The problem leaves out any initial value. Only the CPU takes awkward layouts.
     """
     in_place, method, skip_nan, include_initial = options
     if not source.shape or 0 in source.shape:
         return None
-    if adapter is not NUMPY and not all(each.dtype.isnative for each in (source, out or source)):
+    if adapter is not NUMPY and (_is_awkward(source) or (out and _is_awkward(out))):
         return None
     arrays = (source,), (wanted,), (out and out.dtype,)
     try:
@@ -121,6 +123,13 @@ def _direct(
         request = rules.as_stored(request, (source.dtype,), (result.dtype,))
     planned = plan(request, (result._replace(shape=source.shape),), (source,), (), in_place)
     return None if planned is None or request.discards_imaginary else (planned.problem, result)
+
+
+def _is_awkward(layout: Layout) -> bool:
+    """Whether it has the other byte order, or steps by parts of an element."""
+    dtype, shape, strides = layout
+    steps = [stride for count, stride in zip(shape, strides, strict=True) if count != 1]
+    return not dtype.isnative or any(step % (dtype.itemsize or 1) for step in steps)
 
 
 def belongs_to_numpy(value: Any) -> bool:

@@ -48,6 +48,19 @@ def beside_captures() -> Iterator[None]:
         driver.cuThreadExchangeStreamCaptureMode(previous)
 
 
+def _parameter_buffer(count: int) -> tuple[Any, int, Any]:
+    """Room for a launch's integers, the `extra` that hands them over at once, and what it needs."""
+    values, size = (ctypes.c_int64 * count)(), ctypes.c_size_t(8 * count)
+    extra = (ctypes.c_size_t * 5)(
+        driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT,
+        ctypes.addressof(values),
+        driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT,
+        ctypes.addressof(size),
+        driver.CU_LAUNCH_PARAM_END_AS_INT,
+    )
+    return values, ctypes.addressof(extra), (size, extra)
+
+
 class Gpu:
     """One GPU and its primary context, which must be current for all but `enter`."""
 
@@ -111,16 +124,12 @@ class Gpu:
 
         def launch(blocks: int, stream: int, *arguments: int) -> None:
             try:
-                values, table, _ = per_thread.buffers
+                values, extra, _ = per_thread.buffers
             except AttributeError:
-                values = (ctypes.c_int64 * count)()
-                start = ctypes.addressof(values)
-                pointers = (ctypes.c_void_p * count)(*range(start, start + 8 * count, 8))
-                table = ctypes.addressof(pointers)
-                per_thread.buffers = values, table, pointers
+                values, extra, _ = per_thread.buffers = _parameter_buffer(count)
             pack(values, 0, *arguments)
             handle = stream or None  # which the bindings convert sooner than 0
-            reply = launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared, handle, table, 0)
+            reply = launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared, handle, 0, extra)
             if reply[0]:
                 check(reply)
 
