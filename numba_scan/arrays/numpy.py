@@ -39,7 +39,7 @@ def as_numpy(array: Array) -> NDArray[Any]:
     return np.asarray(holder).view(dtype)
 
 
-def _address(array: NDArray[Any]) -> int:
+def address_of(array: NDArray[Any]) -> int:
     """`array.ctypes.data`, but sooner. NumPy's C interface has it after the object's header."""
     if type(array) is not np.ndarray:
         return array.ctypes.data
@@ -49,14 +49,14 @@ def _address(array: NDArray[Any]) -> int:
 class NumpyAdapter(Adapter):
     def wrap(self, array: NDArray[Any]) -> Array:
         layout = Layout(import_dtype(array.dtype), array.shape, array.strides)
-        return Array(array, self, _address(array), layout, HOST, array.flags.writeable)
+        return Array(array, self, address_of(array), layout, HOST, array.flags.writeable)
 
     def empty(self, layout: Layout, device: int = HOST, pool: Pool | None = None) -> Array:
         dtype, shape, strides = layout
         array: NDArray[Any] = np.ndarray(
             shape, export_dtype(dtype), strides=strides if layout.size else None
         )
-        return Array(array, self, _address(array), layout, HOST)
+        return Array(array, self, address_of(array), layout, HOST)
 
 
 NUMPY = NumpyAdapter()

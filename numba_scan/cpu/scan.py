@@ -3,9 +3,10 @@
 import functools
 from array import array
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from itertools import pairwise, zip_longest
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from numba_scan.dtypes import DType
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import EXTREMES
 from numba_scan.problems import ScanProblem, Strides
+
+Views = tuple[int, ...]  # for each of some arrays, its address and three strides
 
 ELEMENTS_PER_THREAD = 1 << 18  # with fewer, waking a thread takes longer than it saves
 ALWAYS_SUITS_NUMPY = TILE // 5  # elements, whatever else `suits_numpy` is told
@@ -60,16 +63,81 @@ def suits_numpy(
     return is_row and is_quick and threads.available() < 4
 
 
-class _Plan(NamedTuple):
-    spec: Spec
-    kernel: Kernel
-    size: int
-    can_split: bool  # whether threads may share a line
-    words: "array[int]"  # the `Job` for one thread, less its addresses
-    lines: int  # for one thread
+_WIDTH, _TOTALS = map(Job._fields.index, ("width", "totals"))
 
 
-_WIDTH, _HEADS, _TOTALS, _ARRAYS = map(Job._fields.index, ("width", "heads", "totals", "sources"))
+class Scanner:
+    """Scans of any shape with one operator, whose arrays may be in either byte order.
+
+    Nothing is remembered by shape, so a length that has not been seen before starts just as soon.
+    """
+
+    def __init__(self, stored: Operator, exclusive: bool, segmented: bool) -> None:
+        self._stored = stored.sources + stored.targets
+        self._operator = stored._replace(
+            sources=tuple(map(dtypes.native, stored.sources)),
+            targets=tuple(map(dtypes.native, stored.targets)),
+        )
+        self._exclusive, self._segmented = exclusive, segmented
+        self._grouping = _grouping(self._operator)
+        self._widest = max(_BAND_BYTES // state_bytes(stored), NARROW + 1)
+        self._no_initial = (0, 0, 0, 0) * len(stored.dtypes)
+        self._kernel = functools.lru_cache(64)(self._choose_kernel)
+
+    def run(
+        self,
+        shape: tuple[int, int, int],
+        arrays: Views,
+        initial: Views = (),
+        seeded: bool = False,
+        heads: int = 0,
+    ) -> None:
+        """Scan along the middle axis of `shape`. `arrays` are the sources and then the targets."""
+        outer, length, inner = shape
+        widest = inner if inner <= NARROW else self._widest
+        spec, kernel = self._kernel(length > TILE, widest, arrays[3::4] if inner > 1 else None)
+        views = arrays + (initial or self._no_initial)
+        job = array("q", (length, inner, inner, seeded, heads, 0, *views))
+        size = outer * length * inner
+        count = threads.worthwhile(size, ELEMENTS_PER_THREAD)
+        lines = outer
+        if inner > widest or count > 1:
+            job[_WIDTH], lines = _bands(shape, widest, count)
+        address = job.buffer_info()[0]
+        if count == 1:
+            kernel(address, 0, lines, 0, length)
+            return
+        tiles = -(-length // TILE)
+        if self._grouping != "none" and _splitting_pays(spec, size, lines, tiles, count):
+            totals = np.empty(lines * tiles * job[_WIDTH] * state_bytes(spec.operator), "u1")
+            job[_TOTALS] = totals.ctypes.data
+            _share_tiles(spec, address, lines, length, count)
+        else:
+            parts = threads.shares(lines, 2 * count)
+            threads.run([partial(kernel, address, *part, 0, length) for part in parts], count)
+
+    def _choose_kernel(
+        self, is_long: bool, widest: int, steps: tuple[int, ...] | None
+    ) -> tuple[Spec, Kernel]:
+        """Of the `steps` between columns, only the commonest get a kernel of their own."""
+        accesses = tuple(
+            Access(step if step in (0, dtype.itemsize) else None, not dtype.isnative)
+            for dtype, step in zip_longest(self._stored, steps or ())
+        )
+        sources = len(self._operator.sources)
+        spec = Spec(
+            self._operator,
+            nested=is_long and self._grouping == "by tiles",
+            exclusive=self._exclusive,
+            segmented=self._segmented,
+            widest=widest,
+            sources=accesses[:sources],
+            targets=accesses[sources:],
+        )
+        return spec, _compile(build_scan, spec)
+
+
+scanner = functools.lru_cache(256)(Scanner)
 
 
 def scan(
@@ -83,33 +151,22 @@ def scan(
 
     Sources and targets may be unaligned, and in either byte order.
     """
-    plan = _plan(problem)
-    words, addresses = plan.words[:], sources + targets
-    if initial is not None and problem.initial is None:
+    starts: Views = ()
+    if initial is not None and problem.initial is not None:
+        starts = _views(initial, problem.initial)
+    elif initial is not None:
         values = [array("B", value) for value in initial]
-        initial = tuple([value.buffer_info()[0] for value in values])
-    words[_HEADS], place = heads, _ARRAYS
-    for address in addresses + initial if initial else addresses:
-        words[place] = address
-        place += 4
-    count = threads.worthwhile(plan.size, ELEMENTS_PER_THREAD)
-    if count == 1:
-        plan.kernel(words.buffer_info()[0], 0, plan.lines, 0, problem.shape[1])
-    else:
-        _share(plan, problem.shape, words, count)
+        starts = _views([value.buffer_info()[0] for value in values], [(0, 0, 0)] * len(values))
+    arrays = _views(sources + targets, problem.sources + problem.targets)
+    kernels = scanner(problem.operator, problem.exclusive, problem.segmented)
+    kernels.run(problem.shape, arrays, starts, problem.seeded, heads)
 
 
-def _share(plan: _Plan, shape: tuple[int, int, int], words: "array[int]", count: int) -> None:
-    spec, length, job = plan.spec, shape[1], words.buffer_info()[0]
-    width, lines = _bands(shape, spec.widest, count)
-    words[_WIDTH], tiles = width, -(-length // TILE)
-    if plan.can_split and _splitting_pays(spec, plan.size, lines, tiles, count):
-        totals = np.empty(lines * tiles * width * state_bytes(spec.operator), "u1")
-        words[_TOTALS] = totals.ctypes.data
-        _share_tiles(spec, job, lines, length, count)
-    else:
-        parts = threads.shares(lines, 2 * count)
-        threads.run([partial(plan.kernel, job, *part, 0, length) for part in parts], count)
+def _views(addresses: Sequence[int], strides: Sequence[Strides]) -> Views:
+    views: Views = ()
+    for address, steps in zip(addresses, strides, strict=True):
+        views += (address, *steps)
+    return views
 
 
 def _share_tiles(spec: Spec, job: int, lines: int, length: int, count: int) -> None:
@@ -144,8 +201,10 @@ def _share_tiles(spec: Spec, job: int, lines: int, length: int, count: int) -> N
 
 def _splitting_pays(spec: Spec, size: int, lines: int, tiles: int, count: int) -> bool:
     """Whether threads finish sooner by sharing every line, though that reads most of it twice."""
-    is_cheap = _is_integer(spec.operator) and spec.operator.name != "custom" and not spec.segmented
-    if is_cheap and count < 4 and size < 12 * ELEMENTS_PER_THREAD:
+    operator = spec.operator
+    is_cheap = operator.is_float_sum or (_is_integer(operator) and operator.name != "custom")
+    is_short = size < (24 if operator.is_float_sum else 12) * ELEMENTS_PER_THREAD
+    if is_cheap and is_short and count < 4 and not spec.segmented:
         return False  # one thread is done before a few have passed the line between caches
     whole = -(-lines // count) * tiles
     shared = 1.5 * lines * -(-tiles // count)
@@ -161,32 +220,6 @@ def _bands(shape: tuple[int, int, int], widest: int, count: int) -> tuple[int, i
         bands = max(bands, min(-(-bands // each) * each, inner // _NARROWEST_BAND))
     width = -(-inner // bands)
     return width, outer * -(-inner // width)
-
-
-@functools.lru_cache(256)
-def _plan(problem: ScanProblem) -> _Plan:
-    stored, (outer, length, inner) = problem.operator, problem.shape
-    operator = stored._replace(
-        sources=tuple(map(dtypes.native, stored.sources)),
-        targets=tuple(map(dtypes.native, stored.targets)),
-    )
-    grouping = _grouping(operator)
-    spec = Spec(
-        operator,
-        nested=grouping == "by tiles" and length > TILE,
-        exclusive=problem.exclusive,
-        segmented=problem.segmented,
-        widest=inner if inner <= NARROW else max(_BAND_BYTES // state_bytes(operator), NARROW + 1),
-        sources=_accesses(problem.sources, stored.sources, inner),
-        targets=_accesses(problem.targets, stored.targets, inner),
-    )
-    width, lines = _bands(problem.shape, spec.widest, 1)
-    words = array("q", [length, inner, width, problem.seeded, 0, 0])
-    initial = problem.initial or ((0, 0, 0),) * len(operator.dtypes)
-    for strides in problem.sources + problem.targets + initial:
-        words.extend((0, *strides))
-    kernel = _compile(build_scan, spec)
-    return _Plan(spec, kernel, outer * length * inner, grouping != "none", words, lines)
 
 
 def _compile(build: Builder, spec: Spec) -> Kernel:
@@ -206,13 +239,3 @@ def _grouping(operator: Operator) -> Literal["any", "by tiles", "none"]:
 
 def _is_integer(operator: Operator) -> bool:
     return all(dtypes.kind(dtype) in "biu" for dtype in operator.dtypes)
-
-
-def _accesses(
-    strides: tuple[Strides, ...], of: tuple[DType, ...], inner: int
-) -> tuple[Access, ...]:
-    """Only the commonest strides between columns get a kernel of their own."""
-    return tuple(
-        Access(step if inner > 1 and step in (0, dtype.itemsize) else None, not dtype.isnative)
-        for (_, _, step), dtype in zip(strides, of, strict=True)
-    )

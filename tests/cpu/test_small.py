@@ -7,7 +7,7 @@ import pytest
 import numba_scan
 from numba_scan import cumsum, cumulative_prod, cumulative_sum, nancumsum, scan
 from numba_scan.api.scan import cumulative
-from numba_scan.cpu import scan as cpu_scan
+from numba_scan.cpu.scan import Scanner
 from numba_scan.cpu.scan_kernels import TILE
 from tests.cpu.harness import assert_same_bits, swapped, unaligned
 
@@ -16,8 +16,8 @@ BFLOAT16 = ml_dtypes.bfloat16
 
 @pytest.fixture
 def kernel_runs(monkeypatch):
-    runs, plan = [], cpu_scan._plan
-    monkeypatch.setattr(cpu_scan, "_plan", lambda problem: runs.append(problem) or plan(problem))
+    runs, run = [], Scanner.run
+    monkeypatch.setattr(Scanner, "run", lambda *given: runs.append(given[1]) or run(*given))
     return runs
 
 
@@ -75,6 +75,18 @@ def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, ke
     result = cumsum(x, 0, dtype, out and np.empty(len(x), out))
     assert not kernel_runs
     assert_same_bits(result, cumsum(x, 0, dtype, out and np.empty(len(x), out), device="cpu"))
+
+
+@pytest.mark.parametrize("source", ["f2", "f4"])
+def test_a_broadcast_axis_of_16_bit_floats_keeps_its_place(source):
+    x = np.broadcast_to(sample(source, 5), (4, 5))
+    assert cumsum(x, 1, "f2").strides == np.cumsum(x, 1, "f2").strides
+
+
+@pytest.mark.parametrize(("shape", "runs"), [((341, 3), 0), ((3, 341), 1), ((2, 500), 0)], ids=str)
+def test_many_short_rows_of_16_bit_floats_go_to_the_kernels(shape, runs, kernel_runs):
+    cumsum(sample("f2", shape), 0)
+    assert len(kernel_runs) == runs
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "f2"])

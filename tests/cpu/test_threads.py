@@ -101,10 +101,13 @@ def test_an_error_is_raised_only_once_no_task_is_running(error):
         ("int64", 2**21, 3, False),
         ("int64", 2**22, 2, True),
         ("int64", 2**20, 4, True),
-        ("float64", 2**20, 2, True),
+        ("float64", 2**22, 2, False),
+        ("complex64", 2**20, 3, False),
+        ("float64", 2**23, 2, True),
+        ("float64", 2**20, 4, True),
     ],
 )
-def test_a_few_threads_leave_a_short_integer_row_to_one(monkeypatch, dtype, size, count, is_shared):
+def test_a_few_threads_leave_a_short_row_to_one(monkeypatch, dtype, size, count, is_shared):
     share_tiles = mock.Mock(wraps=cpu_scan._share_tiles)
     monkeypatch.setattr(cpu_scan, "_share_tiles", share_tiles)
     monkeypatch.setattr(threads, "available", lambda: count)

@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from numba_scan.api.call import wrap_out
 from numba_scan.api.options import Device, check_device, resolve_method
-from numba_scan.api.scan import rules, shortcuts, small
+from numba_scan.api.scan import host, rules, shortcuts, small
 from numba_scan.api.scan.run import run
 from numba_scan.arrays import wrap
 from numba_scan.layout import Layout
@@ -16,20 +18,21 @@ from numba_scan.operators.builtin import UFUNCS
 from numba_scan.problems import Method
 
 
-class _Function(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Function:
     numpy: Callable[..., Any]
     op: str
     skip_nan: bool = False
     flattens: bool = True  # what `axis=None` does with more than one dimension, if not raise
 
     def ask_numpy(self, x: Any, axis: Any, dtype: Any, out: Any, include_initial: bool) -> Any:
-        if self.skip_nan and type(x) is np.ndarray and x.dtype.kind == "V":
+        if self.skip_nan and type(x) is ndarray and x.dtype.kind == "V":
             x = small.without_nans(x, UFUNCS[self.op])  # NumPy sees no NaN in bfloat16
         options = {} if self.flattens else {"include_initial": include_initial}
         return self.numpy(x, axis=axis, dtype=dtype, out=out, **options)
 
 
-_PYTHON_VALUES = frozenset([list, tuple, range, *np.ScalarType])
+_TAKEN_AS_ARRAYS = frozenset([list, tuple, range, np.memmap, *np.ScalarType])
 _CUMSUM, _CUMPROD = _Function(np.cumsum, "add"), _Function(np.cumprod, "multiply")
 _NANCUMSUM = _Function(np.nancumsum, "add", skip_nan=True)
 _NANCUMPROD = _Function(np.nancumprod, "multiply", skip_nan=True)
@@ -167,18 +170,21 @@ def _cumulate(
     stream: Any,
     method: Any,
 ) -> Any:
-    if type(x) in _PYTHON_VALUES:
+    if type(x) in _TAKEN_AS_ARRAYS:
         x = np.asarray(x)
     op, skip_nan, flattens = function.op, function.skip_nan, function.flattens
-    is_host = type(x) is np.ndarray and device is None
-    if is_host and x.ndim != 1 and ((axis is None and flattens) or not x.ndim):
-        x = small.flattened(x)
-    along = 0 if axis is None and getattr(x, "ndim", 0) == 1 else axis
-    result = shortcuts.accumulate(
-        op, x, along, dtype, out, device, stream, method, skip_nan, include_initial
-    )
-    if result is not None:
-        return result
+    if type(x) is ndarray and device is None and stream is None and method is None:
+        if x.ndim != 1 and ((axis is None and flattens) or not x.ndim):
+            x = host.flattened(x)
+        along = 0 if axis is None and x.ndim == 1 else axis
+        done = host.accumulate(op, x, along, dtype, out, skip_nan, include_initial)
+    elif include_initial:
+        done = None
+    else:
+        along = 0 if axis is None and getattr(x, "ndim", 0) == 1 else axis
+        done = shortcuts.accumulate(op, x, along, dtype, out, device, stream, method, skip_nan)
+    if done is not None:
+        return done
 
     check_device(device)
     method = resolve_method(method)

@@ -11,10 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from numba_scan.api import placement
 from numba_scan.api.call import check_out_shape
 from numba_scan.api.options import Device, resolve_method, stream_handle
-from numba_scan.api.scan import rules, small
+from numba_scan.api.scan import host, rules
 from numba_scan.api.scan.plan import plan
 from numba_scan.arrays import ADAPTERS, HOST, NUMPY, Adapter, Array, adapter_for, wrap
-from numba_scan.cpu import scan as cpu
 from numba_scan.dtypes import DType
 from numba_scan.layout import Layout
 from numba_scan.operators.builtin import UFUNCS
@@ -31,7 +30,6 @@ def accumulate(
     stream: Any,
     method: Any,
     skip_nan: bool = False,
-    include_initial: bool = False,
 ) -> Any:
     """An inclusive scan with a built-in operator, or None if it needs the general path.
 
@@ -40,20 +38,16 @@ def accumulate(
     adapter = ADAPTERS.get(type(x))
     if adapter is None or device is not None or name not in UFUNCS:
         return None
+    if adapter is NUMPY:
+        if method is not None or stream is not None:
+            return None
+        return host.accumulate(name, x, axis, dtype, out, skip_nan, False)
     if type(axis) is not int:
         if not isinstance(axis, np.integer):
             return None
         axis = operator.index(axis)
-    if adapter is NUMPY:
-        if method is not None or stream is not None:
-            return None
-        done = small.accumulate(name, x, axis, dtype, out, skip_nan, include_initial)
-        if done is not None or x.dtype.kind not in "biufcV":
-            return done
-    elif include_initial:
-        return None
     source, target, in_place = adapter.wrap(x), None, False
-    if adapter is not NUMPY and source.device == HOST:
+    if source.device == HOST:
         return None
     if out is not None:
         if type(out) is not type(x):
@@ -66,18 +60,11 @@ def accumulate(
             return None
     wanted = dtype if dtype is None else rules.as_dtype(dtype, adapter)
     written = target and target.layout
-    options = in_place, resolve_method(method), skip_nan, bool(include_initial)
+    options = in_place, resolve_method(method), skip_nan
     direct = _direct(name, adapter, source.layout, axis, wanted, written, options)
     if direct is None:
         return None
     problem, layout = direct
-    if adapter is NUMPY:
-        result = target or NUMPY.empty(layout)
-        skipped = layout.strides[axis] if include_initial else 0
-        cpu.scan(problem, (source.address,), (result.address + skipped,), None, 0)
-        if include_initial:
-            result.owner.swapaxes(0, axis)[0] = UFUNCS[name].identity
-        return result.owner
     if source.address % source.layout.dtype.itemsize:
         return None
     if target and target.address % layout.dtype.itemsize:
@@ -98,30 +85,23 @@ def _direct(
     axis: int,
     wanted: DType | None,
     out: Layout | None,
-    options: tuple[bool, Method, bool, bool],
+    options: tuple[bool, Method, bool],
 ) -> tuple[ScanProblem, Layout] | None:
-    """The problem and the result's layout, if the kernels can take these arrays as they are.
-
-    The problem leaves out any initial value. Only the CPU takes awkward layouts.
-    """
-    in_place, method, skip_nan, include_initial = options
+    """The problem and the result's layout, if a GPU can take these arrays as they are."""
+    in_place, method, skip_nan = options
     if not source.shape or 0 in source.shape:
         return None
-    if adapter is not NUMPY and (_is_awkward(source) or (out and _is_awkward(out))):
+    if _is_awkward(source) or (out and _is_awkward(out)):
         return None
     arrays = (source,), (wanted,), (out and out.dtype,)
     try:
-        request = rules.request(
-            name, False, adapter, *arrays, axis, method, False, include_initial, False, skip_nan
-        )
-    except rules.UnsupportedDtypeError:  # NumPy may have an answer
+        request = rules.request(name, False, adapter, *arrays, axis, method, skip_nan=skip_nan)
+    except rules.UnsupportedDtypeError:  # the general path has the message
         return None
     result = out or request.results[0]
     if result.shape != request.results[0].shape or result.repeats_elements():
         return None
-    if adapter is NUMPY:
-        request = rules.as_stored(request, (source.dtype,), (result.dtype,))
-    planned = plan(request, (result._replace(shape=source.shape),), (source,), (), in_place)
+    planned = plan(request, (result,), (source,), (), in_place)
     return None if planned is None or request.discards_imaginary else (planned.problem, result)
 
 

@@ -1,0 +1,157 @@
+"""The short path for NumPy arrays, on which a plain scan starts as soon as NumPy's own would.
+
+Only what the dtypes decide is remembered, since many programs never scan one length twice.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numba_scan import dtypes
+from numba_scan.api.scan import rules, small
+from numba_scan.api.scan.host_lines import FEW_TO_COPY, scan_lines
+from numba_scan.arrays import NUMPY
+from numba_scan.arrays.numpy import address_of, export_dtype, import_dtype
+from numba_scan.cpu.scan import ALWAYS_SUITS_NUMPY, Scanner, scanner, suits_numpy
+from numba_scan.dtypes import HALVES, DType
+from numba_scan.layout import Layout, dense, memory_order
+from numba_scan.operators.builtin import EXTREMES, UFUNCS
+
+_FEW_HALVES = 1100  # elements, of which a row counts for four more
+_KINDS = np.ndarray, np.memmap
+
+
+@dataclass(frozen=True, slots=True)
+class _Arithmetic:
+    """How an operator scans one set of dtypes."""
+
+    ufunc: np.ufunc
+    accumulate: small.Accumulate  # the ufunc's own
+    as_ours: small.Accumulate  # that, or a stand-in that rounds as our kernels do
+    few: float  # so many elements go to NumPy, whatever their shape
+    own: DType  # the type to compute in, which decides who scans: even integers may take floats
+    is_cast: bool = True
+    has_16_bits: bool = False
+    kernels: Scanner | None = None
+
+
+def flattened(x: np.ndarray) -> np.ndarray:
+    """`x` in one dimension, or as it is if that takes a large copy, which the result can hold."""
+    return x.reshape(-1) if x.size <= FEW_TO_COPY or x.flags.c_contiguous else x
+
+
+def accumulate(
+    name: str, x: np.ndarray, axis: Any, dtype: Any, out: Any, skip_nan: bool, include_initial: bool
+) -> np.ndarray | None:
+    """An inclusive scan with a built-in operator, or None if it needs the general path."""
+    if type(axis) is not int:
+        if not isinstance(axis, np.integer):
+            return None
+        axis = int(axis)
+    shape, written = x.shape, None
+    try:
+        length = shape[axis]
+    except IndexError:
+        return None
+    if include_initial:
+        shape = (*shape[:axis], length + 1, *shape[axis:][1:])
+    if out is not None:
+        if type(out) not in _KINDS or out.shape != shape or 0 in out.strides:
+            return None  # NumPy does not refuse every bad `out`
+        written = out.dtype
+    how = _arithmetic(name, x.dtype, None if dtype is None else np.dtype(dtype), written, skip_nan)
+    if x.size > how.few and not _suits_numpy(how, x, axis, out, skip_nan, include_initial):
+        return _in_kernels(how, x, axis, shape, out, include_initial)
+    scan = how.as_ours if length > 2 else how.accumulate  # two elements round only once anyway
+    if skip_nan:
+        x = small.without_nans(x, how.ufunc)
+    if include_initial:
+        return small.after_identity(scan, how.ufunc, x, axis, dtype, out, shape)
+    return scan(x, axis, dtype, out)
+
+
+@functools.lru_cache(256)
+def _arithmetic(
+    name: str, source: DType, wanted: DType | None, out: DType | None, skip_nan: bool
+) -> _Arithmetic:
+    ufunc = UFUNCS[name]
+    stored: list[Any] = [None if d is None else import_dtype(d) for d in (source, wanted, out)]
+    given: list[Any] = [None if dtype is None else dtypes.native(dtype) for dtype in stored]
+    try:
+        own = rules.accumulator(name, given[0], given[1], given[2], NUMPY)
+    except TypeError:  # NumPy has the answer, or the error
+        return _Arithmetic(ufunc, ufunc.accumulate, ufunc.accumulate, math.inf, np.dtype(object))
+    has_16_bits = own in HALVES and name not in EXTREMES
+    own = export_dtype(own)
+    is_cast = own != source or (out is not None and own != out)
+    as_ours = small.in_single_precision(ufunc, own, is_cast) if has_16_bits else ufunc.accumulate
+    try:
+        arrays = (dense(stored[0], (1,)),), (stored[1],), (stored[2],)
+        request = rules.request(name, False, NUMPY, *arrays, 0, "auto", skip_nan=skip_nan)
+    except rules.UnsupportedDtypeError:
+        return _Arithmetic(ufunc, ufunc.accumulate, as_ours, math.inf, own)
+    targets = request.operator.targets if out is None else (stored[2],)
+    operator = rules.as_stored(request, (stored[0],), targets).operator
+    return _Arithmetic(
+        ufunc,
+        ufunc.accumulate,
+        as_ours,
+        _FEW_HALVES // 5 if has_16_bits else ALWAYS_SUITS_NUMPY,
+        own,
+        is_cast,
+        has_16_bits,
+        None if request.discards_imaginary else scanner(operator, False, False),  # must warn
+    )
+
+
+def _suits_numpy(
+    how: _Arithmetic, x: np.ndarray, axis: int, out: Any, skip_nan: bool, include_initial: bool
+) -> bool:
+    length = x.shape[axis]
+    copies = how.is_cast or (include_initial and out is None) or not x.flags.aligned
+    if how.has_16_bits:
+        if length == 1 and not (copies or skip_nan):
+            return True  # NumPy only moves it, where our kernels convert it twice
+        return x.size + (4 * x.size // length if length > 2 else 0) <= _FEW_HALVES
+    return suits_numpy(how.own, x.size, length, x.strides[axis], copies, out is None)
+
+
+def _in_kernels(
+    how: _Arithmetic,
+    x: np.ndarray,
+    axis: int,
+    shape: tuple[int, ...],
+    out: np.ndarray | None,
+    include_initial: bool,
+) -> np.ndarray | None:
+    if how.kernels is None or (out is not None and not out.flags.writeable):
+        return None
+    target = result = _empty_like(x, how.own, shape) if out is None else out
+    if include_initial:
+        target = result.swapaxes(0, axis)[1:].swapaxes(0, axis)
+    if out is not None and np.may_share_memory(x, target) and not _coincide(x, target):
+        if x.size > FEW_TO_COPY:
+            return None
+        x = x.copy("K")
+    if not scan_lines(how.kernels, x, axis % x.ndim, target):
+        return None
+    if include_initial:
+        result.swapaxes(0, axis)[0] = how.ufunc.identity
+    return result
+
+
+def _empty_like(x: np.ndarray, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
+    """A result, laid out as a ufunc would. `np.empty_like` puts a broadcast axis elsewhere."""
+    if x.ndim == 1 or x.flags.c_contiguous:
+        return np.empty(shape, dtype)
+    if 0 not in x.strides and shape == x.shape:
+        return np.empty_like(x, dtype, subok=False)
+    order = memory_order(Layout(dtype, x.shape, x.strides))
+    return np.ndarray(shape, dtype, strides=dense(dtype, shape, order).strides)
+
+
+def _coincide(a: np.ndarray, b: np.ndarray) -> bool:
+    return address_of(a) == address_of(b) and a.itemsize == b.itemsize and a.strides == b.strides

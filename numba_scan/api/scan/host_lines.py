@@ -1,0 +1,76 @@
+"""Hands NumPy arrays of any layout to the CPU kernels, which take (outer, length, inner)."""
+
+import itertools
+import math
+
+import numpy as np
+
+from numba_scan.arrays.numpy import address_of
+from numba_scan.cpu.scan import Scanner
+from numba_scan.layout import Layout, merge_axes
+
+FEW_TO_COPY = 1 << 20  # elements. The general path copies more on threads, and in less memory.
+_LEAST_PART = 2048  # elements, which take as long to copy as a kernel takes to start
+_ABSENT = 1, (0, 0)
+
+
+def scan_lines(kernels: Scanner, x: np.ndarray, axis: int, target: np.ndarray) -> bool:
+    """Scan `x` into `target` and return True, unless both are large and their axes do not merge."""
+    if x.ndim == 1:
+        views = address_of(x), 0, x.strides[0], 0, address_of(target), 0, target.strides[0], 0
+        kernels.run((1, len(x), 1), views)
+        return True
+    if not target.flags.c_contiguous:
+        steps = [-abs(stride) for stride in target.strides]
+        order = sorted(range(x.ndim), key=steps.__getitem__)
+        x, target, axis = x.transpose(order), target.transpose(order), order.index(axis)
+    lengths = x.shape
+    shape = math.prod(lengths[:axis]), lengths[axis], math.prod(lengths[axis + 1 :])
+    if shape[1] == shape[2] == 1:  # as columns, they share the cost of opening a line
+        shape = 1, 1, shape[0]
+    source, lines = _view(x, shape), _view(target, shape)
+    if source is not None and lines is not None:
+        _run(kernels, source, lines)
+    elif x.size > FEW_TO_COPY:
+        return False
+    elif not _scan_in_parts(kernels, x, axis, target):
+        written = np.empty(shape, target.dtype) if lines is None else lines
+        if source is None and x.dtype == target.dtype:  # the result has room for the copy
+            source = written
+            source.reshape(lengths, copy=False)[...] = x
+        _run(kernels, x.reshape(shape) if source is None else source, written)
+        if lines is None:
+            target[...] = written.reshape(lengths)
+    return True
+
+
+def _view(x: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray | None:
+    try:
+        return x.reshape(shape, copy=False)
+    except ValueError:
+        return None
+
+
+def _run(kernels: Scanner, x: np.ndarray, target: np.ndarray) -> None:
+    kernels.run(x.shape, (address_of(x), *x.strides, address_of(target), *target.strides))
+
+
+def _scan_in_parts(kernels: Scanner, x: np.ndarray, axis: int, target: np.ndarray) -> bool:
+    """Give the kernels two of the other axes and loop over the rest, if the parts are not small."""
+    if x.size < 4 * _LEAST_PART:  # a copy is done before the parts are found
+        return False
+    layouts = [Layout(array.dtype, array.shape, array.strides) for array in (x, target)]
+    before, after = merge_axes(layouts, range(axis)), merge_axes(layouts, range(axis + 1, x.ndim))
+    inner, across = after.pop() if after else _ABSENT
+    *rest, (outer, down) = sorted(before + after) or [_ABSENT]
+    shape = outer, x.shape[axis], inner
+    if math.prod(shape) < _LEAST_PART:
+        return False
+    reading, writing = zip(down, (x.strides[axis], target.strides[axis]), across, strict=True)
+    starts = [(address_of(x), address_of(target))]
+    for count, (x_step, target_step) in rest:
+        pairs = itertools.product(starts, range(count))
+        starts = [(read + i * x_step, write + i * target_step) for (read, write), i in pairs]
+    for read, write in starts:
+        kernels.run(shape, (read, *reading, write, *writing))
+    return True

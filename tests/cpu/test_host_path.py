@@ -1,0 +1,89 @@
+"""The short path from NumPy arrays to the CPU kernels gives what the general path does."""
+
+import numpy as np
+import pytest
+
+from numba_scan import cumsum, cumulative_sum
+from numba_scan.api.scan import cumulative, rules
+from numba_scan.cpu.scan_kernels import TILE
+from tests.cpu.harness import assert_same_bits
+
+
+@pytest.fixture
+def no_general_path(monkeypatch):
+    monkeypatch.setattr(cumulative, "run", lambda *_: pytest.fail("took the general path"))
+
+
+def sample(shape):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng(0).integers(-3, 4, shape).astype("f8")
+
+
+def within_margins(x):
+    """A copy of `x` in which no two axes merge, and the memory around it."""
+    memory = np.full([count + 1 for count in x.shape], -99, x.dtype)
+    view = memory[tuple(map(slice, x.shape))]
+    view[...] = x
+    return view, memory
+
+
+@pytest.mark.parametrize(("row", "axis"), [((), 0), ((3,), 0), ((3,), 1)])
+def test_a_new_length_needs_no_new_plan(row, axis, monkeypatch, no_general_path):
+    x = sample((2 * TILE, *row))
+    cumsum(x, axis)
+    monkeypatch.setattr(rules, "request", lambda *_, **__: pytest.fail("planned again"))
+    assert_same_bits(cumsum(x[5:], axis), np.cumsum(x[5:], axis))
+
+
+@pytest.mark.parametrize("apart", ["x", "out", "both", "in place"])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((9000, 2, 2), 0),
+        ((3000, 2, 3, 2), 0),
+        ((2, 3, 3000, 2), 2),
+        ((2, 3, 2, 3000), 3),
+        ((2, 3, 2, 2, 1500), 4),
+        ((14, 15, 14, 15), 1),
+        ((14, 15, 14, 15), 3),
+        ((200, 1, 200), 1),
+    ],
+    ids=str,
+)
+def test_axes_that_do_not_merge(shape, axis, apart, no_general_path):
+    x = sample(shape)
+    expected = np.cumsum(x, axis)
+    out, memory = (None, None) if apart == "x" else within_margins(x)
+    if apart != "out":
+        x = out if apart == "in place" else within_margins(x)[0]
+    assert_same_bits(cumsum(x, axis, out=out), expected)
+    if out is not None:
+        out[...] = -99
+        assert (memory == -99).all()
+
+
+@pytest.mark.parametrize("shape", [(3000, 2, 3, 2), (14, 15, 14, 15)], ids=str)
+def test_axes_that_do_not_merge_with_a_cast_and_an_initial(shape, no_general_path):
+    x = within_margins(sample(shape).astype("f4"))[0][::-1, :, ::-1].T
+    options = {"axis": 3, "dtype": "f8", "include_initial": True}
+    assert_same_bits(cumulative_sum(x, **options), np.cumulative_sum(x, **options))
+
+
+@pytest.mark.parametrize("size", [2 * TILE, 2**20 + 8])
+@pytest.mark.parametrize(
+    "split",
+    [lambda m: (m[:-1], m[1:]), lambda m: (m[1:], m[:-1]), lambda m: (m, m[::-1])],
+    ids=["ahead", "behind", "reversed"],
+)
+def test_an_out_that_overlaps_the_input(split, size):
+    x, out = split(sample(size))
+    expected = np.cumsum(x)
+    assert_same_bits(cumsum(x, out=out), expected)
+
+
+def test_a_read_only_out_is_refused():
+    out = np.zeros(2 * TILE)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        cumsum(np.ones(2 * TILE), out=out)
+    assert not out.any()
