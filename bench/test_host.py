@@ -1,5 +1,6 @@
 """NumPy arrays in and out. Targets depend on the number of cores, and on there being a GPU."""
 
+import functools
 import tracemalloc
 
 import numba
@@ -11,7 +12,7 @@ from bench.inputs import show
 from bench.race import Place, direct
 from bench.references import agree, running_sum
 from bench.results import US
-from bench.timing import host_time
+from bench.timing import host_time, side_by_side
 from numba_scan.api.placement import has_gpu
 
 PLACE = Place(np, host_time, most_repeats=1000, slow_seconds=0.4)
@@ -29,16 +30,16 @@ def _no_peer_compiles(stage):
 
 def race_cumsum(race, dtype, shape, axis=None, **facts):
     case = f"cumsum, {dtype}, {show(shape)}" + ("" if axis is None else f", axis {axis}")
-    race(
-        TABLE,
-        case,
-        [race.make.uniform(dtype, shape)],
-        lambda x: numba_scan.cumsum(x, axis),
-        running_sum if dtype == "float32" else None,  # NumPy's own float32 sum drifts
-        [direct("NumPy", lambda x: np.cumsum(x, axis))],
-        tolerance=1e-3 if dtype == "float32" else 1e-9,
-        **facts,
-    )
+    x = race.make.uniform(dtype, shape)
+    ours, theirs = (functools.partial(xp.cumsum, x, axis) for xp in (numba_scan, np))
+    if dtype == "float32":  # NumPy's own sum drifts
+        assert agree(np, ours(), running_sum(x), 1e-3)
+    else:
+        assert agree(np, ours(), theirs(), 1e-9)
+    if race.stage == "timed":
+        race.once(ours)
+        times = side_by_side(ours, theirs, 41 if x.size <= 2**20 else 5)
+        race.record(TABLE, case, dict(zip((US, "NumPy"), times, strict=True)), **facts)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])

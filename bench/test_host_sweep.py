@@ -1,7 +1,8 @@
 """Looks for the host scan that does worst against NumPy, over dtypes, shapes and forms of call."""
 
 import functools
-import statistics
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,18 +14,26 @@ from bench.inputs import show
 from bench.race import Place
 from bench.results import US
 from bench.test_host import NO_SLOWER
-from bench.timing import Call, host_time
+from bench.timing import Call, host_time, side_by_side
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")  # in broadcast float16
 
 PLACE = Place(np, host_time, most_repeats=100)
 SUSPECTS = 6
+NEW_LENGTHS = 2048
 
 DTYPES = ["bool", "int8", "int32", "int64", "timedelta64[s]"]
 DTYPES += ["float16", "float32", "float64", "complex64", "complex128"]
 # A route is at its weakest just past the size at which it takes over.
 SIZES = [1, 16, 256, 1024, *(2**power + step for power in range(12, 24) for step in (-72, 72))]
 WIDTHS = [1, 2, 3, 8, 33, 256, 4097]
+
+
+def sliced(x, *row):
+    """The elements of `x` in rows of this shape, with gaps that keep any two axes from merging."""
+    room = np.resize(x, (-(-len(x) // math.prod(row)), *(count + 1 for count in row)))
+    return room[(slice(None), *map(slice, row))]
+
 
 # Each makes the function's name, its array and its options from a 1-D array.
 FORMS: dict[str, Callable[[np.ndarray], tuple[str, Any, dict[str, Any]]]] = {
@@ -38,6 +47,8 @@ FORMS: dict[str, Callable[[np.ndarray], tuple[str, Any, dict[str, Any]]]] = {
     "transposed": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8).T, {"axis": 1}),
     "transposed and flattened": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8).T, {}),
     "strided": lambda x: ("cumsum", np.repeat(x, 2)[::2], {}),
+    "sliced 3-D": lambda x: ("cumsum", sliced(x, 2, 2), {"axis": 0}),
+    "sliced 4-D": lambda x: ("cumsum", sliced(x, 2, 2, 4), {"axis": 0}),
     "reversed": lambda x: ("cumsum", x[::-1], {}),
     "broadcast": lambda x: ("cumsum", np.broadcast_to(x[:1], x.shape), {}),
     "big-endian": lambda x: ("cumsum", x.astype(x.dtype.newbyteorder(">")), {}),
@@ -66,13 +77,6 @@ def checked(label, name, x, options):
     return Case(label, ours, theirs)
 
 
-def in_turns(case, rounds):
-    """Our median and NumPy's. Their rounds alternate, so a slow spell of the host hits both."""
-    repeats = min(PLACE.most_repeats, 1 + int(3e-4 / host_time(case.theirs, 1)))
-    pairs = [[host_time(call, repeats) / repeats for call in case[1:]] for _ in range(rounds)]
-    return [statistics.median(times) for times in zip(*pairs, strict=True)]
-
-
 def share_of_allowance(ours, theirs):
     return ours / max(theirs / NO_SLOWER["targets"]["NumPy"], theirs + NO_SLOWER["slack"])
 
@@ -81,10 +85,10 @@ def record_worst(race, name, cases):
     """The worst of many short timings is mostly noise, so the leading suspects are timed again."""
     suspects, count = [], 0
     for case in cases:
-        suspects.append((share_of_allowance(*in_turns(case, 3)), case))
+        suspects.append((share_of_allowance(*side_by_side(*case[1:], 3)), case))
         suspects = sorted(suspects, key=lambda pair: pair[0])[-SUSPECTS:]
         count += 1
-    timed = [(in_turns(case, 41), case) for _, case in suspects]
+    timed = [(side_by_side(*case[1:]), case) for _, case in suspects]
     (ours, theirs), worst = max(timed, key=lambda pair: share_of_allowance(*pair[0]))
     race.once(worst.ours)
     race.record(
@@ -126,3 +130,24 @@ def test_forms(timed_only, race, form):
         for size in SIZES
     )
     record_worst(race, form, cases)
+
+
+def with_new_lengths(label, x, axis):
+    """Each call leaves out one more row of `x`, so nothing that is remembered by shape helps."""
+    checked(label, "cumsum", x, {"axis": axis})
+
+    def calls(function):
+        parts = itertools.cycle([x[skipped:] for skipped in range(NEW_LENGTHS)])
+        return lambda: function(next(parts), axis)
+
+    return Case(label, calls(numba_scan.cumsum), calls(np.cumsum))
+
+
+@pytest.mark.parametrize(("row", "axis"), [((), 0), ((3,), 0), ((3,), 1)], ids=str)
+def test_new_lengths(timed_only, race, row, axis):
+    def cases():
+        for dtype, size in itertools.product(DTYPES, SIZES[:-8]):
+            x = values(race, dtype, (size + NEW_LENGTHS) * math.prod(row)).reshape(-1, *row)
+            yield with_new_lengths(f"{dtype}, {show(x.shape)} and shorter", x, axis)
+
+    record_worst(race, f"new lengths, {len(row) + 1}-D, axis {axis}", cases())

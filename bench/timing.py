@@ -1,6 +1,7 @@
 """Turns a call into rounds of timings."""
 
 import itertools
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,14 @@ def host_time(call: Call, repeats: int) -> float:
     for _ in range(repeats):
         call()
     return time.perf_counter() - start
+
+
+def side_by_side(ours: Call, theirs: Call, rounds: int = 41) -> list[float]:
+    """The median seconds of each. Their rounds alternate, so a slow spell of the host hits both."""
+    repeats = min(100, 1 + int(3e-4 / host_time(theirs, 1)))
+    host_time(ours, 1)  # calls that go through a sequence of inputs stay in step
+    pairs = [[host_time(call, repeats) / repeats for call in (ours, theirs)] for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*pairs, strict=True)]
 
 
 def in_turn(calls: Sequence[Call]) -> Call:
