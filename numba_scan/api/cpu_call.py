@@ -8,7 +8,7 @@ from numba_scan import threads
 from numba_scan.api.call import Call
 from numba_scan.arrays import HOST, NUMPY, Array, as_numpy
 from numba_scan.cpu import segments
-from numba_scan.cpu.scan import ELEMENTS_PER_THREAD, scan
+from numba_scan.cpu.scan import ELEMENTS_PER_THREAD, scan, suits_one_thread
 from numba_scan.dtypes import BFLOAT16, assign
 from numba_scan.layout import Layout
 from numba_scan.problems import ScanProblem
@@ -32,7 +32,8 @@ class CpuCall(Call):
         to, values = as_numpy(target), as_numpy(source)
         count = threads.worthwhile(to.size, ELEMENTS_PER_THREAD)
         is_silent = values.dtype == to.dtype or {values.dtype.kind, to.dtype.kind} <= set("biu")
-        if count == 1 or not is_silent:  # other threads would not heed `numpy.errstate`
+        # Other threads would not heed `numpy.errstate`.
+        if count == 1 or suits_one_thread(to.size, count) or not is_silent:
             assign(to, values)
             return
         longest = to.shape.index(max(to.shape))

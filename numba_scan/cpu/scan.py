@@ -54,13 +54,18 @@ def suits_numpy(
         return True
     if copies or not -32 < stride < 32:
         return False
-    if dtype.kind == "m":  # we test for NaT twice, the second time as we add a tile's carry
+    if dtype.kind == "m":  # threads that share a row test for NaT twice, and one gains nothing
         return 64 * rows <= size and threads.available() < 4
     # Along a row, NumPy is as fast as one of our threads. A few that share the row gain only by
     # sharing the page faults of a large new result.
     is_row = rows == 1 or stride == dtype.itemsize
     is_quick = work <= 8 * _QUICK_IN_NUMPY or (rows == 1 and not is_new)
     return is_row and is_quick and threads.available() < 4
+
+
+def suits_one_thread(size: int, count: int) -> bool:
+    """Whether one thread ends a cheap pass before `count` have handed it between their caches."""
+    return count < 4 and size < 12 * ELEMENTS_PER_THREAD
 
 
 _WIDTH, _TOTALS = map(Job._fields.index, ("width", "totals"))
@@ -80,6 +85,8 @@ class Scanner:
         )
         self._exclusive, self._segmented = exclusive, segmented
         self._grouping = _grouping(self._operator)
+        # Times do not round. Tiles only make it repeatable how threads that share a row overflow.
+        self._always_nests = self._grouping == "by tiles" and not _is_time_sum(self._operator)
         self._widest = max(_BAND_BYTES // state_bytes(stored), NARROW + 1)
         self._no_initial = (0, 0, 0, 0) * len(stored.dtypes)
         self._kernel = functools.lru_cache(64)(self._choose_kernel)
@@ -111,6 +118,7 @@ class Scanner:
         if self._grouping != "none" and _splitting_pays(spec, size, lines, tiles, count):
             totals = np.empty(lines * tiles * job[_WIDTH] * state_bytes(spec.operator), "u1")
             job[_TOTALS] = totals.ctypes.data
+            spec = spec._replace(nested=self._grouping == "by tiles")
             _share_tiles(spec, address, lines, length, count)
         else:
             parts = threads.shares(lines, 2 * count)
@@ -127,7 +135,7 @@ class Scanner:
         sources = len(self._operator.sources)
         spec = Spec(
             self._operator,
-            nested=is_long and self._grouping == "by tiles",
+            nested=is_long and self._always_nests,
             exclusive=self._exclusive,
             segmented=self._segmented,
             widest=widest,
@@ -202,10 +210,10 @@ def _share_tiles(spec: Spec, job: int, lines: int, length: int, count: int) -> N
 def _splitting_pays(spec: Spec, size: int, lines: int, tiles: int, count: int) -> bool:
     """Whether threads finish sooner by sharing every line, though that reads most of it twice."""
     operator = spec.operator
-    is_cheap = operator.is_float_sum or (_is_integer(operator) and operator.name != "custom")
-    is_short = size < (24 if operator.is_float_sum else 12) * ELEMENTS_PER_THREAD
-    if is_cheap and is_short and count < 4 and not spec.segmented:
-        return False  # one thread is done before a few have passed the line between caches
+    is_cheap = operator.name == "add" or (_is_integer(operator) and operator.name != "custom")
+    gain = size if _is_integer(operator) else size // 2  # other sums do more work when they share
+    if is_cheap and not spec.segmented and suits_one_thread(gain, count):
+        return False
     whole = -(-lines // count) * tiles
     shared = 1.5 * lines * -(-tiles // count)
     return tiles > 2 and shared < whole
@@ -235,6 +243,10 @@ def _grouping(operator: Operator) -> Literal["any", "by tiles", "none"]:
     if operator.name in EXTREMES or _is_integer(operator):
         return "any"
     return "none" if operator.name in ("multiply", "recurrence") else "by tiles"
+
+
+def _is_time_sum(operator: Operator) -> bool:
+    return operator.name == "add" and operator.dtypes[0].kind == "m"
 
 
 def _is_integer(operator: Operator) -> bool:

@@ -1,9 +1,12 @@
 """The CPU scans awkward arrays where they lie. What must be flattened is copied into the result."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import numba_scan
+from numba_scan import threads
 from numba_scan.api.cpu_call import CpuCall
 from numba_scan.cpu.scan_kernels import TILE
 from tests.cpu.harness import assert_same_bits, swapped, unaligned
@@ -95,6 +98,16 @@ def test_threads_share_the_flattening(shape, use_threads):
     use_threads(3)
     x = sample("i2", shape).T[::-1]
     assert_same_bits(numba_scan.cumsum(x, device="cpu"), np.cumsum(x))
+
+
+@pytest.mark.parametrize(("count", "is_shared"), [(3, False), (4, True)])
+def test_a_few_threads_leave_a_short_copy_to_one(count, is_shared, monkeypatch):
+    for_shares = mock.Mock(wraps=threads.for_shares)
+    monkeypatch.setattr(threads, "for_shares", for_shares)
+    monkeypatch.setattr(threads, "available", lambda: count)
+    x = sample("i8", (1025, 1024)).T
+    assert_same_bits(numba_scan.cumsum(x), np.cumsum(x))
+    assert for_shares.called == is_shared
 
 
 def test_nan_is_skipped_before_a_cast():

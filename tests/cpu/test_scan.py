@@ -44,6 +44,22 @@ def test_integer_sums_match_numpy(shape, axis, use_threads):
         assert_same_bits(scan(x, axis=axis), expected)
 
 
+@pytest.mark.parametrize("missing", [0, 5, 4 * TILE, LONG - 1])
+def test_a_sum_of_times_keeps_nat_from_there_on(missing, use_threads, task_order):
+    x = np.random.default_rng(0).integers(-(2**40), 2**40, LONG).astype("m8[s]")
+    x[missing] = np.timedelta64("NaT", "s")
+    for count in (1, 3):
+        use_threads(count)
+        assert_same_bits(scan(x), np.cumsum(x))
+
+
+def test_one_thread_lets_times_overflow_as_numpy_does(use_threads):
+    use_threads(1)
+    x = np.zeros(2 * TILE, np.int64)
+    x[0], x[TILE : TILE + 2] = -5, 2**62  # the second tile's total has NaT's bits, but no sum has
+    assert_same_bits(scan(x.view("m8[s]")), np.cumsum(x).view("m8[s]"))
+
+
 def test_an_exclusive_sum_from_an_initial_value_in_place(use_threads):
     use_threads(3)
     x = np.random.default_rng(0).integers(0, 100, LONG, np.int32)
