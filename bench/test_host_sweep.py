@@ -46,6 +46,7 @@ FORMS: dict[str, Callable[[np.ndarray], tuple[str, Any, dict[str, Any]]]] = {
     "flattened": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8), {}),
     "transposed": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8).T, {"axis": 1}),
     "transposed and flattened": lambda x: ("cumsum", x[: len(x) // 8 * 8].reshape(-1, 8).T, {}),
+    "sliced and flattened": lambda x: ("cumsum", sliced(x, 100), {}),
     "strided": lambda x: ("cumsum", np.repeat(x, 2)[::2], {}),
     "sliced 3-D": lambda x: ("cumsum", sliced(x, 2, 2), {"axis": 0}),
     "sliced 4-D": lambda x: ("cumsum", sliced(x, 2, 2, 4), {"axis": 0}),

@@ -8,7 +8,7 @@ from numba_scan import threads
 from numba_scan.api.call import Call
 from numba_scan.arrays import HOST, NUMPY, Array, as_numpy
 from numba_scan.cpu import segments
-from numba_scan.cpu.scan import ELEMENTS_PER_THREAD, scan, suits_one_thread
+from numba_scan.cpu.scan import scan, threads_to_copy
 from numba_scan.dtypes import BFLOAT16, assign
 from numba_scan.layout import Layout
 from numba_scan.problems import ScanProblem
@@ -30,10 +30,9 @@ class CpuCall(Call):
 
     def copy(self, target: Array, source: Array) -> None:
         to, values = as_numpy(target), as_numpy(source)
-        count = threads.worthwhile(to.size, ELEMENTS_PER_THREAD)
+        count = threads_to_copy(to.size)
         is_silent = values.dtype == to.dtype or {values.dtype.kind, to.dtype.kind} <= set("biu")
-        # Other threads would not heed `numpy.errstate`.
-        if count == 1 or suits_one_thread(to.size, count) or not is_silent:
+        if count == 1 or not is_silent:  # other threads would not heed `numpy.errstate`
             assign(to, values)
             return
         longest = to.shape.index(max(to.shape))

@@ -63,7 +63,12 @@ def suits_numpy(
     return is_row and is_quick and threads.available() < 4
 
 
-def suits_one_thread(size: int, count: int) -> bool:
+def threads_to_copy(size: int) -> int:
+    count = threads.worthwhile(size, ELEMENTS_PER_THREAD)
+    return 1 if _suits_one_thread(size, count) else count
+
+
+def _suits_one_thread(size: int, count: int) -> bool:
     """Whether one thread ends a cheap pass before `count` have handed it between their caches."""
     return count < 4 and size < 12 * ELEMENTS_PER_THREAD
 
@@ -212,7 +217,7 @@ def _splitting_pays(spec: Spec, size: int, lines: int, tiles: int, count: int) -
     operator = spec.operator
     is_cheap = operator.name == "add" or (_is_integer(operator) and operator.name != "custom")
     gain = size if _is_integer(operator) else size // 2  # other sums do more work when they share
-    if is_cheap and not spec.segmented and suits_one_thread(gain, count):
+    if is_cheap and not spec.segmented and _suits_one_thread(gain, count):
         return False
     whole = -(-lines // count) * tiles
     shared = 1.5 * lines * -(-tiles // count)

@@ -88,7 +88,7 @@ def test_a_large_array_is_flattened_into_the_result(dtype, monkeypatch):
     monkeypatch.setattr(
         CpuCall, "copy", lambda call, to, source: targets.append(to) or copy(call, to, source)
     )
-    result = numba_scan.cumsum(x)
+    result = numba_scan.cumsum(x, device="cpu")
     assert [target.address for target in targets] == [result.ctypes.data]
     assert_same_bits(result, numba_scan.cumsum(x.ravel(), device="cpu"))
 

@@ -1,10 +1,12 @@
 """The short path from NumPy arrays to the CPU kernels gives what the general path does."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
-from numba_scan import cumsum, cumulative_sum
-from numba_scan.api.scan import cumulative, rules
+from numba_scan import cumsum, cumulative_sum, nancumsum, threads
+from numba_scan.api.scan import cumulative, host, rules
 from numba_scan.cpu.scan_kernels import TILE
 from tests.cpu.harness import assert_same_bits
 
@@ -67,6 +69,34 @@ def test_axes_that_do_not_merge_with_a_cast_and_an_initial(shape, no_general_pat
     x = within_margins(sample(shape).astype("f4"))[0][::-1, :, ::-1].T
     options = {"axis": 3, "dtype": "f8", "include_initial": True}
     assert_same_bits(cumulative_sum(x, **options), np.cumulative_sum(x, **options))
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "is_in_place"),
+    [
+        ("i8", None, True),
+        ("?", None, True),
+        (">f8", None, True),
+        ("m8[s]", None, True),
+        ("i8", "i1", True),
+        ("f4", "f8", False),
+        ("f8", "i4", False),
+    ],
+)
+def test_one_thread_flattens_into_the_result(
+    source, dtype, is_in_place, monkeypatch, no_general_path
+):
+    accumulate = mock.Mock(wraps=host.accumulate)
+    monkeypatch.setattr(host, "accumulate", accumulate)
+    monkeypatch.setattr(threads, "available", lambda: 1)
+    x = sample((1025, 1024)).astype(source).T
+    if x.dtype.kind == "f":
+        x[3, 5] = np.nan
+    before = x.copy()
+    result = nancumsum(x, dtype=dtype)
+    assert_same_bits(result, np.nancumsum(before, dtype=dtype))
+    assert_same_bits(x, before)
+    assert (accumulate.call_args.args[1] is result) == is_in_place
 
 
 @pytest.mark.parametrize("size", [2 * TILE, 2**20 + 8])

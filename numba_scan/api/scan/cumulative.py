@@ -175,7 +175,7 @@ def _cumulate(
     op, skip_nan, flattens = function.op, function.skip_nan, function.flattens
     if type(x) is ndarray and device is None and stream is None and method is None:
         if x.ndim != 1 and ((axis is None and flattens) or not x.ndim):
-            x = host.flattened(x)
+            x, out = host.flattened(op, x, dtype, out)
         along = 0 if axis is None and x.ndim == 1 else axis
         done = host.accumulate(op, x, along, dtype, out, skip_nan, include_initial)
     elif include_initial:

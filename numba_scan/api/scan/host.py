@@ -3,6 +3,7 @@
 Only what the dtypes decide is remembered, since many programs never scan one length twice.
 """
 
+import contextlib
 import functools
 import math
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from numba_scan.api.scan import rules, small
 from numba_scan.api.scan.host_lines import FEW_TO_COPY, scan_lines
 from numba_scan.arrays import NUMPY
 from numba_scan.arrays.numpy import address_of, export_dtype, import_dtype
-from numba_scan.cpu.scan import ALWAYS_SUITS_NUMPY, Scanner, scanner, suits_numpy
+from numba_scan.cpu.scan import ALWAYS_SUITS_NUMPY, Scanner, scanner, suits_numpy, threads_to_copy
 from numba_scan.dtypes import HALVES, DType
 from numba_scan.layout import Layout, dense, memory_order
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
@@ -38,9 +39,19 @@ class _Arithmetic:
     kernels: Scanner | None = None
 
 
-def flattened(x: np.ndarray) -> np.ndarray:
-    """`x` in one dimension, or as it is if that takes a large copy, which the result can hold."""
-    return x.reshape(-1) if x.size <= FEW_TO_COPY or x.flags.c_contiguous else x
+def flattened(name: str, x: np.ndarray, dtype: Any, out: Any) -> tuple[np.ndarray, Any]:
+    """`x` in one dimension, and `out`. A large copy becomes the result, or is left to threads."""
+    if x.size <= FEW_TO_COPY:
+        return x.reshape(-1), out
+    with contextlib.suppress(ValueError):
+        return x.reshape(-1, copy=False), out
+    if threads_to_copy(x.size) > 1:
+        return x, out
+    how = _arithmetic(name, x.dtype, None if dtype is None else np.dtype(dtype), None, False)
+    if out is None and how.kernels and rules.may_cast_first(dtypes.native(x.dtype), how.own):
+        result = x.astype(how.own, "C").reshape(-1)
+        return result, result
+    return x.reshape(-1), out
 
 
 def accumulate(

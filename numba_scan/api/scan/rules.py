@@ -51,6 +51,11 @@ def resolve_op(op: Any) -> str | Snapshot:
     return Snapshot(op)
 
 
+def may_cast_first(given: DType, own: DType) -> bool:
+    """Whether NumPy's cast of the input to the type computed in is just what the kernels do."""
+    return given == own or (given.kind in "biu" and own.kind in "iu")
+
+
 def as_dtype(dtype: Any, adapter: Adapter) -> DType | None:
     """What a `dtype=` argument means, which may be in the array library's own terms."""
     return None if dtype is None else import_dtype(adapter.numpy_dtype(dtype))

@@ -13,7 +13,7 @@ from numba_scan.api.placement import begin
 from numba_scan.api.scan import initial as initials
 from numba_scan.api.scan.initial import Initial
 from numba_scan.api.scan.plan import plan
-from numba_scan.api.scan.rules import Request, as_stored
+from numba_scan.api.scan.rules import Request, as_stored, may_cast_first
 from numba_scan.api.scan.segments import Segments
 from numba_scan.arrays import HOST, Array
 from numba_scan.dtypes import DType
@@ -70,7 +70,7 @@ def _goes_in_result(call: Call, request: Request, source: Array) -> bool:
         return False
     if len(given) > 1 or request.include_initial or layout.repeats_elements():
         return False
-    return given == own or (given[0].kind in "biu" and own[0].kind in "iu")
+    return may_cast_first(given[0], own[0])
 
 
 def _dtypes(arrays: Sequence[Array]) -> tuple[DType, ...]:
