@@ -31,6 +31,7 @@ CALLS = {
     "scalar": lambda x, **where: cumsum(x[0, 0], **where),
     "empty": lambda x, **where: cumsum(x[:0], **where),
     "NumPy axis": lambda x, **where: cumsum(x, np.intp(1), **where),
+    "sliced": lambda x, **where: cumsum(x.reshape(100, 2, 5)[:, :, :3], 0, **where),
     "two elements": lambda x, **where: cumsum(x.reshape(-1, 2), 1, **where),
     "big-endian": lambda x, **where: cumsum(swapped(x), 1, **where),
     "dtype": lambda x, **where: cumsum(x, 1, x.dtype, **where),

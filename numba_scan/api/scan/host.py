@@ -126,7 +126,8 @@ def _suits_numpy(
     if how.has_16_bits:
         if length == 1 and not (copies or skip_nan):
             return True  # NumPy only moves it, where our kernels convert it twice
-        return x.size + (4 * x.size // length if length > 2 else 0) <= _FEW_HALVES
+        size = x.size if x.ndim < 3 or x.flags.forc else x.size // 3  # kernels would need a copy
+        return size + (4 * x.size // length if length > 2 else 0) <= _FEW_HALVES
     return suits_numpy(how.own, x.size, length, x.strides[axis], copies, out is None)
 
 
