@@ -21,7 +21,7 @@ def kernel_runs(monkeypatch):
     return runs
 
 
-def sample(dtype, shape=(10, 100)):
+def sample(dtype, shape=(10, 64)):
     return (3 * np.random.default_rng(0).random(shape)).astype(dtype)
 
 
@@ -31,7 +31,7 @@ CALLS = {
     "scalar": lambda x, **where: cumsum(x[0, 0], **where),
     "empty": lambda x, **where: cumsum(x[:0], **where),
     "NumPy axis": lambda x, **where: cumsum(x, np.intp(1), **where),
-    "sliced": lambda x, **where: cumsum(x.reshape(100, 2, 5)[:, :, :3], 0, **where),
+    "sliced": lambda x, **where: cumsum(x.reshape(128, 1, 5)[:, :, :3], 0, **where),
     "two elements": lambda x, **where: cumsum(x.reshape(-1, 2), 1, **where),
     "big-endian": lambda x, **where: cumsum(swapped(x), 1, **where),
     "dtype": lambda x, **where: cumsum(x, 1, x.dtype, **where),
@@ -41,7 +41,7 @@ CALLS = {
         x[:3], axis=-2, include_initial=True, **where
     ),
     "initial and out": lambda x, **where: cumulative_sum(
-        x, axis=1, out=np.ones((10, 101), x.dtype), include_initial=True, **where
+        x, axis=1, out=np.ones((10, 65), x.dtype), include_initial=True, **where
     ),
     "NaN": lambda x, **where: nancumsum(np.where(x > 2, np.nan, x).astype(x.dtype), 1, **where),
 }
@@ -72,7 +72,7 @@ def test_each_form_of_call_needs_no_kernel(form, dtype, kernel_runs):
     ids=str,
 )
 def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, kernel_runs):
-    x = sample(source, 1000)
+    x = sample(source, 700)
     result = cumsum(x, 0, dtype, out and np.empty(len(x), out))
     assert not kernel_runs
     assert_same_bits(result, cumsum(x, 0, dtype, out and np.empty(len(x), out), device="cpu"))
@@ -84,14 +84,14 @@ def test_a_broadcast_axis_of_16_bit_floats_keeps_its_place(source):
     assert cumsum(x, 1, "f2").strides == np.cumsum(x, 1, "f2").strides
 
 
-@pytest.mark.parametrize(("shape", "runs"), [((341, 3), 0), ((3, 341), 1), ((2, 500), 0)], ids=str)
+@pytest.mark.parametrize(("shape", "runs"), [((200, 3), 0), ((3, 200), 1), ((2, 300), 0)], ids=str)
 def test_many_short_rows_of_16_bit_floats_go_to_the_kernels(shape, runs, kernel_runs):
     cumsum(sample("f2", shape), 0)
     assert len(kernel_runs) == runs
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "f2"])
-@pytest.mark.parametrize("length", [1000, 3000, 9000])
+@pytest.mark.parametrize("length", [700, 3000, 9000])
 def test_what_is_scanned_as_float16_does_not_stick(dtype, length):
     result = scan(np.ones(length, dtype), "logaddexp")
     assert result.dtype == np.float16

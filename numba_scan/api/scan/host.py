@@ -21,7 +21,7 @@ from numba_scan.dtypes import HALVES, DType
 from numba_scan.layout import Layout, dense, memory_order
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 
-_FEW_HALVES = 1100  # elements, of which a row counts for four more
+_FEW_HALVES = 750  # elements, of which a row counts for four more
 _KINDS = np.ndarray, np.memmap
 
 

@@ -9,7 +9,7 @@ from numba_scan.dtypes import FLOAT32, DType
 
 Accumulate = Callable[[np.ndarray, int, Any, np.ndarray | None], np.ndarray]
 
-_LONG_ROW = 32
+_LONG_ROW = 128
 
 
 def in_single_precision(ufunc: np.ufunc, half: DType, is_cast: bool) -> Accumulate:
