@@ -15,7 +15,7 @@ from numba_scan import dtypes
 from numba_scan.api.scan import rules, small
 from numba_scan.api.scan.host_lines import FEW_TO_COPY, scan_lines
 from numba_scan.arrays import NUMPY
-from numba_scan.arrays.numpy import address_of, export_dtype, import_dtype
+from numba_scan.arrays.numpy import export_dtype, import_dtype
 from numba_scan.cpu.scan import ALWAYS_SUITS_NUMPY, Scanner, scanner, suits_numpy, threads_to_copy
 from numba_scan.dtypes import HALVES, DType
 from numba_scan.layout import Layout, dense, memory_order
@@ -30,8 +30,7 @@ class _Arithmetic:
     """How an operator scans one set of dtypes."""
 
     ufunc: np.ufunc
-    accumulate: small.Accumulate  # the ufunc's own
-    as_ours: small.Accumulate  # that, or a stand-in that rounds as our kernels do
+    as_ours: small.Accumulate  # its `accumulate`, or a stand-in that rounds as our kernels do
     few: float  # so many elements go to NumPy, whatever their shape
     own: DType  # the type to compute in, which decides who scans: even integers may take floats
     is_cast: bool = True
@@ -76,7 +75,7 @@ def accumulate(
     how = _arithmetic(name, x.dtype, None if dtype is None else np.dtype(dtype), written, skip_nan)
     if x.size > how.few and not _suits_numpy(how, x, axis, out, skip_nan, include_initial):
         return _in_kernels(how, x, axis, shape, out, include_initial)
-    scan = how.as_ours if length > 2 else how.accumulate  # two elements round only once anyway
+    scan = how.as_ours if length > 2 else how.ufunc.accumulate  # two elements round only once
     if skip_nan:
         x = small.without_nans(x, how.ufunc)
     if include_initial:
@@ -94,7 +93,7 @@ def _arithmetic(
     try:
         own = rules.accumulator(name, given[0], given[1], given[2], NUMPY)
     except TypeError:  # NumPy has the answer, or the error
-        return _Arithmetic(ufunc, ufunc.accumulate, ufunc.accumulate, math.inf, np.dtype(object))
+        return _Arithmetic(ufunc, ufunc.accumulate, math.inf, np.dtype(object))
     has_16_bits = own in HALVES and name not in EXTREMES
     own = export_dtype(own)
     is_cast = own != source or (out is not None and own != out)
@@ -103,12 +102,11 @@ def _arithmetic(
         arrays = (dense(stored[0], (1,)),), (stored[1],), (stored[2],)
         request = rules.request(name, False, NUMPY, *arrays, 0, "auto", skip_nan=skip_nan)
     except rules.UnsupportedDtypeError:
-        return _Arithmetic(ufunc, ufunc.accumulate, as_ours, math.inf, own)
+        return _Arithmetic(ufunc, as_ours, math.inf, own)
     targets = request.operator.targets if out is None else (stored[2],)
     operator = rules.as_stored(request, (stored[0],), targets).operator
     return _Arithmetic(
         ufunc,
-        ufunc.accumulate,
         as_ours,
         _FEW_HALVES // 5 if has_16_bits else ALWAYS_SUITS_NUMPY,
         own,
@@ -144,7 +142,8 @@ def _in_kernels(
     target = result = _empty_like(x, how.own, shape) if out is None else out
     if include_initial:
         target = result.swapaxes(0, axis)[1:].swapaxes(0, axis)
-    if out is not None and np.may_share_memory(x, target) and not _coincide(x, target):
+    overlaps = out is not None and np.may_share_memory(x, target)
+    if overlaps and not NUMPY.wrap(x).coincides(NUMPY.wrap(target)):
         if x.size > FEW_TO_COPY:
             return None
         x = x.copy("K")
@@ -163,7 +162,3 @@ def _empty_like(x: np.ndarray, dtype: DType, shape: tuple[int, ...]) -> np.ndarr
         return np.empty_like(x, dtype, subok=False)
     order = memory_order(Layout(dtype, x.shape, x.strides))
     return np.ndarray(shape, dtype, strides=dense(dtype, shape, order).strides)
-
-
-def _coincide(a: np.ndarray, b: np.ndarray) -> bool:
-    return address_of(a) == address_of(b) and a.itemsize == b.itemsize and a.strides == b.strides
