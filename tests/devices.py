@@ -29,6 +29,7 @@ SMALL_TILES = {
         "patience": 4,
         "short_patience": 1,
         "prefetch_bytes": 16 << 10,
+        "pin_from": 64 << 10,
         "column_prefetch_bytes": 16 << 10,
         "checkpoint_batch": 64,
     },

@@ -52,6 +52,8 @@ class ScanTuning(NamedTuple):
     column_bytes: int = 128  # the width of a tile whose columns run on into the next tile
     long_vector_bytes: int = 32  # of results, where a lane takes more than 16 bytes a round
     prefetch_bytes: int = 26 << 20  # how far a block prefetches beyond its tile, in traffic
+    pinned_bytes: int = 18 << 20  # the same, in a scan that pins what it prefetches
+    pin_from: int = 192 << 20  # bytes of traffic; a shorter scan starts sooner without
     column_prefetch_bytes: int = 16 << 20  # less, since L2 keeps what a column tile stores
     checkpoint_batch: int = 992  # aggregates that the two-pass method folds between barriers
     state_share: float = 0.009  # of the result, which the look-back's state may take

@@ -72,7 +72,7 @@ class RowLayout(NamedTuple):
     store_round: Compiled  # (job, span, first position, round, results)
 
 
-def row_layout(algebra: Algebra, shape: RowShape, threads: int) -> RowLayout:
+def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool) -> RowLayout:
     Source, Target = algebra.Source, algebra.Target
     VECTOR, ROUNDS, BROADCAST = shape.vector, shape.rounds, shape.broadcast
     ROUND, STAGE = 32 * VECTOR, threads * VECTOR
@@ -165,23 +165,25 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int) -> RowLayout:
     SOURCE_FLIP = 0 if shape.source_direction > 0 else PIECE - 1
     TARGET_FLIP = 0 if shape.target_direction > 0 else VECTOR - 1
 
+    policy_of = device((lambda job: job.policy) if has_policy else (lambda job: None))
+
     @device
     def load_tile(job: Job, span: Span, elements: Any) -> None:
-        source, grid, start = job.source, job.grid, first_position()
+        source, grid, start, policy = job.source, job.grid, first_position(), policy_of(job)
         if loads_vectors(source, span):
             piece = registers(Source, PIECE)
             for number in unrolled(VECTOR * ROUNDS // PIECE):
                 item = number * PIECE
                 more = item // VECTOR * ROUND + item % VECTOR + SOURCE_FLIP
                 addresses = source_at(source, grid, span, start, more)
-                load_vectors(addresses, piece, PIECE, BROADCAST, IN_PIECES)
+                load_vectors(addresses, piece, PIECE, BROADCAST, IN_PIECES, policy)
                 for index in unrolled(PIECE):
                     elements[item + index] = piece[index ^ SOURCE_FLIP]
         else:  # L1 joins these loads up. Past the end, the last element is read again.
             for item in unrolled(VECTOR * ROUNDS):
                 position = int32(start + item // VECTOR * ROUND + item % VECTOR)
                 addresses = source_at(source, grid, span, min(position, int32(span.size - 1)), 0)
-                elements[item] = load_each(addresses, Source)
+                load_vectors(addresses, offset(elements, item), 1, BROADCAST, 1, policy)
         if BROADCAST:  # one register serves all items, and what is computed from it is shared too
             constants = load_each(source.addresses, Source)
             for item in unrolled(VECTOR * ROUNDS):

@@ -48,11 +48,13 @@ class Notes(NamedTuple):
     takes_prefix: bool  # whether the tile's prefix reaches this warp
 
 
-def row_tile(algebra: Algebra, shape: RowShape, ends: Ends, tuning: ScanTuning) -> Tile:
+def row_tile(
+    algebra: Algebra, shape: RowShape, ends: Ends, tuning: ScanTuning, has_policy: bool
+) -> Tile:
     State, Target = algebra.State, algebra.Target
     lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
     span_of, first_position, rows_crossed, load_heads, find_heads, load_tile, store_round = (
-        row_layout(algebra, shape, tuning.threads)
+        row_layout(algebra, shape, tuning.threads, has_policy)
     )
     read_initial, unconditional = initial_reader(algebra, ends), condition_remover(algebra)
     VECTOR, ROUNDS, WARPS = shape.vector, shape.rounds, tuning.threads // 32

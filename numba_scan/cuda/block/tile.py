@@ -32,6 +32,7 @@ class Job(NamedTuple):
     initial: Operand  # a scalar's own bits take the place of the addresses
     heads: int  # the address of the bitmap of segment heads
     grid: Any  # how the arrays are cut into tiles, which only the tile's own code reads
+    policy: int  # L2's, for the loads of a row tile, in a kernel that prefetches
 
 
 class Held(NamedTuple):

@@ -16,7 +16,7 @@ from numba_scan.cuda.block.column_tile import column_tile
 from numba_scan.cuda.block.exchange import exchange, set_aside
 from numba_scan.cuda.block.lookback import Place
 from numba_scan.cuda.block.posts import Board
-from numba_scan.cuda.block.prefetch import Prefetch, prefetch
+from numba_scan.cuda.block.prefetch import Prefetch, load_policy, prefetch
 from numba_scan.cuda.block.row_layout import RowGrid, RowShape
 from numba_scan.cuda.block.row_tile import row_tile
 from numba_scan.cuda.block.tile import Ends, Held, Job, Operand, Strides
@@ -55,15 +55,15 @@ class Setup(NamedTuple):
 
 def build(spec: ScanSpec) -> Kernel:
     tuning, rules = spec.tuning, algebra(spec.operator, dialect(spec.architecture))
+    SINGLE, REDUCE, FINISH = (spec.phase == phase for phase in ("single", "reduce", "finish"))
+    PREFETCH = SINGLE and tuning.prefetch_bytes > 0
     if isinstance(spec.shape, RowShape):
-        tile = row_tile(rules, spec.shape, spec.ends, tuning)
+        tile = row_tile(rules, spec.shape, spec.ends, tuning, has_policy=PREFETCH)
     else:
         tile = column_tile(rules, spec.shape, spec.ends, tuning)
     locate, scan_tile, finish_tile, ITEMS, CHAINS, *_ = tile
     Source, State = rules.Source, rules.State
-    SINGLE, REDUCE, FINISH = (spec.phase == phase for phase in ("single", "reduce", "finish"))
     warm_slots, announce, learn_prefix, stall = exchange(rules, tuning, tile, posts_prefix=SINGLE)
-    PREFETCH = SINGLE and tuning.prefetch_bytes > 0
     STALL, REVERSE = SINGLE and tuning.disorder.stall_every > 0, tuning.disorder.reverse
 
     @cuda.jit
@@ -77,7 +77,8 @@ def build(spec: ScanSpec) -> Kernel:
         setup: Setup,
     ) -> None:
         source, target = Operand(sources, setup.source), Operand(targets, setup.target)
-        job = Job(source, target, Operand(initial, setup.initial), heads, setup.grid)
+        policy = load_policy(setup.prefetch) if PREFETCH else 0
+        job = Job(source, target, Operand(initial, setup.initial), heads, setup.grid, policy)
         board = Board(states, epoch, setup.bands, 1 if CHAINS == 1 else setup.chains)
         held = Held(registers(Source, ITEMS), registers(State, ITEMS))
         aggregates, prefixes = shared(State, CHAINS), shared(State, CHAINS)
@@ -123,7 +124,7 @@ def _parameters(spec: ScanSpec) -> tuple[Any, ...]:
         for arrays in (operator.sources, operator.dtypes, operator.targets)
     )
     grid: Any = RowGrid if isinstance(spec.shape, RowShape) else ColumnGrid
-    fetch = Prefetch(0, 0, 0, source.outer)
+    fetch = Prefetch(0, 0, 0, 0, source.outer)
     setup = Setup(source, target, initial, grid(*[0] * len(grid._fields)), fetch, 0, 0, 0, 0)
     start = initial.outer * (1 if spec.ends.initial == "array" else 2)
     return source.outer, target.outer, start, 0, 0, 0, setup

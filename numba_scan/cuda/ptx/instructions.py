@@ -20,9 +20,32 @@ def prefetch_range(address: int64, size: uint32) -> None:
     """Start fetching bytes into L2. Both arguments are multiples of 16. Needs sm_90."""
 
 
+@instruction("cp.async.bulk.prefetch.L2.global.L2::cache_hint [$0], $1, $2;")
+def prefetch_range_with(address: int64, size: uint32, policy: uint64) -> None:
+    """`prefetch_range`, with one of the policies below."""
+
+
 @instruction("prefetch.global.L2 [$0];")
 def prefetch_line(address: int64) -> None:
     """Start fetching the cache line at `address` into L2."""
+
+
+# Policies, which tell L2 how soon to evict the lines of an access. Only hints. They need sm_80.
+
+
+@instruction("createpolicy.fractional.L2::evict_first.b64 $0;", pure=True)
+def evict_first() -> uint64:
+    """Before all others."""
+
+
+@instruction("createpolicy.fractional.L2::evict_normal.b64 $0;", pure=True)
+def evict_normal() -> uint64:
+    """In their turn. Unlike an access with no policy, this undoes `evict_last`."""
+
+
+@instruction("createpolicy.fractional.L2::evict_last.b64 $0;", pure=True)
+def evict_last() -> uint64:
+    """After all others, even those of later kernels."""
 
 
 # Warps. Every lane must take part.

@@ -166,34 +166,39 @@ def _vector_operands(size: int, first: int) -> tuple[str, str]:
 
 
 @intrinsic
-def load_vectors(_: Any, addresses: Any, tuples: Any, count: Any, skipped: Any, cached: Any) -> Any:
+def load_vectors(
+    _: Any, addresses: Any, tuples: Any, count: Any, skipped: Any, cached: Any, policy: Any
+) -> Any:
     """Fill `tuples[:count]` with one load from each array, of at most 16 aligned bytes.
 
     The data bypasses L1 unless `cached`. An array whose bit is set in `skipped` is not read.
+    `policy` is None, or one for L2.
     """
     if not all(isinstance(constant, types.IntegerLiteral) for constant in (count, skipped, cached)):
         return None
 
-    def read(context: Any, builder: ir.IRBuilder, address: ir.Value, kind: Any) -> Any:
+    has_policy = policy != types.none
+
+    def read(context: Any, builder: ir.IRBuilder, inputs: list[ir.Value], kind: Any) -> Any:
         size = count.literal_value * kind.bitwidth // 8
         suffix, names = _vector_operands(size, 0)
         outputs = [WORD] * -(-size // 4)
-        hint = "" if cached.literal_value else ".L1::no_allocate"
-        text = f"ld.global{hint}.{suffix} {names}, [${len(outputs)}];"
+        hints = ".L1::no_allocate" * (not cached.literal_value) + ".L2::cache_hint" * has_policy
+        operands = f"{names}, [${len(outputs)}]" + f", ${len(outputs) + 1}" * has_policy
         vector = ir.ArrayType(context.get_value_type(kind), count.literal_value)
-        words = emit(builder, text, outputs, [address])
+        words = emit(builder, f"ld.global{hints}.{suffix} {operands};", outputs, inputs)
         return cgutils.unpack_tuple(builder, unpack(builder, words, vector))
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
         for field, kind in enumerate(tuples.dtype):
             if skipped.literal_value >> field & 1:
                 continue
-            values = read(context, builder, builder.extract_value(arguments[0], field), kind)
-            for index, value in enumerate(values):
+            inputs = [builder.extract_value(arguments[0], field)] + [arguments[5]] * has_policy
+            for index, value in enumerate(read(context, builder, inputs, kind)):
                 builder.store(value, builder.gep(arguments[1], [WORD(index), WORD(field)]))
         return context.get_dummy_value()
 
-    return types.void(addresses, tuples, count, skipped, cached), generate
+    return types.void(addresses, tuples, count, skipped, cached, policy), generate
 
 
 @intrinsic

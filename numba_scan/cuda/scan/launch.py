@@ -155,6 +155,9 @@ def _plan_prefetch(problem: ScanProblem, tiling: Tiling) -> Prefetch:
     else:
         elements = math.prod(problem.shape) // tiling.tiles
     traffic = sum(map(abs, steps)) + sum(dtype.itemsize for dtype in operator.targets)
-    ahead = tiling.prefetch_bytes // (traffic * elements)
+    tuned, tile_bytes = tiling.tuning, traffic * elements
+    pins = isinstance(shape, RowShape) and tiling.tiles * tile_bytes >= tuned.pin_from
+    ahead = min(tiling.prefetch_bytes, tuned.pinned_bytes) if pins else tiling.prefetch_bytes
+    ahead //= tile_bytes
     tiles = max(tiling.tiles - ahead - 1, 0) if ahead else 0
-    return Prefetch(ahead, tiles, elements, tuple(steps))
+    return Prefetch(ahead, tiles, elements, int(pins), tuple(steps))
