@@ -37,6 +37,14 @@ class SortProblem:
     segments: int = 0
 
 
+class Offsets(NamedTuple):
+    address: int = 0
+    size: int = 8  # they are int64, or on a GPU also int32
+    # On a GPU, they may cover a longer array, with so many keys before and after the problem's.
+    before: int = 0
+    after: int = 0
+
+
 class SortAddresses(NamedTuple):
     """Where a problem's arrays start, with 0 for those that it lacks.
 
@@ -50,9 +58,8 @@ class SortAddresses(NamedTuple):
     indices: int = 0
     value_sources: tuple[int, ...] = ()
     value_targets: tuple[int, ...] = ()
-    offsets: int = 0
-    offset_size: int = 8  # they are int64, or on a GPU also int32
+    offsets: Offsets = Offsets()
     # On a GPU: the address and the size of each piece of memory that may be used as scratch, and
-    # how many bytes of scratch the caller has already taken for copies of its arrays.
+    # how many more bytes the call may take, if not the problem's own share.
     idle: tuple[tuple[int, int], ...] = ()
-    copied: int = 0
+    room: int | None = None

@@ -26,7 +26,7 @@ def sort(problem: SortProblem, at: SortAddresses, numpy_allowed: bool) -> None:
     keys = view(at.source, size, problem.dtype)
     target = view(at.target, size, problem.dtype) if problem.keys else None
     indices = view(at.indices, size, f"u{problem.index_size}") if problem.index_size else None
-    offsets = view(at.offsets, problem.segments + 1, np.int64) if problem.segments else None
+    offsets = view(at.offsets.address, problem.segments + 1, np.int64) if problem.segments else None
     parts = length if offsets is None else offsets
     values = [
         (view(source, size, f"V{width}"), view(moved, size, f"V{width}"))

@@ -8,7 +8,7 @@ from numba_scan.keys import key_orders
 from numba_scan.layout import Layout, collapse
 from numba_scan.operators.algebra import Operator
 from numba_scan.problems import ScanProblem
-from numba_scan.sort_problem import SortAddresses, SortProblem
+from numba_scan.sort_problem import Offsets, SortAddresses, SortProblem
 
 
 def scan(
@@ -94,7 +94,7 @@ def sort(
         0 if index is None else indices.ctypes.data,
         tuple(array.ctypes.data for array in sources[1:]),
         tuple(array.ctypes.data for array in targets[1:]),
-        0 if offsets is None else offsets.ctypes.data,
+        Offsets(0 if offsets is None else offsets.ctypes.data),
     )
     cpu_sort.sort(problem, addresses, numpy_allowed)
     return targets if index is None else indices

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan.cuda.kernels import gather, select, sort_merge, transpose
+from numba_scan.cuda.kernels import gather, select, transpose
+from numba_scan.cuda.kernels.sort_merge import Axis
 from numba_scan.cuda.runtime.compiler import compile_kernel
 from numba_scan.cuda.sort import shapes
+from numba_scan.cuda.sort.merge import Merge, Outlet
 from numba_scan.cuda.sort.plans import plan_for
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import sort_tuning
@@ -72,11 +74,10 @@ def test_kernels_fit(architecture):
         gpu.kernel(select.build_collect, keys)
         gpu.kernel(gather.build, gather.GatherSpec(16, 4))
         gpu.kernel(transpose.build, 16)
-        items = sort_tuning(architecture).merge_items
-        for dtype in ("float32", "complex64"):
-            spec = sort_merge.MergeSpec(task(dtype).order.format, items)
-            gpu.kernel(sort_merge.build_cut, spec)
-            gpu.kernel(sort_merge.build_merge, spec)
+        indices, wide = Outlet(4, 4, index_size=4), Outlet(64, 16, (Axis(2, 16), Axis(2, 48)))
+        Merge(gpu, task("float32").order, 2**28, [indices], looks_up=True)
+        Merge(gpu, task("complex64").order, 2**28, [Outlet(8, 8)])
+        Merge(gpu, task("complex128").order, 2**28, [wide])
     for build, spec in gpu.kernels:
         assert_fits(build, spec, architecture)
 

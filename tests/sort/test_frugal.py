@@ -17,8 +17,8 @@ from tests.sort.test_topk import check_topk
 
 @pytest.fixture
 def tight(on_gpu):
-    """Both GPUs, on which no call is too small to save memory."""
-    on_gpu.device.tune("sort", free_scratch=0)
+    """Both GPUs, on which no call is too small to save memory, short of going in steps."""
+    on_gpu.device.tune("sort", free_scratch=0, step_counts=(1,))
     return on_gpu
 
 

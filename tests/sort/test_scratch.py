@@ -1,9 +1,12 @@
 """The scratch that large calls ask of an H100, as a share of their keys and values or indices."""
 
 import itertools
+import math
+import operator
 
-import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import numba_scan
 
@@ -11,7 +14,7 @@ pytest.importorskip("numba_cuda", reason="the GPU back end needs numba-cuda")
 from numba_scan.cuda.kernels import sort_histogram, sort_merge
 from tests.sort.counting import CountingGpu
 
-SIZE, LIMIT = 2**26, 1.1
+SIZE, LIMIT, FREE_BYTES = 2**26, 1.1, 64 << 20
 KEYS = ["u1", "i2", "f2", "f4", "f8", "M8[s]", "c8", "c16"]
 FLAT = {"shape": (SIZE + 1,)}
 STRIDED = {"shape": (SIZE,), "step": 2}
@@ -23,6 +26,8 @@ ROWS = [
     for order, axis in [(1, 1), (-1, 0)]
 ]
 STRIDED_ROWS = {"shape": (64, 2**20), "step": 2, "axis": 1}
+LAYOUTS = [FLAT, STRIDED, SEGMENTS, SHORT_SEGMENTS, *ROWS, STRIDED_ROWS]
+OUTS = None, "dense", "strided"
 
 
 @pytest.fixture
@@ -30,8 +35,13 @@ def counter(monkeypatch):
     return CountingGpu(monkeypatch)
 
 
-def share(gpu, keys, shape, *, step=1, segments=0, values=(), index=None, k=0, out=None, **options):
-    """`values` are widths. `out` is None, "dense", "strided" or "in place"."""
+def measure(
+    gpu, keys, shape, *, step=1, segments=0, values=(), index=None, k=0, out=None, **options
+):
+    """The bytes of scratch and of data.
+
+    `values` are widths. `out` is None, "dense", "strided" or "in place".
+    """
     arrays = [gpu.array(dtype, shape, step) for dtype in (keys, *(f"V{n}" for n in values))]
     options.setdefault("axis", 0)
     if segments:
@@ -53,7 +63,11 @@ def share(gpu, keys, shape, *, step=1, segments=0, values=(), index=None, k=0, o
         found = [first, *rest]
     else:
         found = [numba_scan.sort(arrays[0], out=out and outs[0], **options)]
-    return (gpu.requested - before - (0 if out else sum(a.nbytes for a in found))) / size
+    return gpu.requested - before - (0 if out else sum(a.nbytes for a in found)), size
+
+
+def share(gpu, keys, **call):
+    return operator.truediv(*measure(gpu, keys, **call))
 
 
 def assert_within(gpu, keys, layouts, outs=(None,), **call):
@@ -62,36 +76,21 @@ def assert_within(gpu, keys, layouts, outs=(None,), **call):
         assert found <= LIMIT, (layout, out, method)
 
 
-@pytest.mark.parametrize("values", [(), (1,), (4,), (8,), (16,), (4, 4)], ids=str)
+@pytest.mark.parametrize(
+    "values", [(), (1,), (3,), (4,), (8,), (16,), (4, 4), (4, 12), (64,)], ids=str
+)
 @pytest.mark.parametrize("keys", KEYS)
 def test_sorts(counter, keys, values):
-    layouts = [FLAT, SEGMENTS, *ROWS, STRIDED_ROWS]
-    if keys in ("f4", "c16") or sum(values) >= 4:  # the others are among the excesses below
-        layouts.append(SHORT_SEGMENTS)
-    assert_within(counter, keys, layouts, (None, "dense", "in place"), values=values)
-    assert_within(counter, keys, [STRIDED], (None, "dense"), values=values)
-    assert_within(counter, keys, ROWS, ("strided",), values=values)
-
-
-@pytest.mark.parametrize("values", [(12,), (64,), (4, 12)], ids=str)
-@pytest.mark.parametrize("keys", ["f4", "f8", "c16"])
-def test_gathered_values(counter, keys, values):
-    layouts = [FLAT, SEGMENTS, SHORT_SEGMENTS, *ROWS]
-    assert_within(counter, keys, layouts, (None, "dense", "in place"), values=values)
+    assert_within(counter, keys, LAYOUTS, (*OUTS, "in place"), values=values)
 
 
 @pytest.mark.parametrize("index", ["i4", "i8"])
 @pytest.mark.parametrize("keys", KEYS)
 def test_argsort(counter, keys, index):
-    layouts, size = [*ROWS, STRIDED_ROWS], np.dtype(keys).itemsize
-    if index == "i8" and size <= 8:
-        layouts += [FLAT, STRIDED, SEGMENTS, SHORT_SEGMENTS]
-    elif size <= 8:
-        layouts += [FLAT] + [SEGMENTS, SHORT_SEGMENTS] * (size <= 2)
-    assert_within(counter, keys, layouts, (None, "dense"), index=index)
+    assert_within(counter, keys, LAYOUTS, OUTS, index=index)
 
 
-@pytest.mark.parametrize("keys", KEYS[:-1])
+@pytest.mark.parametrize("keys", KEYS)
 def test_topk(counter, keys):
     layouts = [FLAT, *ROWS[2:], {"shape": (2**16, 1024), "axis": 1}, STRIDED_ROWS]
     assert_within(counter, keys, layouts, k=50)
@@ -99,35 +98,67 @@ def test_topk(counter, keys):
     assert_within(counter, keys, [{"shape": (16, 2**22), "axis": 1}], k=2**21)
 
 
-# docs/sort.md lists these.
-EXCESSES = [
-    ("f4", SEGMENTS | {"index": "i4"}, 1.51),
-    ("f8", SEGMENTS | {"index": "i4"}, 1.67),
-    ("f4", STRIDED | {"index": "i4"}, 1.50),
-    ("f8", STRIDED | {"index": "i4"}, 1.74),
-    ("c16", FLAT | {"index": "i8"}, 1.67),
-    ("c16", FLAT | {"index": "i4"}, 1.81),
-    ("f4", STRIDED | {"out": "in place"}, 2.01),
-    ("f4", {"shape": (4, 2**24), "axis": 1, "out": "strided"}, 1.25),
-    ("f4", FLAT | {"values": (3,)}, 1.72),
-    ("f2", FLAT | {"values": (12,), "out": "in place"}, 1.14),
-    ("f8", SHORT_SEGMENTS, 1.099),
-    ("f8", SHORT_SEGMENTS | {"method": "two_pass"}, 1.101),
-    ("f2", SHORT_SEGMENTS, 1.12),
-    ("f4", {"shape": (2**30,), "segments": 2**20}, 1.18),
-    ("u1", SHORT_SEGMENTS | {"out": "in place"}, 1.18),
-    ("u8", {"shape": (2**30,)}, 1.14),
-    ("f4", FLAT | {"k": SIZE // 2}, 2.01),
-    ("c16", FLAT | {"k": 50}, 2.51),
-    ("f4", STRIDED | {"k": SIZE // 8}, 1.48),
-    ("u1", FLAT | {"k": SIZE // 8}, 1.27),
-    ("f4", {"shape": (8192, 8192), "k": 4096}, 1.25),
+# One step would take from 1.101 to 2.51 times the data. The last field is the most merges.
+IN_STEPS = [
+    ("f4", SEGMENTS | {"index": "i4"}, 1),
+    ("f8", SEGMENTS | {"index": "i4"}, 1),
+    ("f4", STRIDED | {"index": "i4"}, 2),
+    ("f8", STRIDED | {"index": "i4"}, 3),
+    ("c16", FLAT | {"index": "i8"}, 1),
+    ("c16", FLAT | {"index": "i4"}, 1),
+    ("f4", STRIDED | {"out": "in place"}, 1),
+    ("f4", {"shape": (4, 2**24), "axis": 1, "out": "strided"}, 0),
+    ("f4", FLAT | {"values": (3,)}, 2),
+    ("f2", FLAT | {"values": (12,), "out": "in place"}, 1),
+    ("f8", SHORT_SEGMENTS | {"method": "two_pass"}, 1),
+    ("f2", SHORT_SEGMENTS, 1),
+    ("f4", {"shape": (2**30,), "segments": 2**20}, 1),
+    ("u1", SHORT_SEGMENTS | {"out": "in place"}, 1),
+    ("u8", {"shape": (2**30,)}, 1),
+    ("f4", FLAT | {"k": SIZE // 2}, 7),
+    ("c16", FLAT | {"k": 50}, 2),
+    ("f4", STRIDED | {"k": SIZE // 8}, 5),
+    ("u1", FLAT | {"k": SIZE // 8}, 11),
+    ("f4", {"shape": (8192, 8192), "k": 4096}, 0),
 ]
 
 
-@pytest.mark.parametrize(("keys", "call", "expected"), EXCESSES, ids=str)
-def test_what_takes_more(counter, keys, call, expected):
-    assert share(counter, keys, **call) == pytest.approx(expected, abs=0.006)
+@pytest.mark.parametrize(("keys", "call", "merges"), IN_STEPS, ids=str)
+def test_calls_that_need_steps(counter, keys, call, merges):
+    assert share(counter, keys, **call) <= LIMIT
+    assert launches_of(counter, sort_merge.build_cut) <= merges
+
+
+@st.composite
+def calls(draw):
+    """The arguments of `measure`, for any function on 2^18 to 2^33 keys."""
+    size = int(2 ** draw(st.floats(18, 33)))
+    rows = draw(
+        st.sampled_from([(), (), (), (2,), (3,), (2, 5), (100,), (size // 20000,), (size // 9,)])
+    )
+    length, axis = size // math.prod(rows), draw(st.integers(0, len(rows)))
+    call = {"keys": draw(st.sampled_from(KEYS)), "shape": (*rows[:axis], length, *rows[axis:])}
+    call |= {"axis": axis, "step": draw(st.sampled_from([1, 2]))}
+    call["method"] = draw(st.sampled_from(["lookback", "two_pass"]))
+    function = draw(st.sampled_from(["sort", "argsort", "topk"]))
+    if function == "topk":
+        return call | {"k": max(int(length * draw(st.floats(0, 1))), 1)}
+    if not rows:
+        call["segments"] = draw(st.sampled_from([0, 0, 1, 67, size // 10000, size]))
+    outs = [None, "dense", "strided"]
+    if function == "argsort":
+        index = draw(st.sampled_from([f"u{n}" for n in (1, 2, 4, 8) if length <= 256**n]))
+        return call | {"index": index, "out": draw(st.sampled_from(outs))}
+    values = draw(st.lists(st.sampled_from([1, 2, 3, 4, 8, 12, 16, 100]), max_size=3))
+    return call | {"values": tuple(values), "out": draw(st.sampled_from([*outs, "in place"]))}
+
+
+@settings(max_examples=600, deadline=None)
+@given(calls())
+def test_any_call(call):
+    with pytest.MonkeyPatch.context() as patch:
+        scratch, data = measure(CountingGpu(patch), **call)
+    assert scratch <= max(LIMIT * data, FREE_BYTES)
 
 
 def launches_of(gpu, build):
@@ -137,12 +168,12 @@ def launches_of(gpu, build):
 @pytest.mark.parametrize("index", [None, "i8"])
 @pytest.mark.parametrize("shape", [(2**22, 16), (2**24, 4)], ids=str)
 def test_long_columns_of_32_bit_keys_need_only_one_round(counter, shape, index):
-    assert share(counter, "f4", shape, index=index) <= LIMIT
+    assert share(counter, "f4", shape=shape, index=index) <= LIMIT
     assert launches_of(counter, sort_histogram.build) == 1
 
 
 def test_small_calls_are_not_split(counter):
-    share(counter, "f4", (2**22,), index="i4")
-    share(counter, "f4", (16, 2**18), axis=1, index="i4")
+    measure(counter, "f4", (2**22,), index="i4")
+    measure(counter, "f4", (16, 2**18), axis=1, index="i4")
     assert launches_of(counter, sort_histogram.build) == 2
     assert launches_of(counter, sort_merge.build_merge) == 0

@@ -23,7 +23,7 @@ from numba_scan.arrays import HOST, NUMPY, Array, as_numpy
 from numba_scan.cpu.numpy_sort import comparable
 from numba_scan.cuda.sort.run import sort
 from numba_scan.layout import dense
-from numba_scan.sort_problem import SortAddresses, SortProblem
+from numba_scan.sort_problem import Offsets, SortAddresses, SortProblem
 
 _PIECE_BYTES = 16 << 30
 _SAMPLES_PER_RUN_AND_BUCKET = 8  # which makes buckets about 7/8 full
@@ -82,7 +82,8 @@ class PiecewiseSort:
             sources.append(column(source, f"V{size}"))
             targets.append(column(target, f"V{size}"))
         if problem.segments:
-            self._sort_segments(sources, targets, column(at.offsets, "i8", problem.segments + 1))
+            offsets = column(at.offsets.address, "i8", problem.segments + 1)
+            self._sort_segments(sources, targets, offsets)
         else:
             self._sort_rows(sources, targets)
 
@@ -172,7 +173,8 @@ class PiecewiseSort:
                 keys, *values = (column.address for column in columns)
                 at = SortAddresses(keys, keys, 0, tuple(values), tuple(values))
                 if offsets is not None:
-                    at = at._replace(offsets=_upload(trip, [offsets], len(offsets)).address)
+                    table = _upload(trip, [offsets], len(offsets))
+                    at = at._replace(offsets=Offsets(table.address))
                 sort(trip.queue, piece, at)
                 for target, column in zip(targets, columns, strict=True):
                     if target is not None:

@@ -25,7 +25,7 @@ def _is_ready(call: Call, array: Array, layout: Layout) -> bool:
     return array.device == call.device and _lies_as(array, layout) and array.is_aligned()
 
 
-def _copy_in(call: Call, rows: Array, array: Array) -> None:
+def copy_in(call: Call, rows: Array, array: Array) -> None:
     """Keys that are to be flattened go into their one row in C order."""
     if array.layout.shape != rows.layout.shape:
         rows = rows.view(dense(rows.layout.dtype, array.layout.shape))
@@ -33,12 +33,14 @@ def _copy_in(call: Call, rows: Array, array: Array) -> None:
     call.copy(rows, array if _lies_as(array, rows.layout) else call.readable(array))
 
 
-def source_rows(call: Call, array: Array, layout: Layout) -> Array:
-    if _is_ready(call, array, layout):
-        return array
+def dense_copy(call: Call, array: Array, layout: Layout) -> Array:
     rows = call.temporary(layout)
-    _copy_in(call, rows, array)
+    copy_in(call, rows, array)
     return rows
+
+
+def source_rows(call: Call, array: Array, layout: Layout) -> Array:
+    return array if _is_ready(call, array, layout) else dense_copy(call, array, layout)
 
 
 def target_rows(call: Call, array: Array, layout: Layout) -> Array:
@@ -73,7 +75,7 @@ def paired_rows(
             target = target_rows(call, out, layout)
         else:
             target = _workplace(call, out, layout, are_new)
-            _copy_in(call, target, source)
+            copy_in(call, target, source)
             source = target
         readable.append(source)
         targets.append(target)
@@ -94,7 +96,7 @@ def index_rows(
         source = target.view(key_layout)
     else:
         target, source = target_rows(call, out, layout), call.temporary(key_layout)
-    _copy_in(call, source, keys)
+    copy_in(call, source, keys)
     return source, target
 
 
@@ -107,9 +109,10 @@ def idle_memory(outs: Sequence[Array], used: Sequence[Array]) -> tuple[tuple[int
     )
 
 
-def copied_bytes(used: Sequence[Array]) -> int:
-    """How much of `used` is temporaries on a GPU, which belong to no library's array."""
-    return sum({a.address: a.layout.nbytes for a in used if a.owner is None}.values())
+def copied_bytes(used: Sequence[Array], given: Sequence[Array]) -> int:
+    """How much of `used` is temporaries, which lie elsewhere than the `given` arrays."""
+    theirs = {array.address for array in given}
+    return sum({a.address: a.layout.nbytes for a in used if a.address not in theirs}.values())
 
 
 def _apart_from(call: Call, source: Array, targets: Sequence[Array]) -> Array:

@@ -15,6 +15,8 @@ from numba_scan.layout import Layout, Shape, dense, dense_like, memory_order
 from numba_scan.problems import Method
 from numba_scan.sort_problem import SortProblem
 
+_MOST_DIRECT_BYTES = 32 << 20  # more keys may have to save scratch, and hide the checks' time
+
 
 class Request(NamedTuple):
     """A checked sort of keys with one layout."""
@@ -95,8 +97,8 @@ def request(
 
 @functools.lru_cache(maxsize=1024)
 def direct_problem(keys: Layout, axis: int, descending: bool, method: Method) -> SortProblem | None:
-    """The problem, if neither such keys nor their sorted copy need any rearranging."""
-    if not (keys.size and dtypes.is_supported(keys.dtype)):
+    """The problem, if such keys are few, and neither they nor the result need rearranging."""
+    if not (0 < keys.nbytes <= _MOST_DIRECT_BYTES and dtypes.is_supported(keys.dtype)):
         return None
     checked = request(keys, axis, descending, None, method)
     return checked.problem if keys == checked.rows == checked.result else None

@@ -26,8 +26,9 @@ class Segments(NamedTuple):
     kind: int = ROWS
     table: int = 0  # offsets, or a start and an end for each listed run
     number: int = 0  # of rows or segments; that of listed runs is in the control block
-    length: int = 0  # of a row, or with offsets of the whole array
+    length: int = 0  # of a row, or with offsets of all the keys at hand
     entry_size: int = 8  # of the signed integers in the table
+    before: int = 0  # if those keys are a piece of what the table covers, where it starts
 
 
 class Moves(NamedTuple):
@@ -52,27 +53,34 @@ class Batch(NamedTuple):
 @device
 def trusted(segments: Segments, control: int64) -> Segments:
     """`segments` with what earlier kernels found out. Bad offsets count as one single segment."""
-    kind, table, number, length, entry_size = segments
+    kind, table, number, length, entry_size, before = segments
     if kind == LISTED_RUNS:
         number = load(control + at.LISTED_RUNS, int64)
     elif kind == OFFSETS and load(control + at.BAD_OFFSETS, int64):
         kind, number = ROWS, 1
     elif kind == OFFSETS and not load(control + at.NOT_ALL_TINY, int64):
         number = 0
-    return Segments(kind, table, number, length, entry_size)
+    return Segments(kind, table, number, length, entry_size, before)
+
+
+@device
+def listed(segments: Segments, segment: int64) -> Any:
+    """A segment's start and end, as the table has them."""
+    if segments.entry_size == 4:
+        entry = segments.table + 4 * segment
+        return int64(load(entry, int32)), int64(load(entry + 4, int32))
+    entry = segments.table + segment * (8 if segments.kind == OFFSETS else 16)
+    return load(entry, int64), load(entry + 8, int64)
 
 
 @device
 def bounds(segments: Segments, segment: int64) -> Any:
-    """A segment's start and length."""
+    """The start and the length of as much of a segment as lies among the keys at hand."""
     if segments.kind == ROWS:
         return segment * segments.length, segments.length
-    if segments.entry_size == 4:
-        start = int64(load(segments.table + 4 * segment, int32))
-        return start, load(segments.table + 4 * segment + 4, int32) - start
-    entry = segments.table + segment * (8 if segments.kind == OFFSETS else 16)
-    start = load(entry, int64)
-    return start, load(entry + 8, int64) - start
+    start, end = listed(segments, segment)
+    start = min(max(start - segments.before, 0), segments.length)
+    return start, min(max(end - segments.before, 0), segments.length) - start
 
 
 @device

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint16, uint32
 
 from numba_scan.cuda.block import parts as at
-from numba_scan.cuda.block.batch import OFFSETS, TINY, Moves, Segments, bounds
+from numba_scan.cuda.block.batch import OFFSETS, TINY, Moves, Segments, bounds, listed
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader
 from numba_scan.cuda.block.sums import warp_sum
 from numba_scan.cuda.indexing import thread_index
@@ -149,10 +149,10 @@ def build_check(_: None) -> Kernel:
         is_bad, longest, last = False, 0, segments.number - 1
         for item in unrolled(CHECK_ITEMS):
             segment = min(first + item * CHECK_THREADS, last)
-            start, length = bounds(segments, segment)
-            is_bad |= (start < 0) | (length < 0) | ((segment == 0) & (start != 0))
-            is_bad |= (segment == last) & (start + length != segments.length)
-            longest = max(longest, length)
+            start, end = listed(segments, segment)
+            is_bad |= (start < 0) | (end < start) | ((segment == 0) & (start != 0))
+            is_bad |= (segment == last) & (end != segments.length)
+            longest = max(longest, end - start)
         is_bad = cuda.syncthreads_or(int32(is_bad)) != 0
         has_longer = cuda.syncthreads_or(int32(longest > TINY)) != 0
         if thread_index() == 0:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from numba_scan.cuda.block.digits import order_arguments
-from numba_scan.cuda.kernels import copy, sort_merge
+from numba_scan.cuda.kernels import copy
+from numba_scan.cuda.kernels.sort_merge import Side
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.sort import tuning as tunings
+from numba_scan.cuda.sort.merge import Merge, Outlet
 from numba_scan.cuda.sort.plans import LongRows, TopDigitsFirst, method_for, plan_for
 from numba_scan.cuda.sort.task import Plan, Pointers, Task
 from numba_scan.cuda.sort.workspace import ALIGNMENT, Bases, Workspace
@@ -55,7 +56,7 @@ class Merged:
 
     def __init__(self, gpu: Gpu, task: Task, space: Workspace) -> None:
         self._gpu, self._length = gpu, task.length
-        self._key_size, self._order = task.order.format.size, order_arguments(task.order)
+        self._key_size = task.order.format.size
         self._parks = parks = self._key_size == 8
         idle = 0 if parks else 4 * task.length - ALIGNMENT
         right = 3 * task.length // 8 if parks else idle // (self._key_size + 4)
@@ -67,27 +68,22 @@ class Merged:
             self._sides.append((plan, keys, indices, length))
         (self._unparked,) = space.arrays(task.length if parks else 0, 4)
 
-        items = tunings.sort_tuning(gpu.architecture).merge_items
-        spec = sort_merge.MergeSpec(task.order.format, items)
-        self._tiles = -(-task.length // spec.tile_size)
-        self._cuts = space.take(8 * (self._tiles + 1))
-        self._cut = gpu.kernel(sort_merge.build_cut, spec)
-        self._merge = gpu.kernel(sort_merge.build_merge, spec)
+        self._merge = Merge(gpu, task.order, task.length, [Outlet(step=4, unit=4, index_size=4)])
+        self._cuts = space.take(self._merge.scratch_bytes)
 
     def run(self, stream: int, at: Pointers, bases: Bases) -> None:
         bases = *bases, at.cargo_target + -at.cargo_target % ALIGNMENT
         start, unparked = 0, self._unparked.address(bases)
-        sides: list[int] = []
+        sides = []
         for plan, *spots, length in self._sides:
             keys, indices = (spot.address(bases) for spot in spots)
             target = indices
             if self._parks:
                 target, indices = at.cargo_target + 4 * start, unparked + 4 * start
             plan.run(stream, Pointers(at.keys + start * self._key_size, keys, 0, target), bases)
-            sides += sort_merge.Side(keys, indices, length)
+            sides.append(Side(keys, self._key_size, length, start, indices))
             start += length
         if self._parks:
             self._gpu.copy(unparked, at.cargo_target, 4 * self._length, stream)
-        arguments = *sides, *self._order, self._cuts.address(bases)
-        self._cut(self._tiles // sort_merge.THREADS + 1, stream, *arguments)
-        self._merge(self._tiles, stream, *arguments, at.cargo_target)
+        indices_at = sides[0].cargo, sides[1].cargo, at.cargo_target
+        self._merge.run(stream, self._cuts.address(bases), sides, [indices_at])

@@ -7,15 +7,16 @@ from numba_scan.cuda.block import batch
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.block.parts import CONTROL_BYTES, Parts
 from numba_scan.cuda.block.passes import Load
-from numba_scan.cuda.kernels import sort_runs, sort_tally, sort_tiny
+from numba_scan.cuda.kernels import sort_runs, sort_tally
 from numba_scan.cuda.kernels.sort_histogram import FEWEST_SAVED, MOST_DROPPED
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.sort import shapes
 from numba_scan.cuda.sort import tuning as tunings
-from numba_scan.cuda.sort.stages import Batches, Passes, Tiny
+from numba_scan.cuda.sort.stages import Batches, Check, Passes, Tiny
 from numba_scan.cuda.sort.task import Plan, Pointers, Task
 from numba_scan.cuda.sort.tuning import SortTuning
 from numba_scan.cuda.sort.workspace import Bases, Workspace
+from numba_scan.sort_problem import Offsets
 
 _NO_PARTS = Parts()
 
@@ -108,8 +109,7 @@ class Segmented:
 
     def __init__(self, gpu: Gpu, tuning: SortTuning, task: Task, space: Workspace) -> None:
         self._gpu, self._task = gpu, task
-        self._check = gpu.kernel(sort_tiny.build_check, None)
-        self._check_blocks = -(-task.segments // (sort_tiny.CHECK_THREADS * sort_tiny.CHECK_ITEMS))
+        self._check = Check(gpu, task.segments)
         self._tiny = Tiny(gpu, tuning, task, batch.OFFSETS)
         self._batches = Batches(gpu, tuning, task, batch.OFFSETS)
         self._passes: Passes | None = None
@@ -123,8 +123,7 @@ class Segmented:
         gpu, task, passes = self._gpu, self._task, self._passes
         scratch = self._books.address(bases)
         gpu.zero(scratch, CONTROL_BYTES + (passes.zeroed if passes else 0), stream)
-        segments = batch.OFFSETS, at.offsets, task.segments, task.length, at.offset_size
-        self._check(self._check_blocks, stream, *segments, scratch)
+        self._check.run(stream, at.offsets, task.length, scratch)
         self._tiny.run(stream, at, scratch)
         parts = passes.parts(scratch, scratch + CONTROL_BYTES) if passes else Parts(scratch)
         self._batches.run(stream, at, parts)
@@ -183,7 +182,7 @@ class TopDigitsFirst:
         finish = at.keys, at.cargo, length, control, run_control, spare, memory, passes.zeroed // 8
         self._finish(self._finish_blocks, stream, *finish, *order)
         parts = passes.parts(run_control, memory)
-        self._run_batches.run(stream, at._replace(offsets=spare, offset_size=8), parts)
+        self._run_batches.run(stream, at._replace(offsets=Offsets(spare)), parts)
         passes.run(stream, parts, self._buffers.route(at, bases), passes.rules)
 
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
+from numba_scan.cuda.runtime.arena import Understudy
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.queue import Queue
 from numba_scan.cuda.sort import tuning as tunings
@@ -34,16 +35,6 @@ class _Schedule(NamedTuple):
     scratch_bytes: int
 
 
-class _Outline(NamedTuple):
-    """Stands in for a `Gpu`, so that work can be sized without compiling its kernels."""
-
-    architecture: int
-    multiprocessors: int
-
-    def kernel(self, build: Any, spec: Hashable) -> None:
-        return None
-
-
 def run(queue: Queue, recipe: Recipe, problem: SortProblem, at: SortAddresses) -> None:
     """There is one allocation, and nothing is written if it fails."""
     idle: tuple[range, ...] = ()
@@ -51,7 +42,7 @@ def run(queue: Queue, recipe: Recipe, problem: SortProblem, at: SortAddresses) -
     for address, size in at.idle:
         start = address % ALIGNMENT
         idle, bases = (*idle, range(start, start + size)), (*bases, address - start)
-    rounds, size = _schedule(queue.gpu, recipe, problem, idle, at.copied)
+    rounds, size = _schedule(queue.gpu, recipe, problem, idle, at.room)
     bases = queue.scratch(size) if size else 0, *bases
     for row, work in rounds:
         work.run(queue, _from_row(row, at, recipe, problem) if row else at, bases)
@@ -59,7 +50,7 @@ def run(queue: Queue, recipe: Recipe, problem: SortProblem, at: SortAddresses) -
 
 @functools.lru_cache(maxsize=1024)
 def _schedule(
-    gpu: Gpu, recipe: Recipe, problem: SortProblem, idle: tuple[range, ...], copied: int
+    gpu: Gpu, recipe: Recipe, problem: SortProblem, idle: tuple[range, ...], room: int | None
 ) -> _Schedule:
     def split(gpu: Any, rows: int, is_tight: bool = False) -> _Schedule:
         space, firsts = Workspace(idle, is_tight), range(0, problem.rows, rows)
@@ -70,21 +61,21 @@ def _schedule(
                 works[count] = recipe.make(gpu, fewer, space, *recipe.facts)
         return _Schedule(list(zip(firsts, map(works.__getitem__, counts), strict=True)), space.size)
 
-    allowed = _allowance(gpu, recipe, problem, copied)
-    outline, number = _Outline(gpu.architecture, gpu.multiprocessors), 1
+    allowed = _allowance(gpu, recipe, problem, room)
+    number = 1
     while True:
         rows = -(-problem.rows // number)
-        fits = split(outline, rows).scratch_bytes <= allowed
+        fits = split(Understudy(gpu), rows).scratch_bytes <= allowed
         if fits or rows == 1:
             return split(gpu, rows, is_tight=not fits)
         number += 1 + number // 8
 
 
-def _allowance(gpu: Gpu, recipe: Recipe, problem: SortProblem, copied: int) -> float:
+def _allowance(gpu: Gpu, recipe: Recipe, problem: SortProblem, room: int | None) -> float:
     tuning = tunings.sort_tuning(gpu.architecture)
     inputs = problem.length * (problem.dtype.itemsize + sum(problem.values))
     size = problem.rows * (inputs + recipe.kept * recipe.index_size)
-    return max(max(tuning.scratch_share * size, tuning.free_scratch) - copied, _LEAST_SHARE * size)
+    return max(tuning.allowance(size) if room is None else room, _LEAST_SHARE * size)
 
 
 def _from_row(row: int, at: SortAddresses, recipe: Recipe, problem: SortProblem) -> SortAddresses:

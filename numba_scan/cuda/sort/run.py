@@ -86,7 +86,7 @@ class _Carried:
 
     def run(self, queue: Queue, at: SortAddresses, bases: Bases) -> None:
         cargo = (at.value_sources[0], at.value_targets[0]) if at.value_sources else (0, at.indices)
-        pointers = Pointers(at.source, at.target, *cargo, at.offsets, at.offset_size)
+        pointers = Pointers(at.source, at.target, *cargo, at.offsets)
         self._sorter.run(queue.stream, pointers, bases)
 
 
@@ -126,7 +126,7 @@ class _Gathered:
 
     def run(self, queue: Queue, at: SortAddresses, bases: Bases) -> None:
         count, length, indices = self._count, self._length, self._indices.address(bases)
-        pointers = Pointers(at.source, at.target, 0, indices, at.offsets, at.offset_size)
+        pointers = Pointers(at.source, at.target, 0, indices, at.offsets)
         self._sorter.run(queue.stream, pointers, bases)
         arrays = zip(self._gathers, at.value_sources, at.value_targets, strict=True)
         for (launch, size, units, spare), source, target in arrays:

@@ -17,10 +17,24 @@ from numba_scan.cuda.sort import shapes
 from numba_scan.cuda.sort.task import Pointers, Task
 from numba_scan.cuda.sort.tuning import SortTuning
 from numba_scan.cuda.sort.workspace import Workspace
+from numba_scan.sort_problem import Offsets
 
 Arguments = tuple[int, ...]  # the fields of one of the kernels' named tuples, which is faster
 
 _WAVES = 4  # of blocks that share out segments, so that uneven shares even out
+
+
+class Check:
+    """Notes in a cleared control block whether the offsets are bad, and all segments tiny."""
+
+    def __init__(self, gpu: Gpu, segments: int) -> None:
+        self._launch, self._segments = gpu.kernel(sort_tiny.build_check, None), segments
+        self._blocks = -(-segments // (sort_tiny.CHECK_THREADS * sort_tiny.CHECK_ITEMS))
+
+    def run(self, stream: int, offsets: Offsets, length: int, control: int) -> None:
+        table, entry_size, before, after = offsets
+        whole = batch.OFFSETS, table, self._segments, before + length + after, entry_size, 0
+        self._launch(self._blocks, stream, *whole, control)
 
 
 class Batches:
@@ -69,7 +83,8 @@ def _in_block_arguments(
     indices = pointers.cargo_target if task.makes_indices else 0
     moves = *pointers[:4], units, indices, task.cargo_size, task.segments > 0
     number = task.segments or task.rows
-    return *moves, *order, kind, pointers.offsets, number, task.length, pointers.offset_size
+    table, entry_size, before, _ = pointers.offsets
+    return *moves, *order, kind, table, number, task.length, entry_size, before
 
 
 class Passes:

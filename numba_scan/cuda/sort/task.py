@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from numba_scan.cuda.sort.workspace import Bases
 from numba_scan.keys import KeyOrder
+from numba_scan.sort_problem import Offsets
 
 
 class Task(NamedTuple):
@@ -36,8 +37,7 @@ class Pointers(NamedTuple):
     key_target: int
     cargo: int = 0
     cargo_target: int = 0
-    offsets: int = 0
-    offset_size: int = 8
+    offsets: Offsets = Offsets()
 
 
 class Plan(Protocol):

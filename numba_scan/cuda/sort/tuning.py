@@ -52,6 +52,10 @@ class SortTuning(NamedTuple):
     scratch_share: float = 1.1  # of the keys, and the values or indices
     free_scratch: int = 64 << 20  # bytes; in smaller calls, more launches would cost too much
     merge_items: int = 11  # odd, so that neighbouring threads start in different banks
+    step_counts: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # tried in turn
+
+    def allowance(self, data_bytes: int) -> int:
+        return max(int(self.scratch_share * data_bytes), self.free_scratch)
 
 
 def sort_tuning(architecture: int) -> SortTuning:
