@@ -45,9 +45,9 @@ class Maker:
             return self.bits("int8", shape) < 0
         if dtype == "float16":  # small enough for a sum of 2^28 to stay finite
             return (self.uniform("float32", shape) / 16).astype(dtype)
-        if dtype == "complex64":
+        if dtype.startswith("complex"):
             shape = self._fit(shape)
-            pairs = self.uniform("float32", (*shape[:-1], 2 * shape[-1]))
+            pairs = self.uniform(np.finfo(dtype).dtype.name, (*shape[:-1], 2 * shape[-1]))
             return pairs.view(dtype)
         if dtype.startswith("float"):
             width = 8 * np.dtype(dtype).itemsize

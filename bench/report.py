@@ -24,6 +24,11 @@ TABLES = {
     ),
     "Sort": ("bars", "1-D keys. In skewed keys, one bit in eight is set. Device time."),
     "Sort family": ("bars", "Device time."),
+    "Sorts in steps": (
+        "",
+        "Calls that [go in steps](sort.md#memory) to save scratch, beside the same calls without"
+        " that limit. Device time.",
+    ),
     "Wall time of a call": (
         "time",
         "Back-to-back calls on CuPy arrays. CUB allocates nothing here, and the others allocate"
@@ -32,7 +37,10 @@ TABLES = {
     "Stalls": ("", "Kernels compiled to hold tiles back until another block has done their work."),
     "Fallbacks": ("", "The share of tiles that another block had to redo, on an undisturbed GPU."),
     "Float quality": ("", "The running sum of 2^28 `float32` values in [0, 1)."),
-    "Scratch memory": ("", "GPU memory beyond the result, as a share of the input."),
+    "Scratch memory": (
+        "",
+        "GPU memory beyond the result, as a share of the input and any returned indices.",
+    ),
     "First call": (
         "",
         "On 2^22 `int32` values, in a new process, after imports and CUDA start-up.",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 US = "numba_scan"
-YARDSTICKS = ("copy", "undisturbed")  # bounds on our speed, rather than rivals
+YARDSTICKS = ("copy", "undisturbed", "in one step")  # bounds on our speed, rather than rivals
 
 
 @dataclass

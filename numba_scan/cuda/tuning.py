@@ -44,6 +44,7 @@ class ScanTuning(NamedTuple):
     threads: int = 256
     blocks_per_sm: int = 2
     state_words: int = 64  # 32-bit registers that each thread fills with its part of the tile
+    halves_plain_int64: bool = False  # a long sum then has half the tile, and one more block
     window: int = 128  # the tiles that a look-back covers in one round trip; at most `threads`
     column_window: int = 64  # the same, where a tile has columns
     column_reads: int = 4  # the most slots that a thread reads for that
@@ -52,8 +53,8 @@ class ScanTuning(NamedTuple):
     column_bytes: int = 128  # the width of a tile whose columns run on into the next tile
     long_vector_bytes: int = 32  # of results, where a lane takes more than 16 bytes a round
     prefetch_bytes: int = 26 << 20  # how far a block prefetches beyond its tile, in traffic
-    pinned_bytes: int = 18 << 20  # the same, in a scan that pins what it prefetches
-    pin_from: int = 192 << 20  # bytes of traffic; a shorter scan starts sooner without
+    pin_from: int = 96 << 20  # traffic from which rows pin that; shorter scans start sooner without
+    pinned_bytes: tuple[int, int] = (16 << 20, 22 << 20)  # how far they go: plain sums, and others
     column_prefetch_bytes: int = 16 << 20  # less, since L2 keeps what a column tile stores
     checkpoint_batch: int = 992  # aggregates that the two-pass method folds between barriers
     state_share: float = 0.009  # of the result, which the look-back's state may take
@@ -63,7 +64,7 @@ class ScanTuning(NamedTuple):
 
 def scan_tuning(architecture: int) -> ScanTuning:
     if architecture == 90:
-        return ScanTuning()
+        return ScanTuning(halves_plain_int64=True)
     # The others have not been measured. Their compilers spill a full tile, and prefetching would
     # overrun a small L2.
     if architecture == 100:

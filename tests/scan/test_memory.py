@@ -1,6 +1,7 @@
 """The scratch that a scan asks for, and the pieces that keep it small."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -69,3 +70,14 @@ def test_pieces_get_fresh_epochs_across_a_wrap_around(interpreter, rng):
         if attempt == 0:
             kept.epoch = states.LAST_EPOCH - 2
     assert kept.epoch == 6
+
+
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[1:], np.s_[::-2]], ids=str)
+def test_every_load_of_a_long_scan_unpins_its_line(interpreter, rng, part):
+    """A load with no policy would leave its line pinned in L2, at the cost of later kernels."""
+    x = whole_numbers(rng, 20_001, "i8")[part]
+    assert_same(interpreter.get(scan(interpreter.put(x))), np.cumsum(x))
+    (run,) = interpreter.launches
+    loads = re.findall(r"ld\.global\S*", run.ptx)
+    assert "evict_last" in run.ptx and loads
+    assert all("L2::cache_hint" in load for load in loads)

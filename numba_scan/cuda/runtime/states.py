@@ -16,7 +16,7 @@ _LEAST_BYTES = 64 << 10
 
 def with_room_to_grow(size: int) -> int:
     """What is allocated for `size` bytes, so that creeping sizes seldom outgrow it."""
-    return max(_LEAST_BYTES, size + size // 16)
+    return max(_LEAST_BYTES, size + size // 64)
 
 
 class States:

@@ -19,7 +19,7 @@ from numba_scan.cuda.runtime.compiler import as_arguments, flatten
 from numba_scan.cuda.runtime.driver import MOST_BLOCKS, Gpu, Launch
 from numba_scan.cuda.runtime.queue import Queue
 from numba_scan.cuda.scan.pieces import Piece, split
-from numba_scan.cuda.scan.tiling import Tiling, cut, flat_step
+from numba_scan.cuda.scan.tiling import Tiling, cut, flat_step, is_plain_sum
 from numba_scan.operators.algebra import Algebra, algebra
 from numba_scan.problems import ScanProblem
 
@@ -155,9 +155,10 @@ def _plan_prefetch(problem: ScanProblem, tiling: Tiling) -> Prefetch:
     else:
         elements = math.prod(problem.shape) // tiling.tiles
     traffic = sum(map(abs, steps)) + sum(dtype.itemsize for dtype in operator.targets)
-    tuned, tile_bytes = tiling.tuning, traffic * elements
-    pins = isinstance(shape, RowShape) and tiling.tiles * tile_bytes >= tuned.pin_from
-    ahead = min(tiling.prefetch_bytes, tuned.pinned_bytes) if pins else tiling.prefetch_bytes
-    ahead //= tile_bytes
+    distance, tuned = tiling.prefetch_bytes, tiling.tuning
+    pins = isinstance(shape, RowShape) and tiling.tiles * traffic * elements >= tuned.pin_from
+    if pins:  # a tile with more to work out is longer in coming back for the next
+        distance = min(distance, tuned.pinned_bytes[not is_plain_sum(problem)])
+    ahead = distance // (traffic * elements)
     tiles = max(tiling.tiles - ahead - 1, 0) if ahead else 0
     return Prefetch(ahead, tiles, elements, int(pins), tuple(steps))

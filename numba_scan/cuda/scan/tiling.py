@@ -1,7 +1,7 @@
 """Cuts a scan problem into tiles.
 
-The cut depends on shape, strides and operator, but never on addresses or the method. That is why
-floats come out the same whatever the alignment, and with either method.
+The cut of floats depends on shape, strides and operator, but never on addresses or the method. That
+is why they come out the same whatever the alignment, and with either method.
 """
 
 import math
@@ -40,6 +40,9 @@ def cut(piece: Piece, algebra: Algebra, tuning: ScanTuning, architecture: int) -
     problem = piece.problem
     registers, operator = register_count(algebra.State), problem.operator
     tuning = _fit_state(tuning, registers)
+    if tuning.halves_plain_int64 and _is_long_int64_sum(problem, tuning):
+        words, blocks = tuning.state_words // 2, tuning.blocks_per_sm + 1
+        tuning = tuning._replace(state_words=words, blocks_per_sm=blocks)
     # A nested scan holds a state for each element. Any other holds the elements themselves.
     held = registers if algebra.nested else register_count(algebra.Source)
     items = max(tuning.state_words // held, 1)
@@ -63,6 +66,20 @@ def cut(piece: Piece, algebra: Algebra, tuning: ScanTuning, architecture: int) -
         results = sum(dtype.itemsize for dtype in operator.targets)
         vector = max(vector, min(_floor_power(tuning.long_vector_bytes // results), 16))
     return _along_rows(problem, tuning, items, min(vector, _floor_power(items)), broadcast)
+
+
+def is_plain_sum(problem: ScanProblem) -> bool:
+    """Whether it adds up one row, with no segments."""
+    outer, _, inner = problem.shape
+    return problem.operator.name == "add" and outer == inner == 1 and not problem.segmented
+
+
+def _is_long_int64_sum(problem: ScanProblem, tuning: ScanTuning) -> bool:
+    operator = problem.operator
+    kinds = operator.sources + operator.dtypes + operator.targets
+    is_int64 = all(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in kinds)
+    is_long = 16 * problem.shape[1] >= tuning.pin_from
+    return is_plain_sum(problem) and is_int64 and is_long and problem.method != "two_pass"
 
 
 def _fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
