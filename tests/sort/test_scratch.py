@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import numba_scan
 
 pytest.importorskip("numba_cuda", reason="the GPU back end needs numba-cuda")
+from numba_scan.api.sort import split
 from numba_scan.cuda.kernels import sort_histogram, sort_merge
 from tests.sort.counting import CountingGpu
 
@@ -177,3 +178,16 @@ def test_small_calls_are_not_split(counter):
     measure(counter, "f4", (16, 2**18), axis=1, index="i4")
     assert launches_of(counter, sort_histogram.build) == 2
     assert launches_of(counter, sort_merge.build_merge) == 0
+
+
+def test_wide_values_are_merged_by_many_blocks(counter):
+    measure(counter, "f4", (2000,), step=2, values=(1 << 19,), out="in place")
+    merges = [blocks for build, _, blocks in counter.launches if build is sort_merge.build_merge]
+    assert max(merges) > 8 * counter.multiprocessors
+
+
+def test_other_addresses_need_no_new_rehearsal(counter):
+    for _ in range(3):
+        before = split._plan.cache_info().misses
+        measure(counter, "f4", **SEGMENTS, index="i4")
+    assert split._plan.cache_info().misses == before

@@ -7,6 +7,7 @@ import pytest
 
 import numba_scan
 from numba_scan.cuda.kernels import sort_merge
+from numba_scan.cuda.runtime.queue import Queue
 from tests.sort.checks import check_argsort, check_pairs, check_sort, offsets_of
 from tests.sort.inputs import (
     DISTRIBUTIONS,
@@ -94,6 +95,28 @@ def test_bad_offsets_on_the_gpu_make_one_segment(stepped, bad):
     host = awkward("float32", 900)
     found = stepped(numba_scan.argsort, host, offsets=np.array(bad), dtype=np.int32)
     assert_same_bits(found, expected_order(host).astype(np.int32))
+
+
+def test_one_offset_is_never_read(interpreted, monkeypatch):
+    """Whatever the scratch holds: in zeros, the offsets would seem to have passed their check."""
+    interpreted.device.tune("sort", free_scratch=0, step_counts=(3,))
+    scratch = Queue.scratch
+
+    def cleared(queue, size):
+        address = scratch(queue, size)
+        queue.gpu.zero(address, size, queue.stream)
+        return address
+
+    monkeypatch.setattr(Queue, "scratch", cleared)
+    host = awkward("float32", 900)
+    found = interpreted(numba_scan.argsort, host, offsets=np.array([0]), dtype=np.int32)
+    assert_same_bits(found, expected_order(host).astype(np.int32))
+
+
+def test_wide_values(stepped):
+    keys, values = awkward("float32", 1000), random_bits("uint8", (1000, 21))
+    found = stepped(numba_scan.sort_by_key, keys, values)
+    assert_same_bits(found[1], values[expected_order(keys)])
 
 
 def test_offsets_in_the_out(stepped):

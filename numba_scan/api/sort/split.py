@@ -23,7 +23,7 @@ from numba_scan.layout import Layout, dense
 from numba_scan.threads import shares
 
 _WORST_SHARE = 8  # more than any call takes in one step
-_NOWHERE = 1 << 62  # where a rehearsal's scratch lies
+_APART, _NOWHERE = 1 << 48, 1 << 62  # how far apart a rehearsal's arrays lie, and where its scratch
 
 
 class _Step(GpuCall):
@@ -55,7 +55,7 @@ def do_within_share(call: GpuCall, job: Job) -> None:
     if _WORST_SHARE * size > allowed:
         if job.offsets:
             job = job._replace(offsets=rows.offset_rows(call, job.offsets, job.outs))
-        steps, scratch_bytes = _plan(queue.gpu, _with_arrays(job, _place_of), allowed)
+        steps, scratch_bytes = _plan(queue.gpu, _placed(job), allowed)
     if steps == 1:
         do_whole(call, job, "cuda", allowed)
     else:
@@ -63,8 +63,17 @@ def do_within_share(call: GpuCall, job: Job) -> None:
         _Schedule(arena, allowed).run(job, steps)
 
 
-def _place_of(array: Array) -> _Place:
-    return _Place(array.address, array.layout)
+def _placed(job: Job) -> Job:
+    """`job` moved to standard addresses. Only its alignments and overlaps matter to a plan."""
+    arrays = [*job.sources, *job.outs, *([job.offsets] if job.offsets else [])]
+    spans = {array: [array.address + end for end in array.layout.extent()] for array in arrays}
+    places, reach, shift = {}, 0, 0
+    for number, array in enumerate(sorted(spans, key=spans.__getitem__), 1):
+        low, high = spans[array]
+        if low >= reach:
+            shift = number * _APART - (low & -256)
+        reach, places[array] = max(reach, high), _Place(array.address + shift, array.layout)
+    return _with_arrays(job, places.__getitem__)
 
 
 def _with_arrays(job: Job, change: Any) -> Job:

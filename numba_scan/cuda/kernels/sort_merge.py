@@ -26,6 +26,7 @@ from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.keys import KeyFormat
 
 THREADS = 256
+TURNS = 8  # in each, a block moves as many pieces as a tile has keys; wider cargo gets more blocks
 # After the control block: where the contested keys start on the left and stop on the right, and
 # then a cut before each tile and one after the last. All are 64-bit words.
 CONTESTED, CUTS = at.CONTROL_BYTES, at.CONTROL_BYTES + 16
@@ -118,7 +119,7 @@ def _key_finder(spec: CutSpec) -> Any:
 @device
 def contested(segments: Segments, control: int64, left_length: int64) -> Any:
     """The start and the end of the segment with the right side's first key."""
-    if not segments.table or load(control + at.BAD_OFFSETS, int64):
+    if not segments.number or load(control + at.BAD_OFFSETS, int64):
         return 0, segments.length
     low, high = 0, segments.number - 1
     while low < high:
@@ -244,10 +245,12 @@ def _mover(spec: MergeSpec) -> Any:
     split = divide if AXES else device(lambda number, units: (number, 0))
 
     @device
-    def move_tile(sides: Any, tile: Tile, origins: Any, target: Target, axes: Any) -> None:
+    def move_tile(
+        sides: Any, tile: Tile, origins: Any, target: Target, axes: Any, share: int64
+    ) -> None:
         units = target.units if AXES else 1
         pieces, places, count = registers(Unit, ITEMS), registers(int64, ITEMS), tile.size * units
-        for turn in range(units):
+        for turn in range(share * TURNS, min((share + 1) * TURNS, units)):
             first = turn * TILE + thread_index()
             for item in unrolled(ITEMS):
                 result, piece = split(min(first + item * THREADS, count - 1), units)
@@ -266,19 +269,23 @@ def _mover(spec: MergeSpec) -> Any:
 
 def build_merge(spec: MergeSpec) -> Kernel:
     TILE, order_tile, move_tile = spec.cut.tile_size, _orderer(spec.cut), _mover(spec)
+    HAS_PIECES = spec.axes > 0
 
     @cuda.jit
     def merge(
         left: Side, right: Side, order: Order, scratch: int64, target: Target, axes: Any
     ) -> None:
         """`axes` run from the innermost out."""
-        first, own_cut = int64(cuda.blockIdx.x) * TILE, scratch + CUTS + 8 * int64(cuda.blockIdx.x)
+        number, share = int64(cuda.blockIdx.x), int64(0)
+        if HAS_PIECES:
+            number, share = divide(number, (target.units + TURNS - 1) // TURNS)
+        first, own_cut = number * TILE, scratch + CUTS + 8 * number
         start, stop = load(own_cut, int64), load(own_cut + 8, int64)
         size = int32(min(target.length - first, TILE))
         tile, origins = Tile(start, first - start, int32(stop - start), size), shared(uint16, TILE)
         order_tile((left, right), order, tile, scratch, origins)
         own = Target(target.address + first * target.step, target.step, int64(size), target.units)
-        move_tile((left, right), tile, origins, own, axes)
+        move_tile((left, right), tile, origins, own, axes, share)
 
     parameters = Side(), Side(), Order(), 0, Target(), (Axis(),) * max(spec.axes, 1)
     is_light = spec.cut.keys.size <= 4 and spec.unit <= 4 and not spec.axes

@@ -73,7 +73,8 @@ class Merge:
             moving = sort_merge.MergeSpec(spec, unit, len(axes), index_size)
             target = Target(0, step, results, math.prod(axis.length for axis in axes))
             launch = gpu.kernel(sort_merge.build_merge, moving)
-            self._moves.append((launch, target[1:] + flatten(axes or (Axis(),))))
+            blocks = self._tiles * -(-target.units // sort_merge.TURNS)
+            self._moves.append((launch, blocks, target[1:] + flatten(axes or (Axis(),))))
 
     def run(
         self,
@@ -96,5 +97,5 @@ class Merge:
         table = batch.Segments(batch.OFFSETS, offsets.address, self._segments, length, offsets.size)
         blocks = self._tiles // sort_merge.THREADS + 1
         self._cut(blocks, stream, *arguments(*arrays[0]), self._results, *table)
-        for (launch, target), array in zip(self._moves, arrays, strict=True):
-            launch(self._tiles, stream, *arguments(*array), array[2], *target)
+        for (launch, blocks, target), array in zip(self._moves, arrays, strict=True):
+            launch(blocks, stream, *arguments(*array), array[2], *target)
