@@ -19,7 +19,7 @@ from bench.timing import Call, host_time, side_by_side
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")  # in broadcast float16
 
 PLACE = Place(np, host_time, most_repeats=100)
-SUSPECTS = 6
+ROUNDS, NEAR = (3, 15, 101), 0.96
 NEW_LENGTHS = 2048
 
 DTYPES = ["bool", "int8", "int32", "int64", "timedelta64[s]"]
@@ -82,15 +82,25 @@ def share_of_allowance(ours, theirs):
     return ours / max(theirs / NO_SLOWER["targets"]["NumPy"], theirs + NO_SLOWER["slack"])
 
 
+def settled_times(case):
+    """Short timings are noisy, so a case that comes near its allowance is timed afresh, for longer.
+
+    Only its last timing counts, whether that is better or worse.
+    """
+    for rounds in ROUNDS:
+        times = side_by_side(case.ours, case.theirs, rounds)
+        if share_of_allowance(*times) < NEAR:
+            break
+    return times
+
+
 def record_worst(race, name, cases):
-    """The worst of many short timings is mostly noise, so the leading suspects are timed again."""
-    suspects, count = [], 0
+    count, worst, ours, theirs = 0, None, 0.0, 1.0
     for case in cases:
-        suspects.append((share_of_allowance(*side_by_side(*case[1:], 3)), case))
-        suspects = sorted(suspects, key=lambda pair: pair[0])[-SUSPECTS:]
+        times = settled_times(case)
         count += 1
-    timed = [(side_by_side(*case[1:]), case) for _, case in suspects]
-    (ours, theirs), worst = max(timed, key=lambda pair: share_of_allowance(*pair[0]))
+        if share_of_allowance(*times) > share_of_allowance(ours, theirs):
+            worst, (ours, theirs) = case, times
     race.once(worst.ours)
     race.record(
         "Host sweep",
@@ -152,3 +162,12 @@ def test_new_lengths(timed_only, race, row, axis):
             yield with_new_lengths(f"{dtype}, {show(x.shape)} and shorter", x, axis)
 
     record_worst(race, f"new lengths, {len(row) + 1}-D, axis {axis}", cases())
+
+
+@pytest.mark.parametrize("size", [2**13, 2**16, 2**20])
+def test_the_sweep_sees_a_fifth_more_time(timed_only, race, size):
+    x = values(race, "float64", size * 6 // 5)
+    longer, shorter = (functools.partial(np.cumsum, part) for part in (x, x[:size]))
+    race.once(longer)
+    assert share_of_allowance(*settled_times(Case("", longer, shorter))) > 1
+    assert share_of_allowance(*settled_times(Case("", shorter, shorter))) < 1

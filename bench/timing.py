@@ -26,11 +26,16 @@ def host_time(call: Call, repeats: int) -> float:
 
 
 def side_by_side(ours: Call, theirs: Call, rounds: int = 41) -> list[float]:
-    """The median seconds of each. Their rounds alternate, so a slow spell of the host hits both."""
+    """The seconds of each: their median, and ours in the median ratio to theirs.
+
+    A ratio is of two neighbouring rounds, which a slow spell of the host hits alike. Our own median
+    will not do: on a host with two speeds, it may fall at the one, and theirs at the other.
+    """
     repeats = min(100, 1 + int(3e-4 / host_time(theirs, 1)))
     host_time(ours, 1)  # calls that go through a sequence of inputs stay in step
     pairs = [[host_time(call, repeats) / repeats for call in (ours, theirs)] for _ in range(rounds)]
-    return [statistics.median(times) for times in zip(*pairs, strict=True)]
+    typical = statistics.median(second for _, second in pairs)
+    return [typical * statistics.median(first / second for first, second in pairs), typical]
 
 
 def in_turn(calls: Sequence[Call]) -> Call:
