@@ -11,7 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from numba_scan import dtypes, threads
-from numba_scan.cpu.compiler import Builder, Kernel, compile_kernel
+from numba_scan.cpu import object_scan
+from numba_scan.cpu.compiler import Builder, Kernel, compile_kernel, with_quick_start
 from numba_scan.cpu.intrinsics import Access
 from numba_scan.cpu.scan_kernels import (
     NARROW,
@@ -31,24 +32,30 @@ from numba_scan.problems import ScanProblem, Strides
 Views = tuple[int, ...]  # for each of some arrays, its address and three strides
 
 ELEMENTS_PER_THREAD = 1 << 18  # with fewer, waking a thread takes longer than it saves
-ALWAYS_SUITS_NUMPY = TILE // 5  # elements, whatever else `suits_numpy` is told
 _QUICK_IN_NUMPY = 1 << 20
 _BAND_BYTES = 1 << 15  # of state for the columns of a line, which lives on the stack
 _NARROWEST_BAND = 256  # that is made just to give every thread a line
 
 
+def always_suits_numpy(dtype: DType) -> int:
+    """So many elements, of which a row counts for four more, go to NumPy whatever their layout.
+
+    For floats that is one tile, on which we round a sum just as NumPy does. Longer ones never go.
+    """
+    return _QUICK_IN_NUMPY // 16 if dtype.kind in "biumM" else TILE + 4
+
+
 def suits_numpy(
     dtype: DType, size: int, length: int, stride: int, copies: bool, is_new: bool
 ) -> bool:
-    """Whether NumPy would round this scan as our kernels do, and finish it before them.
+    """Whether NumPy would finish a larger scan before our kernels, and with the same bits.
 
-    `dtype` is the one computed in, and `stride` that of the scanned axis, in bytes. For floats, the
-    answer must not depend on the number of threads, because it may change how they are rounded.
+    `dtype` is the one computed in, and `stride` that of the scanned axis, in bytes.
     `copies` says that NumPy would need a second array, and `is_new` that there is no `out`.
     """
-    rows = size // (length or 1)
     if dtype.kind not in "biumM":
-        return size + 4 * rows <= TILE + 4  # one tile, on which we round a sum just as NumPy does
+        return False
+    rows = size // length
     work = size * (1 if -64 < stride < 64 else 16) + 64 * rows
     if work <= _QUICK_IN_NUMPY:
         return True
@@ -129,16 +136,23 @@ class Scanner:
             parts = threads.shares(lines, 2 * count)
             threads.run([partial(kernel, address, *part, 0, length) for part in parts], count)
 
-    def _choose_kernel(
-        self, is_long: bool, widest: int, steps: tuple[int, ...] | None
-    ) -> tuple[Spec, Kernel]:
+    @functools.cached_property
+    def on_objects(self) -> Kernel:
+        """Takes the `id` of two NumPy arrays that are not empty, and the axis."""
+        return with_quick_start(_compile(object_scan.build, self._spec(False, 1, None)))
+
+    def _choose_kernel(self, *choices: Any) -> tuple[Spec, Kernel]:
+        spec = self._spec(*choices)
+        return spec, _compile(build_scan, spec)
+
+    def _spec(self, is_long: bool, widest: int, steps: tuple[int, ...] | None) -> Spec:
         """Of the `steps` between columns, only the commonest get a kernel of their own."""
         accesses = tuple(
             Access(step if step in (0, dtype.itemsize) else None, not dtype.isnative)
             for dtype, step in zip_longest(self._stored, steps or ())
         )
         sources = len(self._operator.sources)
-        spec = Spec(
+        return Spec(
             self._operator,
             nested=is_long and self._always_nests,
             exclusive=self._exclusive,
@@ -147,7 +161,6 @@ class Scanner:
             sources=accesses[:sources],
             targets=accesses[sources:],
         )
-        return spec, _compile(build_scan, spec)
 
 
 scanner = functools.lru_cache(256)(Scanner)

@@ -118,7 +118,7 @@ def _one_nan(target: DType, to: Any) -> Compiled:
     return inline(both_parts) if target.kind == "c" else part
 
 
-def _steps(spec: Spec) -> _Steps:
+def kernel_steps(spec: Spec) -> _Steps:
     operator, segmented, is_row = spec.operator, spec.segmented, spec.widest == 1
     cpu = dialect(vectorised=spec.widest > NARROW)
     rules = algebra(operator, cpu, False)  # the operators that mind are never split
@@ -174,8 +174,8 @@ def _steps(spec: Spec) -> _Steps:
 
 
 def build_scan(spec: Spec) -> Kernel:
-    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, store = _steps(
-        spec
+    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, store = (
+        kernel_steps(spec)
     )
     nested, exclusive, segmented = spec.nested, spec.exclusive, spec.segmented
 
@@ -249,7 +249,9 @@ def build_scan(spec: Spec) -> Kernel:
 
 
 def build_reduce(spec: Spec) -> Kernel:
-    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, _ = _steps(spec)
+    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, _ = kernel_steps(
+        spec
+    )
     segmented = spec.segmented
 
     def reduce(
@@ -277,7 +279,7 @@ def build_reduce(spec: Spec) -> Kernel:
 
 
 def build_fold(spec: Spec) -> Kernel:
-    read_job, _, locate, totals, _, _, _, combine, _ = _steps(spec)
+    read_job, _, locate, totals, _, _, _, combine, _ = kernel_steps(spec)
     segmented = spec.segmented
 
     def fold(address: int64, first_line: int64, end_line: int64, start: int64, stop: int64) -> None:

@@ -3,6 +3,7 @@
 `scan_tuning` and its like are the only way in, so tests can swap in small tiles.
 """
 
+import math
 from typing import NamedTuple
 
 SECTOR_BYTES = 32  # the unit in which L2 is read and written
@@ -44,7 +45,7 @@ class ScanTuning(NamedTuple):
     threads: int = 256
     blocks_per_sm: int = 2
     state_words: int = 64  # 32-bit registers that each thread fills with its part of the tile
-    halves_plain_int64: bool = False  # a long sum then has half the tile, and one more block
+    halved_from: float = math.inf  # a sum of so many int64 has half the tile, and one more block
     window: int = 128  # the tiles that a look-back covers in one round trip; at most `threads`
     column_window: int = 64  # the same, where a tile has columns
     column_reads: int = 4  # the most slots that a thread reads for that
@@ -64,7 +65,7 @@ class ScanTuning(NamedTuple):
 
 def scan_tuning(architecture: int) -> ScanTuning:
     if architecture == 90:
-        return ScanTuning(halves_plain_int64=True)
+        return ScanTuning(halved_from=1 << 26)
     # The others have not been measured. Their compilers spill a full tile, and prefetching would
     # overrun a small L2.
     if architecture == 100:

@@ -117,3 +117,21 @@ def test_a_read_only_out_is_refused():
     with pytest.raises(ValueError, match="read-only"):
         cumsum(np.ones(2 * TILE), out=out)
     assert not out.any()
+
+
+@pytest.mark.parametrize("shape", [(7,), (1, 5), (5, 1), (3, 9, 4), (4, 1, 3, 5, 3)], ids=str)
+@pytest.mark.parametrize("dtype", ["<f2", ">f2"])
+def test_small_arrays_that_the_kernel_reads_for_itself(shape, dtype, no_general_path, tmp_path):
+    x = within_margins(sample(shape).astype(dtype))[0]
+    mapped = np.memmap(tmp_path / "out", dtype, "w+", shape=shape)
+    for axis in range(-x.ndim, x.ndim):
+        for view in (x, x[::-1], np.broadcast_to(x[:1], shape), np.asfortranarray(x)):
+            expected = np.cumsum(view, axis)
+            result = cumsum(view, axis)
+            assert_same_bits(result, expected)
+            assert result.flags.c_contiguous == expected.flags.c_contiguous
+            out, memory = within_margins(x)
+            for each in (out[::-1], mapped):
+                np.testing.assert_array_equal(cumsum(view, axis, out=each), expected)
+            out[...] = -99
+            assert (memory == -99).all()

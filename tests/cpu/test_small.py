@@ -16,7 +16,9 @@ BFLOAT16 = ml_dtypes.bfloat16
 
 @pytest.fixture
 def kernel_runs(monkeypatch):
-    runs, run = [], Scanner.run
+    runs, run, on_objects = [], Scanner.run, Scanner.on_objects.func
+    counted = property(lambda scanner: runs.append("objects") or on_objects(scanner))
+    monkeypatch.setattr(Scanner, "on_objects", counted)
     monkeypatch.setattr(Scanner, "run", lambda *given: runs.append(given[1]) or run(*given))
     return runs
 
@@ -49,9 +51,10 @@ CALLS = {
 
 @pytest.mark.parametrize("dtype", ["i4", "f2", "f4"])
 @pytest.mark.parametrize("form", CALLS)
-def test_each_form_of_call_needs_no_kernel(form, dtype, kernel_runs):
+def test_only_16_bit_floats_need_a_kernel(form, dtype, kernel_runs):
     result = CALLS[form](sample(dtype))
-    assert not kernel_runs
+    numpy_would_round = dtype == "f2" and form not in ("scalar", "empty", "two elements")
+    assert kernel_runs == ["objects"] * numpy_would_round
     assert_same_bits(result, CALLS[form](sample(dtype), device="cpu"))
 
 
@@ -71,11 +74,17 @@ def test_each_form_of_call_needs_no_kernel(form, dtype, kernel_runs):
     ],
     ids=str,
 )
-def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, kernel_runs):
-    x = sample(source, 700)
+@pytest.mark.parametrize("length", [2, 700])
+def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, length):
+    x = sample(source, length)
     result = cumsum(x, 0, dtype, out and np.empty(len(x), out))
-    assert not kernel_runs
     assert_same_bits(result, cumsum(x, 0, dtype, out and np.empty(len(x), out), device="cpu"))
+
+
+def test_float16_does_not_stick_where_the_kernels_lack_a_dtype(kernel_runs):
+    result = cumsum(np.ones(3000, np.longdouble), dtype="f2")
+    assert_same_bits(result, np.arange(1, 3001).astype("f2"))
+    assert not kernel_runs
 
 
 @pytest.mark.parametrize("source", ["f2", "f4"])
@@ -84,7 +93,7 @@ def test_a_broadcast_axis_of_16_bit_floats_keeps_its_place(source):
     assert cumsum(x, 1, "f2").strides == np.cumsum(x, 1, "f2").strides
 
 
-@pytest.mark.parametrize(("shape", "runs"), [((200, 3), 0), ((3, 200), 1), ((2, 300), 0)], ids=str)
+@pytest.mark.parametrize(("shape", "runs"), [((3, 200), 1), ((2, 300), 0), ((2, 900), 1)], ids=str)
 def test_many_short_rows_of_16_bit_floats_go_to_the_kernels(shape, runs, kernel_runs):
     cumsum(sample("f2", shape), 0)
     assert len(kernel_runs) == runs

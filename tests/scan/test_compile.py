@@ -32,8 +32,8 @@ CALLS = {
     "int32 to int64": (lambda put: scan(put(ones("i4", 99999))), 0),
     "narrow columns": (lambda put: scan(put(ones("f4", 99999, 3)), axis=0), 0),
     "float64": (lambda put: scan(put(ones("f8", 99999))), 0),
-    "long int64": (lambda put: scan(put(ones("i8", 2**23))), 0),
-    "long exclusive int64": (lambda put: scan(put(ones("i8", 2**23)), exclusive=True), 0),
+    "long int64": (lambda put: scan(put(ones("i8", 2**20))), 0),
+    "long exclusive int64": (lambda put: scan(put(ones("i8", 2**20)), exclusive=True), 0),
     "float16": (lambda put: scan(put(ones("f2", 99999))), 0),
     "two-pass": (lambda put: scan(put(ones("f4", 999999)), method="two_pass"), 0),
     "columns": (lambda put: scan(put(ones("f4", 999, 512)), axis=0), 0),
@@ -57,6 +57,7 @@ CASES += [(name, other) for name in EVERYWHERE for other in tuning.ARCHITECTURES
 @pytest.mark.parametrize(("name", "architecture"), CASES)
 def test_compiles(interpreter, name, architecture):
     interpreter.use_full_tiles()
+    interpreter.tune("scan", halved_from=2**20)
     interpreter.pretend(architecture=architecture)
     gpu = driver.GPUS[0] = Compiling(interpreter.gpu)
     call, allowed = CALLS[name]

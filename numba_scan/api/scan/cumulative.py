@@ -11,6 +11,7 @@ from numpy import ndarray
 from numba_scan.api.call import wrap_out
 from numba_scan.api.options import Device, check_device, resolve_method
 from numba_scan.api.scan import host, rules, shortcuts, small
+from numba_scan.api.scan.host_lines import FEW_TO_COPY
 from numba_scan.api.scan.run import run
 from numba_scan.arrays import wrap
 from numba_scan.layout import Layout
@@ -175,7 +176,10 @@ def _cumulate(
     op, skip_nan, flattens = function.op, function.skip_nan, function.flattens
     if type(x) is ndarray and device is None and stream is None and method is None:
         if x.ndim != 1 and ((axis is None and flattens) or not x.ndim):
-            x, out = host.flattened(op, x, dtype, out)
+            if x.size <= FEW_TO_COPY:
+                x = x.reshape(-1)
+            else:
+                x, out = host.flattened(op, x, dtype, out)
         along = 0 if axis is None and x.ndim == 1 else axis
         done = host.accumulate(op, x, along, dtype, out, skip_nan, include_initial)
     elif include_initial:

@@ -16,12 +16,13 @@ from numba_scan.api.scan import rules, small
 from numba_scan.api.scan.host_lines import FEW_TO_COPY, scan_lines
 from numba_scan.arrays import NUMPY
 from numba_scan.arrays.numpy import export_dtype, import_dtype
-from numba_scan.cpu.scan import ALWAYS_SUITS_NUMPY, Scanner, scanner, suits_numpy, threads_to_copy
+from numba_scan.cpu.scan import Scanner, always_suits_numpy, scanner, suits_numpy, threads_to_copy
 from numba_scan.dtypes import HALVES, DType
 from numba_scan.layout import Layout, dense, memory_order
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 
-_FEW_HALVES = 750  # elements, of which a row counts for four more
+_FEW_HALVES = 2250  # in rows of one or two, each of which counts for four more
+_FEW_TO_DESCRIBE = 1 << 13  # elements, for which the other kernels take too long to start
 _KINDS = np.ndarray, np.memmap
 
 
@@ -30,8 +31,8 @@ class _Arithmetic:
     """How an operator scans one set of dtypes."""
 
     ufunc: np.ufunc
-    as_ours: small.Accumulate  # its `accumulate`, or a stand-in that rounds as our kernels do
-    few: float  # so many elements go to NumPy, whatever their shape
+    as_ours: small.Accumulate  # its `accumulate`, or one that rounds as our kernels would
+    few: float  # see `always_suits_numpy`
     own: DType  # the type to compute in, which decides who scans: even integers may take floats
     is_cast: bool = True
     has_16_bits: bool = False
@@ -39,9 +40,7 @@ class _Arithmetic:
 
 
 def flattened(name: str, x: np.ndarray, dtype: Any, out: Any) -> tuple[np.ndarray, Any]:
-    """`x` in one dimension, and `out`. A large copy becomes the result, or is left to threads."""
-    if x.size <= FEW_TO_COPY:
-        return x.reshape(-1), out
+    """A large `x` in one dimension, and `out`. A copy becomes the result, or is left to threads."""
     with contextlib.suppress(ValueError):
         return x.reshape(-1, copy=False), out
     if threads_to_copy(x.size) > 1:
@@ -73,7 +72,13 @@ def accumulate(
             return None  # NumPy does not refuse every bad `out`
         written = out.dtype
     how = _arithmetic(name, x.dtype, None if dtype is None else np.dtype(dtype), written, skip_nan)
-    if x.size > how.few and not _suits_numpy(how, x, axis, out, skip_nan, include_initial):
+    size = x.size
+    if how.has_16_bits and length > 2 and size:  # which NumPy would round at every step
+        by_numpy = False
+    else:
+        by_numpy = not size or size + 4 * (size // length) <= how.few
+        by_numpy = by_numpy or _suits_numpy(how, x, axis, out, skip_nan, include_initial)
+    if not by_numpy:
         return _in_kernels(how, x, axis, shape, out, include_initial)
     scan = how.as_ours if length > 2 else how.ufunc.accumulate  # two elements round only once
     if skip_nan:
@@ -108,7 +113,7 @@ def _arithmetic(
     return _Arithmetic(
         ufunc,
         as_ours,
-        _FEW_HALVES // 5 if has_16_bits else ALWAYS_SUITS_NUMPY,
+        _FEW_HALVES if has_16_bits else always_suits_numpy(own),
         own,
         is_cast,
         has_16_bits,
@@ -122,10 +127,7 @@ def _suits_numpy(
     length = x.shape[axis]
     copies = how.is_cast or (include_initial and out is None) or not x.flags.aligned
     if how.has_16_bits:
-        if length == 1 and not (copies or skip_nan):
-            return True  # NumPy only moves it, where our kernels convert it twice
-        size = x.size if x.ndim < 3 or x.flags.forc else x.size // 3  # kernels would need a copy
-        return size + (4 * x.size // length if length > 2 else 0) <= _FEW_HALVES
+        return length == 1 and not (copies or skip_nan)  # NumPy moves it, and we convert it twice
     return suits_numpy(how.own, x.size, length, x.strides[axis], copies, out is None)
 
 
@@ -147,7 +149,9 @@ def _in_kernels(
         if x.size > FEW_TO_COPY:
             return None
         x = x.copy("K")
-    if not scan_lines(how.kernels, x, axis % x.ndim, target):
+    if x.size <= _FEW_TO_DESCRIBE:
+        how.kernels.on_objects(id(x), id(target), axis % len(shape))
+    elif not scan_lines(how.kernels, x, axis % len(shape), target):
         return None
     if include_initial:
         result.swapaxes(0, axis)[0] = how.ufunc.identity
@@ -156,9 +160,11 @@ def _in_kernels(
 
 def _empty_like(x: np.ndarray, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
     """A result, laid out as a ufunc would. `np.empty_like` puts a broadcast axis elsewhere."""
-    if x.ndim == 1 or x.flags.c_contiguous:
+    if len(shape) == 1:
         return np.empty(shape, dtype)
     if 0 not in x.strides and shape == x.shape:
-        return np.empty_like(x, dtype, subok=False)
+        return np.empty_like(x, dtype, "K", False)
+    if x.flags.c_contiguous:
+        return np.empty(shape, dtype)
     order = memory_order(Layout(dtype, x.shape, x.strides))
     return np.ndarray(shape, dtype, strides=dense(dtype, shape, order).strides)

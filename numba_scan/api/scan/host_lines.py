@@ -7,9 +7,11 @@ import numpy as np
 
 from numba_scan.arrays.numpy import address_of
 from numba_scan.cpu.scan import Scanner
+from numba_scan.cpu.scan_kernels import TILE
 from numba_scan.layout import Layout, merge_axes
 
 FEW_TO_COPY = 1 << 20  # elements. The general path copies more on threads, and in less memory.
+_FEW_TO_MERGE = 1 << 17  # elements, which are scanned before their parts would be found
 _LEAST_PART = 2048  # elements, which take as long to copy as a kernel takes to start
 _ABSENT = 1, (0, 0)
 
@@ -31,6 +33,8 @@ def scan_lines(kernels: Scanner, x: np.ndarray, axis: int, target: np.ndarray) -
     source, lines = _view(x, shape), _view(target, shape)
     if source is not None and lines is not None:
         _run(kernels, source, lines)
+    elif x.size <= _FEW_TO_MERGE and shape[1] <= TILE:
+        kernels.on_objects(id(x), id(target), axis)
     elif x.size > FEW_TO_COPY:
         return False
     elif not _scan_in_parts(kernels, x, axis, target):
@@ -57,8 +61,6 @@ def _run(kernels: Scanner, x: np.ndarray, target: np.ndarray) -> None:
 
 def _scan_in_parts(kernels: Scanner, x: np.ndarray, axis: int, target: np.ndarray) -> bool:
     """Give the kernels two of the other axes and loop over the rest, if the parts are not small."""
-    if x.size < 4 * _LEAST_PART:  # a copy is done before the parts are found
-        return False
     layouts = [Layout(array.dtype, array.shape, array.strides) for array in (x, target)]
     before, after = merge_axes(layouts, range(axis)), merge_axes(layouts, range(axis + 1, x.ndim))
     inner, across = after.pop() if after else _ABSENT

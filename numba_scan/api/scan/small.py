@@ -9,8 +9,6 @@ from numba_scan.dtypes import FLOAT32, DType
 
 Accumulate = Callable[[np.ndarray, int, Any, np.ndarray | None], np.ndarray]
 
-_LONG_ROW = 128
-
 
 def in_single_precision(ufunc: np.ufunc, half: DType, is_cast: bool) -> Accumulate:
     """`ufunc.accumulate` for a 16-bit float type, without rounding at every step.
@@ -25,11 +23,7 @@ def in_single_precision(ufunc: np.ufunc, half: DType, is_cast: bool) -> Accumula
         elif is_cast:
             x = x.astype(half)
         # `astype` is quicker than a cast inside `accumulate`, which sets up buffers.
-        if x.ndim < 2 or x.flags.forc or x.shape[axis] < _LONG_ROW:
-            wide = accumulate(x.astype(FLOAT32), axis)
-        else:  # a copy loops over its last axis, and pays for each gap unless that is a long one
-            rows = x.swapaxes(axis, -1).astype(FLOAT32, "C")
-            wide = accumulate(rows.swapaxes(axis, -1), axis, None, np.empty_like(x, FLOAT32))
+        wide = accumulate(x.astype(FLOAT32), axis)
         if out is None:
             return wide.astype(half)
         out[...] = wide.astype(half) if is_cast else wide

@@ -40,7 +40,7 @@ def cut(piece: Piece, algebra: Algebra, tuning: ScanTuning, architecture: int) -
     problem = piece.problem
     registers, operator = register_count(algebra.State), problem.operator
     tuning = _fit_state(tuning, registers)
-    if tuning.halves_plain_int64 and _is_long_int64_sum(problem, tuning):
+    if problem.shape[1] >= tuning.halved_from and _is_single_pass_int64_sum(problem):
         words, blocks = tuning.state_words // 2, tuning.blocks_per_sm + 1
         tuning = tuning._replace(state_words=words, blocks_per_sm=blocks)
     # A nested scan holds a state for each element. Any other holds the elements themselves.
@@ -74,12 +74,11 @@ def is_plain_sum(problem: ScanProblem) -> bool:
     return problem.operator.name == "add" and outer == inner == 1 and not problem.segmented
 
 
-def _is_long_int64_sum(problem: ScanProblem, tuning: ScanTuning) -> bool:
+def _is_single_pass_int64_sum(problem: ScanProblem) -> bool:
     operator = problem.operator
     kinds = operator.sources + operator.dtypes + operator.targets
     is_int64 = all(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in kinds)
-    is_long = 16 * problem.shape[1] >= tuning.pin_from
-    return is_plain_sum(problem) and is_int64 and is_long and problem.method != "two_pass"
+    return is_plain_sum(problem) and is_int64 and problem.method != "two_pass"
 
 
 def _fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
