@@ -2,7 +2,7 @@
 
 Describing an array in Python takes longer than scanning a few thousand elements. So this kernel
 gets the objects, whose first fields are part of NumPy's C interface. It has one thread, and takes
-the rows one after the other, so it suits small arrays with rows of at most one tile.
+whole rows in turn, so it suits small arrays with rows of at most one tile.
 """
 
 from typing import Any
@@ -30,12 +30,22 @@ def build(spec: Spec) -> Kernel:
 
     @inline
     def scan_rows(job: Job, rows: int64) -> None:
-        for row in range(rows):
-            running = element(job, row, 0, 0)
-            store(job, row, 0, 0, running)
+        """Two rows at a time hide each other's latency."""
+        for row in range(0, rows, 2):
+            partner = min(row + 1, rows - 1)
+            first, second = element(job, row, 0, 0), element(job, partner, 0, 0)
+            store(job, row, 0, 0, first)
+            store(job, partner, 0, 0, second)
+            if partner == row:
+                for position in range(1, job.length):
+                    first = combine(first, element(job, row, position, 0))
+                    store(job, row, position, 0, first)
+                continue
             for position in range(1, job.length):
-                running = combine(running, element(job, row, position, 0))
-                store(job, row, position, 0, running)
+                first = combine(first, element(job, row, position, 0))
+                second = combine(second, element(job, partner, position, 0))
+                store(job, row, position, 0, first)
+                store(job, partner, position, 0, second)
 
     def scan(source: int64, target: int64, axis: int64) -> None:
         """The longest other axis gets a loop. The rest are counted through by division."""
@@ -45,7 +55,7 @@ def build(spec: Spec) -> Kernel:
         for other in range(axes):
             if other != axis:
                 sheets *= min(rows, shape[other])
-                if shape[other] > rows:
+                if shape[other] >= rows:
                     across, rows = other, shape[other]
         for sheet in range(sheets):
             read, written, rest = first_read, first_written, sheet

@@ -32,17 +32,18 @@ from numba_scan.problems import ScanProblem, Strides
 Views = tuple[int, ...]  # for each of some arrays, its address and three strides
 
 ELEMENTS_PER_THREAD = 1 << 18  # with fewer, waking a thread takes longer than it saves
+ROW_COST = 32
 _QUICK_IN_NUMPY = 1 << 20
 _BAND_BYTES = 1 << 15  # of state for the columns of a line, which lives on the stack
 _NARROWEST_BAND = 256  # that is made just to give every thread a line
 
 
 def always_suits_numpy(dtype: DType) -> int:
-    """So many elements, of which a row counts for four more, go to NumPy whatever their layout.
+    """So many elements, of which a row counts for `ROW_COST` more, always go to NumPy.
 
     For floats that is one tile, on which we round a sum just as NumPy does. Longer ones never go.
     """
-    return _QUICK_IN_NUMPY // 16 if dtype.kind in "biumM" else TILE + 4
+    return _QUICK_IN_NUMPY // 16 if dtype.kind in "biumM" else TILE + ROW_COST
 
 
 def suits_numpy(

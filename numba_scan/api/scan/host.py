@@ -16,13 +16,20 @@ from numba_scan.api.scan import rules, small
 from numba_scan.api.scan.host_lines import FEW_TO_COPY, scan_lines
 from numba_scan.arrays import NUMPY
 from numba_scan.arrays.numpy import export_dtype, import_dtype
-from numba_scan.cpu.scan import Scanner, always_suits_numpy, scanner, suits_numpy, threads_to_copy
+from numba_scan.cpu.scan import (
+    ROW_COST,
+    Scanner,
+    always_suits_numpy,
+    scanner,
+    suits_numpy,
+    threads_to_copy,
+)
+from numba_scan.cpu.scan_kernels import TILE
 from numba_scan.dtypes import HALVES, DType
 from numba_scan.layout import Layout, dense, memory_order
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 
-_FEW_HALVES = 2250  # in rows of one or two, each of which counts for four more
-_FEW_TO_DESCRIBE = 1 << 13  # elements, for which the other kernels take too long to start
+_FEW_HALVES = 750 + 375 * ROW_COST  # in rows of two
 _KINDS = np.ndarray, np.memmap
 
 
@@ -35,7 +42,7 @@ class _Arithmetic:
     few: float  # see `always_suits_numpy`
     own: DType  # the type to compute in, which decides who scans: even integers may take floats
     is_cast: bool = True
-    has_16_bits: bool = False
+    longest: float = math.inf  # of NumPy's rows. It rounds 16-bit floats at every step.
     kernels: Scanner | None = None
 
 
@@ -73,13 +80,15 @@ def accumulate(
         written = out.dtype
     how = _arithmetic(name, x.dtype, None if dtype is None else np.dtype(dtype), written, skip_nan)
     size = x.size
-    if how.has_16_bits and length > 2 and size:  # which NumPy would round at every step
-        by_numpy = False
-    else:
-        by_numpy = not size or size + 4 * (size // length) <= how.few
-        by_numpy = by_numpy or _suits_numpy(how, x, axis, out, skip_nan, include_initial)
+    by_numpy = not size or (length <= how.longest and size + ROW_COST * (size // length) <= how.few)
     if not by_numpy:
-        return _in_kernels(how, x, axis, shape, out, include_initial)
+        if size <= TILE and out is None and not include_initial and how.kernels:
+            # What `_in_kernels` would do. For a few float16, its checks take too long.
+            result = np.empty(size, how.own) if x.ndim == 1 else _empty_like(x, how.own, shape)
+            how.kernels.on_objects(id(x), id(result), axis % len(shape))
+            return result
+        if size <= TILE or not _suits_numpy(how, x, axis, out, skip_nan, include_initial):
+            return _in_kernels(how, x, axis, shape, out, include_initial)
     scan = how.as_ours if length > 2 else how.ufunc.accumulate  # two elements round only once
     if skip_nan:
         x = small.without_nans(x, how.ufunc)
@@ -116,7 +125,7 @@ def _arithmetic(
         _FEW_HALVES if has_16_bits else always_suits_numpy(own),
         own,
         is_cast,
-        has_16_bits,
+        2 if has_16_bits else math.inf,
         None if request.discards_imaginary else scanner(operator, False, False),  # must warn
     )
 
@@ -126,7 +135,7 @@ def _suits_numpy(
 ) -> bool:
     length = x.shape[axis]
     copies = how.is_cast or (include_initial and out is None) or not x.flags.aligned
-    if how.has_16_bits:
+    if how.longest == 2:
         return length == 1 and not (copies or skip_nan)  # NumPy moves it, and we convert it twice
     return suits_numpy(how.own, x.size, length, x.strides[axis], copies, out is None)
 
@@ -149,7 +158,7 @@ def _in_kernels(
         if x.size > FEW_TO_COPY:
             return None
         x = x.copy("K")
-    if x.size <= _FEW_TO_DESCRIBE:
+    if x.size <= TILE:
         how.kernels.on_objects(id(x), id(target), axis % len(shape))
     elif not scan_lines(how.kernels, x, axis % len(shape), target):
         return None
