@@ -67,6 +67,9 @@ class InterpretedGpu:
             self._kernels[build, spec] = self._load(build, spec)
         return self._kernels[build, spec]
 
+    def expect(self, kernels):
+        pass
+
     def _load(self, build, spec):
         binary = self._compile(build, spec, self.architecture)
         program = load_program(self._rewrite(binary.code.decode()))

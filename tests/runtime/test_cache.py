@@ -22,8 +22,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compilations(monkeypatch):
-    calls, original = [], compiler.compile_uncached
-    monkeypatch.setattr(compiler, "compile_uncached", lambda *a: calls.append(a) or original(*a))
+    calls, original = [], compiler._translate
+    monkeypatch.setattr(compiler, "_translate", lambda *a: calls.append(a) or original(*a))
     return calls
 
 
@@ -36,6 +36,13 @@ def test_a_kernel_compiles_once_for_each_architecture(folder, compilations):
     assert len(compilations) == 1
     assert fetch(80).code != fetch().code
     assert len(compilations) == len(list(folder.iterdir())) == 2
+
+
+def test_kernels_that_compile_together_are_cached_apart(folder, compilations):
+    kernels = [(copy.build, SPEC._replace(axes=axes)) for axes in (1, 2, 3)]
+    together = compiler.compile_together(kernels, 90)
+    assert together == [compiler.compile_kernel(*kernel, 90) for kernel in kernels]
+    assert len(compilations) == len({binary.code for binary in together}) == 3
 
 
 @pytest.mark.parametrize(

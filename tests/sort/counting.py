@@ -46,6 +46,9 @@ class CountingGpu(Adapter):
     def kernel(self, build, spec):
         return lambda blocks, *_: self.launches.append((build, spec, blocks))
 
+    def expect(self, kernels):
+        pass
+
     def copy(self, target, source, size, stream):
         self.launches.append(("copy", None, size))
 

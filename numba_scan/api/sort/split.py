@@ -90,7 +90,7 @@ def _plan(gpu: Gpu, placed: Job, allowed: int) -> tuple[int, int]:
     job = _with_arrays(placed, lambda at: Array(None, NUMPY, at.address, at.layout, gpu.ordinal))
 
     def rehearse(steps: int, loads: bool = False) -> int:
-        arena = Arena(Understudy(gpu, loads), 0, _NOWHERE)
+        arena = Arena(Understudy(gpu, gpu.kernel if loads else None), 0, _NOWHERE)
         _Schedule(arena, allowed).run(job, steps)
         return arena.peak
 

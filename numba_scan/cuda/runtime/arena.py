@@ -1,6 +1,6 @@
 """Scratch that the steps of a call take in turn, and rehearsals that say how much they need."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from numba_scan.cuda.runtime.compiler import Builder
@@ -9,10 +9,10 @@ from numba_scan.cuda.runtime.queue import Queue
 
 
 class Understudy(NamedTuple):
-    """Stands in for a `Gpu`, and runs nothing. It compiles kernels only if it `loads` them."""
+    """Stands in for a `Gpu`, and runs nothing. `note` is told of each kernel."""
 
     gpu: Gpu
-    loads: bool = False
+    note: Callable[[Builder, Hashable], Any] | None = None
 
     @property
     def ordinal(self) -> int:
@@ -27,9 +27,12 @@ class Understudy(NamedTuple):
         return self.gpu.multiprocessors
 
     def kernel(self, build: Builder, spec: Hashable) -> Launch:
-        if self.loads:
-            self.gpu.kernel(build, spec)
+        if self.note:
+            self.note(build, spec)
         return lambda *_: None
+
+    def expect(self, kernels: Any) -> None:
+        pass
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
         pass

@@ -8,6 +8,7 @@ import re
 import struct
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
@@ -20,7 +21,7 @@ from numba import cuda
 from numba.cuda import dispatcher
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
-from numba_scan import cache
+from numba_scan import cache, threads
 from numba_scan._version import VERSION
 
 _SOURCE = cache.source_digest(without=("api", "arrays", "commands", "cpu"))
@@ -62,17 +63,51 @@ def compile_kernel(
     build: Builder, spec: Hashable, architecture: int, output: Literal["cubin", "ptx"] = "cubin"
 ) -> Binary:
     """Compile `build(spec)` for an architecture such as 90, or fetch it from the disk cache."""
+    return _begin(build, spec, architecture, output)()
+
+
+def compile_together(
+    kernels: Sequence[tuple[Builder, Hashable]], architecture: int
+) -> list[Binary]:
+    """Numba works on one kernel at a time, but the one before can be linked meanwhile."""
+    begun: list[Callable[[], Binary]] = []
+    binaries: list[Binary] = []
+
+    def begin(build: Builder, spec: Hashable) -> None:
+        begun.append(_begin(build, spec, architecture, "cubin"))
+
+    def finish(rest: Callable[[], Binary]) -> None:
+        binaries.append(rest())
+
+    for kernel in kernels:
+        tasks = [partial(begin, *kernel), *[partial(finish, rest) for rest in begun[-1:]]]
+        threads.run(tasks, threads.available())
+    return [*binaries, begun[-1]()]
+
+
+def _begin(build: Builder, spec: Hashable, architecture: int, output: str) -> Callable[[], Binary]:
+    """Do Numba's part, and return the function that does the rest."""
     key = repr((_toolchain(), build.__module__, build.__qualname__, spec, architecture, output))
     stored = cache.read(key)
     if stored is not None:
         facts, _, code = stored.partition(b"\n")
-        return Binary(code, *json.loads(facts))
-    binary = compile_uncached(build(spec), architecture, output)
-    cache.write(key, json.dumps(binary[1:]).encode() + b"\n" + binary.code)
-    return binary
+        return lambda: Binary(code, *json.loads(facts))
+    kernel = build(spec)
+    ir = _translate(kernel, architecture)
+
+    def finish() -> Binary:
+        binary = _assemble(kernel, ir, architecture, output)
+        cache.write(key, json.dumps(binary[1:]).encode() + b"\n" + binary.code)
+        return binary
+
+    return finish
 
 
 def compile_uncached(kernel: Kernel, architecture: int, output: str = "cubin") -> Binary:
+    return _assemble(kernel, _translate(kernel, architecture), architecture, output)
+
+
+def _translate(kernel: Kernel, architecture: int) -> bytes:
     capability = divmod(architecture, 10)
     # Going through LTO-IR lets the linker be older than NVVM, whose PTX it would reject.
     with _targeting(capability), _collector_paused():
@@ -85,6 +120,10 @@ def compile_uncached(kernel: Kernel, architecture: int, output: str = "cubin") -
             output="ltoir",
             launch_bounds=(kernel.threads, kernel.blocks_per_sm),
         )
+    return ir
+
+
+def _assemble(kernel: Kernel, ir: bytes, architecture: int, output: str) -> Binary:
     code, report = _link(ir, architecture, output)
 
     def figure(pattern: str) -> int:

@@ -5,12 +5,18 @@ import ctypes
 import os
 import struct
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from cuda.bindings import driver
 
-from numba_scan.cuda.runtime.compiler import Binary, Builder, check_toolchain, compile_kernel
+from numba_scan.cuda.runtime.compiler import (
+    Binary,
+    Builder,
+    check_toolchain,
+    compile_kernel,
+    compile_together,
+)
 
 Launch = Callable[..., None]  # launch(blocks, stream, *arguments)
 
@@ -109,6 +115,13 @@ class Gpu:
             launch = self._load(compile_kernel(build, spec, self.architecture))
             self._kernels[build, spec] = launch
         return launch
+
+    def expect(self, kernels: Iterable[tuple[Builder, Hashable]]) -> None:
+        """Load several kernels, sooner than one by one. The slowest to link should come first."""
+        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._kernels]
+        if len(missing) > 1:
+            launches = map(self._load, compile_together(missing, self.architecture))
+            self._kernels.update(zip(missing, launches, strict=True))
 
     def _load(self, binary: Binary) -> Launch:
         with beside_captures():

@@ -63,9 +63,14 @@ def _schedule(
 
     allowed = _allowance(gpu, recipe, problem, room)
     number = 1
+    kernels: list[Any] = []
+    understudy = Understudy(gpu, lambda *kernel: kernels.append(kernel))
     while True:
         rows = -(-problem.rows // number)
-        fits = split(Understudy(gpu), rows).scratch_bytes <= allowed
+        kernels.clear()
+        fits = split(understudy, rows).scratch_bytes <= allowed
+        if fits:
+            gpu.expect(reversed(kernels))  # a pass is planned after its histogram
         if fits or rows == 1:
             return split(gpu, rows, is_tight=not fits)
         number += 1 + number // 8
