@@ -17,13 +17,13 @@ WITHOUT_KERNELS = re.compile(
 @pytest.fixture(autouse=True, params=DEVICES)
 def sorts(request, monkeypatch):
     """Runs each test on each device, and checks that NumPy got no keys that our kernels take."""
-    sorts, sort, answer = [], run._sort, numpy_sorts.answer
+    sorts, sort, answer = [], run.do_whole, numpy_sorts.answer
 
     def checked_answer(function, keys, *arguments):
         assert numpy_sorts.wrap_keys(keys) is None
         return answer(function, keys, *arguments)
 
-    monkeypatch.setattr(run, "_sort", lambda *call: sorts.append(sort(*call)))
+    monkeypatch.setattr(run, "do_whole", lambda *call: sorts.append(sort(*call)))
     monkeypatch.setattr(numpy_sorts, "answer", checked_answer)
     monkeypatch.setitem(WHERE, "device", request.param)
     yield sorts
