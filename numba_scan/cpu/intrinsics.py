@@ -79,6 +79,20 @@ def seldom(_: Any, condition: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start fetching the cache line at `address`, which need not exist."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        place, word = builder.inttoptr(arguments[0], cgutils.voidptr_t), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [place.type, word, word, word])
+        fetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(fetch, [place, word(0), word(3), word(1)])  # data to read, into every cache
+        return context.get_dummy_value()
+
+    return types.void(int64), generate
+
+
+@intrinsic
 def pointer(_: Any, address: Any, kind: Any) -> Any:
     """A pointer to the values of type `kind` at an integer address."""
     result = types.CPointer(kind.instance_type)

@@ -23,6 +23,7 @@ from numba_scan.cpu.intrinsics import (
     element_writer,
     local_array,
     pointer,
+    prefetch,
     seldom,
 )
 from numba_scan.cpu.segments import is_head, last_head, next_head
@@ -32,6 +33,7 @@ from numba_scan.operators.builtin import EXTREMES
 from numba_scan.operators.dialect import Compiled
 
 TILE = 1 << 15
+_AHEAD = 96  # elements
 NARROW = 8  # so few columns get a kernel for their very number, which keeps them in registers
 
 
@@ -178,6 +180,8 @@ def build_scan(spec: Spec) -> Kernel:
         kernel_steps(spec)
     )
     nested, exclusive, segmented = spec.nested, spec.exclusive, spec.segmented
+    # Elements this wide cross pages so often that the processor's own prefetching falls behind.
+    fetches_ahead = nested and spec.widest == 1 and spec.operator.sources[0].itemsize == 16
 
     @inline
     def open_segment(job: Job, line: Any, position: int64, running: Any) -> None:
@@ -203,6 +207,9 @@ def build_scan(spec: Spec) -> Kernel:
     def sweep(job: Job, line: Any, start: int64, stop: int64, running: Any, carry: Any) -> None:
         outer, left, width = line
         for position in range(start, stop):
+            if fetches_ahead:
+                address, down, along, _ = job.sources[0]
+                prefetch(address + outer * down + (position + _AHEAD) * along)
             for lane in range(width):
                 before = running[lane]
                 after = combine(before, element(job, outer, position, left + lane))

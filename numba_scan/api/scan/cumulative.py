@@ -177,7 +177,7 @@ def _cumulate(
     if type(x) is ndarray and device is None and stream is None and method is None:
         if x.ndim != 1 and ((axis is None and flattens) or not x.ndim):
             if x.size <= FEW_TO_COPY:
-                x = x.reshape(-1)
+                x = x.ravel()
             else:
                 x, out = host.flattened(op, x, dtype, out)
         along = 0 if axis is None and x.ndim == 1 else axis

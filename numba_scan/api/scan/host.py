@@ -82,11 +82,14 @@ def accumulate(
     size = x.size
     by_numpy = not size or (length <= how.longest and size + ROW_COST * (size // length) <= how.few)
     if not by_numpy:
-        if size <= TILE and out is None and not include_initial and how.kernels:
+        if size <= TILE and how.kernels and not include_initial:
             # What `_in_kernels` would do. For a few float16, its checks take too long.
-            result = np.empty(size, how.own) if x.ndim == 1 else _empty_like(x, how.own, shape)
-            how.kernels.on_objects(id(x), id(result), axis % len(shape))
-            return result
+            if out is None:
+                out = np.empty(size, how.own) if x.ndim == 1 else _empty_like(x, how.own, shape)
+            elif not out.flags.writeable or np.may_share_memory(x, out):
+                return _in_kernels(how, x, axis, shape, out, False)
+            how.kernels.on_objects(id(x), id(out), axis % len(shape))
+            return out
         if size <= TILE or not _suits_numpy(how, x, axis, out, skip_nan, include_initial):
             return _in_kernels(how, x, axis, shape, out, include_initial)
     scan = how.as_ours if length > 2 else how.ufunc.accumulate  # two elements round only once
