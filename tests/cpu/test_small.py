@@ -75,9 +75,10 @@ def test_only_16_bit_floats_need_a_kernel(form, dtype, kernel_runs):
     ids=str,
 )
 @pytest.mark.parametrize("length", [2, 700])
-def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, length):
+def test_casts_with_16_bit_floats_round_as_the_kernels_do(source, dtype, out, length, kernel_runs):
     x = sample(source, length)
     result = cumsum(x, 0, dtype, out and np.empty(len(x), out))
+    assert length > 2 or not kernel_runs
     assert_same_bits(result, cumsum(x, 0, dtype, out and np.empty(len(x), out), device="cpu"))
 
 
@@ -93,7 +94,9 @@ def test_a_broadcast_axis_of_16_bit_floats_keeps_its_place(source):
     assert cumsum(x, 1, "f2").strides == np.cumsum(x, 1, "f2").strides
 
 
-@pytest.mark.parametrize(("shape", "runs"), [((3, 200), 1), ((2, 300), 0), ((2, 900), 1)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "runs"), [((200, 3), 1), ((3, 200), 1), ((2, 300), 0), ((2, 900), 1)], ids=str
+)
 def test_many_short_rows_of_16_bit_floats_go_to_the_kernels(shape, runs, kernel_runs):
     cumsum(sample("f2", shape), 0)
     assert len(kernel_runs) == runs
