@@ -88,6 +88,21 @@ def test_jitted_functions_and_helpers(place, rng):
     assert_same(place(scan, x, lambda a, b: helper(a, b)), want)
 
 
+def test_an_operator_with_a_closure_inside(place, rng):
+    def add(left, right):
+        total = left
+
+        def take(value):
+            nonlocal total
+            total += value
+
+        take(right)
+        return total
+
+    x = whole_numbers(rng, place.tile + 1, "i8")
+    assert_same(place(scan, x, add), np.cumsum(x))
+
+
 def test_a_changed_global_gets_a_new_kernel(place, rng, monkeypatch):
     x = rng.integers(0, 7, 100, np.int32)
     for modulus in (1000, 7, 1000):

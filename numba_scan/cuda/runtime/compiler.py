@@ -1,28 +1,23 @@
 """From a `@cuda.jit` function to machine code, with no GPU needed."""
 
-import contextlib
 import functools
-import gc
 import json
 import re
 import struct
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numba
 import numba_cuda
 from cuda.bindings import nvjitlink
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
-from numba import cuda
-from numba.cuda import dispatcher
-from numba.cuda.core.compiler_lock import global_compiler_lock
 
 from numba_scan import cache, threads
 from numba_scan._version import VERSION
+from numba_scan.cuda.runtime import frontend
 
 _SOURCE = cache.source_digest(without=("api", "arrays", "commands", "cpu"))
 
@@ -113,19 +108,8 @@ def compile_uncached(kernel: Kernel, architecture: int, output: str = "cubin") -
 
 
 def _translate(kernel: Kernel, architecture: int) -> bytes:
-    capability = divmod(architecture, 10)
-    # Going through LTO-IR lets the linker be older than NVVM, whose PTX it would reject.
-    with _targeting(capability), _collector_paused():
-        ir, _ = cuda.compile(
-            kernel.function.py_func,
-            numba.void(*map(numba.typeof, kernel.parameters)),
-            device=False,
-            abi="numba",
-            cc=capability,
-            output="ltoir",
-            launch_bounds=(kernel.threads, kernel.blocks_per_sm),
-        )
-    return ir
+    launch_bounds = kernel.threads, kernel.blocks_per_sm
+    return frontend.translate(kernel.function, kernel.parameters, launch_bounds, architecture)
 
 
 def _assemble(kernel: Kernel, ir: bytes, architecture: int, output: str) -> Binary:
@@ -193,30 +177,6 @@ def as_arguments(values: Sequence[bytes]) -> tuple[int, ...]:
 def check_toolchain() -> None:
     """Raise RuntimeError if the libraries that compile kernels are missing."""
     _toolchain()
-
-
-@contextlib.contextmanager
-def _targeting(capability: tuple[int, int]) -> Iterator[None]:
-    """Numba asks the current GPU what to compile device functions for. Answer in its place."""
-    with global_compiler_lock:
-        original = dispatcher.get_current_device
-        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
-        try:
-            yield
-        finally:
-            dispatcher.get_current_device = original
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Numba makes millions of objects, and looking for cycles among them adds about a tenth."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @functools.cache
