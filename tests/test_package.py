@@ -108,6 +108,14 @@ def test_import_does_not_start_cuda():
     assert status in ("CUDA_ERROR_NOT_INITIALIZED", "CUDA_ERROR_STUB_LIBRARY", "no-driver")
 
 
+ASK_FOR_GPU = """
+    try:
+        numba_scan.scan(x, device="cuda")
+    except RuntimeError as error:
+        print(error)
+"""
+
+
 def test_works_without_numba_cuda():
     hide = """
         import sys
@@ -115,13 +123,24 @@ def test_works_without_numba_cuda():
         for name in ("numba_cuda", "numba.cuda", "cuda"):
             sys.modules[name] = None
     """
-    ask_for_gpu = """
-        try:
-            numba_scan.scan(x, device="cuda")
-        except RuntimeError as error:
-            print(error)
+    assert "needs numba-cuda" in run_python(hide, SCAN_AND_SORT, ASK_FOR_GPU)
+
+
+def test_works_beside_numbas_simulator():
+    pytest.importorskip("numba_cuda")
+    said = run_python(SCAN_AND_SORT, ASK_FOR_GPU, NUMBA_ENABLE_CUDASIM="1")
+    assert "NUMBA_ENABLE_CUDASIM" in said
+
+
+def test_works_with_numbas_jit_disabled_and_leaves_it_so(tmp_path):
+    own = """
+        import numba
+
+        assert np.array_equal(numba_scan.scan(x, lambda a, b: max(a, b)), np.maximum.accumulate(x))
+        print(type(numba.njit(lambda: 0)).__name__)
     """
-    assert "needs numba-cuda" in run_python(hide, SCAN_AND_SORT, ask_for_gpu)
+    said = run_python(SCAN_AND_SORT, own, NUMBA_DISABLE_JIT="1", NUMBA_SCAN_CACHE_DIR=str(tmp_path))
+    assert said == "function\n"
 
 
 def imported_names(path):

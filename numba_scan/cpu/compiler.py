@@ -12,6 +12,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding as llvm
+from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -23,6 +24,9 @@ Kernel = Callable[..., None]
 Builder = Callable[[Any], Kernel]
 
 _SOURCE = cache.source_digest(without=("api", "arrays", "commands", "cuda"))
+
+# Numba's settings that change the code. A debugging run must not leave slow kernels for later ones.
+_SETTINGS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT"
 
 # What stored code may call, besides LLVM's intrinsics: any process has these.
 _C_LIBRARY = {"exp", "expf", "log1p", "log1pf"}
@@ -41,9 +45,8 @@ def compile_kernel(build: Builder, spec: Hashable, foreign: bool = False) -> Ker
     if foreign:
         return _compile(build(spec))
     with global_compiler_lock:
-        key = repr(
-            (_SOURCE, numba.__version__, _processor(), build.__module__, build.__qualname__, spec)
-        )
+        toolchain = numba.__version__, _processor(), [getattr(config, name) for name in _SETTINGS]
+        key = repr((_SOURCE, toolchain, build.__module__, build.__qualname__, spec))
         stored = cache.read(key)
         if stored is None:
             stored = _machine_code(_compile(build(spec), no_cpython_wrapper=True))
@@ -70,10 +73,23 @@ def has_features(*names: str) -> bool:
     return {f"+{name}" for name in names} <= set(_processor()[2].split(","))
 
 
+def jit(function: Callable[..., Any], *signature: Any, **options: bool) -> Any:
+    """`numba.njit`, even under NUMBA_DISABLE_JIT: code that uses addresses cannot run as Python.
+
+    Division by zero gives NumPy's result.
+    """
+    decorate = numba.njit(*signature, error_model="numpy", no_cfunc_wrapper=True, **options)
+    with global_compiler_lock:
+        disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            return decorate(function)
+        finally:
+            config.DISABLE_JIT = disabled
+
+
 def _compile(function: Kernel, **options: bool) -> Any:
     signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
-    jit = numba.njit(signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    return jit(function)
+    return jit(function, signature, nogil=True, **options)
 
 
 def _machine_code(compiled: Any) -> bytes | None:

@@ -1,19 +1,16 @@
 """How operators and the steps of kernels are compiled for the CPU."""
 
-import numba
+import functools
+
 from numba import float32, uint16, uint32
 
-from numba_scan.cpu.compiler import has_features
+from numba_scan.cpu.compiler import has_features, jit
 from numba_scan.cpu.intrinsics import extend_half, extend_one_half, reinterpret, round_to_half
 from numba_scan.operators.dialect import Dialect
 from numba_scan.reuse import reusing
 
-# For a function that only kernels call. Division by zero gives NumPy's result.
-inline = reusing(
-    numba.njit(
-        forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )
-)
+# For a function that only kernels call.
+inline = reusing(functools.partial(jit, forceinline=True, no_cpython_wrapper=True))
 
 
 def dialect(vectorised: bool) -> Dialect:

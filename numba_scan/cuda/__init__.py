@@ -3,6 +3,7 @@
 import importlib
 
 import numpy as np
+from numba.cuda.core import config
 
 
 def _import_array_support() -> None:
@@ -16,4 +17,6 @@ def _import_array_support() -> None:
         del vars(np)["row_stack"]
 
 
+if config.ENABLE_CUDASIM:
+    raise ImportError("NUMBA_ENABLE_CUDASIM has put the simulator in its place")
 _import_array_support()

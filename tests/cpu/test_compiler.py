@@ -2,6 +2,7 @@ import ctypes
 
 import pytest
 from numba import int64
+from numba.core import config
 
 from numba_scan.cpu import compiler
 from numba_scan.cpu.intrinsics import pointer
@@ -44,4 +45,13 @@ def test_another_processor_does_not_get_this_ones_code(tmp_path, monkeypatch):
     triple, name, features = compiler._processor()
     monkeypatch.setattr(compiler, "_processor", lambda: (triple, name, "" if features else ","))
     assert added_by(4) == 4
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("name", ["LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK"])
+def test_code_made_under_other_settings_is_kept_apart(tmp_path, monkeypatch, name):
+    with monkeypatch.context() as patch:
+        patch.setattr(config, name, int(not getattr(config, name)))
+        assert added_by(5) == 5
+    assert added_by(5) == 5
     assert len(list(tmp_path.iterdir())) == 2

@@ -1,6 +1,7 @@
 """What is replaced in Numba while a kernel compiles changes no code, and is put back."""
 
 import gc
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core.typed_passes import NopythonRewrites
 from numba.cuda.core.untyped_passes import InlineClosureLikes
 from numba.cuda.np import linalg
+from numba.cuda.target import CUDATargetContext
 
 from numba_scan.cuda.runtime import frontend
 
@@ -33,17 +35,32 @@ print("scipy.linalg" in sys.modules)
 """
 
 
-def compile_a_sort(*without):
+def compile_a_sort(*without, **environment):
     command = [sys.executable, "-c", COMPILE_A_SORT, *without]
-    return subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).splitlines()
+    root, variables = Path(__file__).parents[2], os.environ | environment
+    return subprocess.check_output(command, cwd=root, env=variables, text=True).splitlines()
 
 
-def test_the_machine_code_is_the_same_in_every_process_and_without_the_savings():
-    result, loaded_scipy = compile_a_sort()
-    plain, _ = compile_a_sort("_integer_calls_typed_once", "_skipping", "_scipy_unloaded")
-    assert result == plain
-    assert result.startswith("2 ")
-    assert loaded_scipy == "False"
+@pytest.fixture(scope="module")
+def usual():
+    code, loaded_scipy = compile_a_sort()
+    assert code.startswith("2 ")
+    return code, loaded_scipy
+
+
+def test_the_savings_change_no_machine_code(usual):
+    assert (
+        compile_a_sort("_integer_calls_typed_once", "_skipping", "_scipy_unloaded")[0] == usual[0]
+    )
+
+
+def test_numbas_own_settings_change_no_machine_code(usual):
+    settings = {"NUMBA_OPT": "0", "NUMBA_CUDA_DEBUGINFO": "1", "NUMBA_CUDA_ENABLE_NRT": "1"}
+    assert compile_a_sort(**settings)[0] == usual[0]
+
+
+def test_scipy_is_not_loaded(usual):
+    assert usual[1] == "False"
 
 
 def replaceable():
@@ -53,6 +70,7 @@ def replaceable():
         InlineClosureLikes.run_pass,
         NopythonRewrites.run_pass,
         CUDACodeLibrary.modules,
+        CUDATargetContext.enable_nrt,
         linalg.ensure_blas,
         gc.isenabled(),
     )

@@ -5,4 +5,5 @@ from numba import cuda
 from numba_scan.reuse import reusing
 
 # The decorator for every device function. Inlining is what keeps their arrays in registers.
-device = reusing(cuda.jit(device=True, forceinline=True))
+# `debug` and `opt` would otherwise follow Numba's environment variables.
+device = reusing(cuda.jit(device=True, forceinline=True, debug=False, opt=True))

@@ -1,7 +1,7 @@
 """Numba's part of compiling: from a `@cuda.jit` function to LTO-IR, with no GPU needed.
 
-It takes most of a first call. So while it runs, a few of Numba's functions are replaced by ones
-that do less work for the same result. Numba's compiler lock keeps other kernels from seeing them.
+It takes most of a first call. While it runs, a few parts of Numba are replaced, mostly by ones that
+do less work for the same result. Numba's compiler lock keeps other kernels from seeing them.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.core.typed_passes import NopythonRewrites
 from numba.cuda.core.untyped_passes import InlineClosureLikes
+from numba.cuda.target import CUDATargetContext
 
 
 def translate(
@@ -29,6 +30,7 @@ def translate(
     with (
         global_compiler_lock,
         _targeting(capability),
+        _replaced(CUDATargetContext, "enable_nrt", False),  # kernels are linked without it
         _collector_paused(),
         _integer_calls_typed_once(),
         _skipping(InlineClosureLikes),
@@ -40,6 +42,8 @@ def translate(
             function.py_func,
             numba.void(*map(numba.typeof, parameters)),
             device=False,
+            debug=False,
+            opt=True,
             abi="numba",
             cc=capability,
             output="ltoir",
