@@ -1,10 +1,6 @@
 """What is replaced in Numba while a kernel compiles changes no code, and is put back."""
 
 import gc
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from numba import cuda, types
@@ -16,6 +12,7 @@ from numba.cuda.np import linalg
 from numba.cuda.target import CUDATargetContext
 
 from numba_scan.cuda.runtime import frontend
+from tests.test_package import run_python
 
 # A process of its own, because helpers that an earlier test compiled would be reused.
 COMPILE_A_SORT = """
@@ -23,7 +20,7 @@ import contextlib, hashlib, sys
 from numba_scan.cuda.runtime import compiler, frontend
 from tests.sort.test_compile import Recorder, Workspace, plan_for, task
 
-for name in sys.argv[1:]:
+for name in {without}:
     vars(frontend)[name]
     setattr(frontend, name, lambda *_: contextlib.nullcontext())
 gpu = Recorder(90)
@@ -36,9 +33,7 @@ print("scipy.linalg" in sys.modules)
 
 
 def compile_a_sort(*without, **environment):
-    command = [sys.executable, "-c", COMPILE_A_SORT, *without]
-    root, variables = Path(__file__).parents[2], os.environ | environment
-    return subprocess.check_output(command, cwd=root, env=variables, text=True).splitlines()
+    return run_python(COMPILE_A_SORT.format(without=without), **environment).splitlines()
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +44,8 @@ def usual():
 
 
 def test_the_savings_change_no_machine_code(usual):
-    assert (
-        compile_a_sort("_integer_calls_typed_once", "_skipping", "_scipy_unloaded")[0] == usual[0]
-    )
+    savings = "_integer_calls_typed_once", "_skipping", "_scipy_unloaded"
+    assert compile_a_sort(*savings)[0] == usual[0]
 
 
 def test_numbas_own_settings_change_no_machine_code(usual):
