@@ -12,8 +12,8 @@ from bench.inputs import Maker, show
 from bench.race import Peer, Place, direct
 from bench.references import running_sum
 from bench.results import US
-from numba_scan.api.oversize import room
 from numba_scan.cuda.runtime import driver
+from numba_scan.out_of_core import room
 
 PLACE = gpu.DEVICE
 

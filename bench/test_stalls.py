@@ -9,7 +9,7 @@ from bench.references import agree, running_sum
 from bench.results import US
 from numba_scan.cuda.kernels.sort_onesweep import PassSpec
 from numba_scan.cuda.runtime.driver import Gpu
-from numba_scan.cuda.tuning import Disorder
+from numba_scan.cuda.tuning import FaultInjection
 from tests.tunings import retuned
 
 PLACE = gpu.DEVICE
@@ -17,8 +17,8 @@ CALLS = 20
 WORK = {"scan": ("float32", running_sum), "sort": ("uint32", gpu.cp.sort)}
 
 
-def disordered(name, **disorder):
-    return retuned(**{name: {"disorder": Disorder(**disorder)}})
+def disordered(name, **injection):
+    return retuned(**{name: {"injection": FaultInjection(**injection)}})
 
 
 @pytest.mark.parametrize("name", WORK)

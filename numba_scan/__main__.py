@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from numba_scan.commands import demo
+from numba_scan.cli import demo
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return demo.main([Path(file) for file in files])
     if len(files) > 1:
         parser.error("check takes no arguments; to index a file of that name, write ./check")
-    from numba_scan.commands import check
+    from numba_scan.cli import check
 
     return check.main()
 

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from numba_scan import reuse
 from numba_scan.api import placement
-from numba_scan.arrays import ADAPTERS
+from numba_scan.core import reuse
+from numba_scan.core.layout import Layout
 from numba_scan.cuda.runtime import driver, holding, states
-from numba_scan.layout import Layout
+from numba_scan.interop import ADAPTERS
 from tests.interpreter import Machine, Schedule
 from tests.interpreter.arrays import InterpretedAdapter, InterpretedArray
 from tests.interpreter.gpu import InterpretedGpu, compile_afresh

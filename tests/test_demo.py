@@ -11,7 +11,7 @@ import pytest
 import numba_scan
 from numba_scan.__main__ import main
 from numba_scan.api import placement
-from numba_scan.commands import demo
+from numba_scan.cli import demo
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_a_wrong_result_is_an_error(write, capsys, monkeypatch, name):
 
 
 def test_check_gives_its_exit_status(monkeypatch):
-    monkeypatch.setattr("numba_scan.commands.check.main", lambda: 7)
+    monkeypatch.setattr("numba_scan.cli.check.main", lambda: 7)
     assert main(["check"]) == 7
 
 

@@ -16,7 +16,7 @@ PACKAGE = ROOT / "numba_scan"
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
 # A part may import from itself and from lower layers. Every part not listed is in the lowest.
-LAYERS = {"__main__": 7, "commands": 6, "__init__": 5, "api": 4, "dask": 3}
+LAYERS = {"__main__": 7, "cli": 6, "__init__": 5, "api": 4, "dask": 3}
 LAYERS |= {"cuda": 2, "cpu": 2, "arrays": 1}
 
 SCAN_AND_SORT = """

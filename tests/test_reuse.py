@@ -5,7 +5,7 @@ from types import FunctionType
 import numpy as np
 import pytest
 
-from numba_scan import dtypes, reuse
+from numba_scan.core import dtypes, reuse
 
 
 def closure_over(constant, module=dtypes):

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from numba_scan.arrays import HOST, NUMPY, Array, adapter_for
-from numba_scan.dtypes import native
-from numba_scan.layout import Layout, dense_like
-from numba_scan.problems import ScanProblem
+from numba_scan.core.dtypes import native
+from numba_scan.core.layout import Layout, dense_like
+from numba_scan.core.problems import ScanProblem
+from numba_scan.interop import HOST, NUMPY, Array, adapter_for
 
 
 class Call(ABC):

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan import threads
 from numba_scan.api.call import Call
-from numba_scan.arrays import HOST, NUMPY, Array, as_numpy
+from numba_scan.core import threads
+from numba_scan.core.dtypes import BFLOAT16, assign
+from numba_scan.core.layout import Layout
+from numba_scan.core.problems import ScanProblem
 from numba_scan.cpu import pages, segments
 from numba_scan.cpu.scan import scan, threads_to_copy
-from numba_scan.dtypes import BFLOAT16, assign
-from numba_scan.layout import Layout
-from numba_scan.problems import ScanProblem
+from numba_scan.interop import HOST, NUMPY, Array, as_numpy
 
 
 class CpuCall(Call):

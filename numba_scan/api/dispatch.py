@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from numba_scan.api.oversize import room
+from numba_scan.out_of_core import room
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from numba_scan.api.call import Call
-from numba_scan.arrays import HOST, NUMPY, Array, as_numpy
+from numba_scan.core.dtypes import assign
+from numba_scan.core.layout import Layout
+from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda import copy
 from numba_scan.cuda.runtime import driver, staging
 from numba_scan.cuda.runtime.queue import Queue
 from numba_scan.cuda.scan import launch, segments
-from numba_scan.dtypes import assign
-from numba_scan.layout import Layout
-from numba_scan.problems import ScanProblem
+from numba_scan.interop import HOST, NUMPY, Array, as_numpy
 
 
 class GpuCall(Call):

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from numba_scan.arrays import Array
-from numba_scan.arrays.jax import BORROWED, Unfinished
+from numba_scan.interop import Array
+from numba_scan.interop.jax import BORROWED, Unfinished
 
 
 def call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

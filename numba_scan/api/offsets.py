@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from numba_scan import dtypes
-from numba_scan.arrays import HOST, Array, as_numpy, wrap
+from numba_scan.core import dtypes
+from numba_scan.interop import HOST, Array, as_numpy, wrap
 
 
 def wrap_offsets(offsets: Any, length: int) -> Array:

@@ -3,7 +3,7 @@
 import os
 from typing import Any, Literal, get_args
 
-from numba_scan.problems import Method
+from numba_scan.core.problems import Method
 
 Device = Literal["cpu", "cuda"] | None
 _METHODS = get_args(Method)

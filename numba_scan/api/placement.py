@@ -8,13 +8,13 @@ from typing import Any
 from numba_scan.api.call import Call, common_device
 from numba_scan.api.cpu_call import CpuCall
 from numba_scan.api.options import Device, check_device, stream_handle
-from numba_scan.api.oversize import room
-from numba_scan.arrays import HOST, Array
+from numba_scan.interop import HOST, Array
+from numba_scan.out_of_core import room
 
 try:
     from numba_scan.api.gpu_call import GpuCall, scan_directly  # noqa: F401
-    from numba_scan.api.oversize.trip import Trip
     from numba_scan.cuda.runtime import driver
+    from numba_scan.out_of_core.trip import Trip
 except ImportError as error:  # as on macOS, which has no numba-cuda
     _MISSING: ImportError | None = error
 else:
@@ -47,7 +47,7 @@ def begin(
         if place != HOST:
             return GpuCall(arrays, place, handle)
         if room.IS_SHORT.get() or (is_scan and arrays[0].layout.size > room.LONGEST_WHOLE_SCAN):
-            from numba_scan.api.oversize.call import PiecewiseCall  # which imports this module
+            from numba_scan.out_of_core.call import PiecewiseCall  # which imports this module
 
             driver.current_gpu()  # raises if there is none
             return PiecewiseCall(handle)

@@ -16,14 +16,13 @@ from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from numba_scan import cache
+from numba_scan.core import cache
 
 Kernel = Callable[..., None]
 
 # A builder makes a kernel from a spec, whose `repr` must show everything that changes the code.
 Builder = Callable[[Any], Kernel]
 
-_SOURCE = cache.source_digest(without=("api", "arrays", "commands", "cuda"))
 
 # Numba's settings that change the code. A debugging run must not leave slow kernels for later ones.
 _SETTINGS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT"
@@ -46,7 +45,8 @@ def compile_kernel(build: Builder, spec: Hashable, foreign: bool = False) -> Ker
         return _compile(build(spec))
     with global_compiler_lock:
         toolchain = numba.__version__, _processor(), [getattr(config, name) for name in _SETTINGS]
-        key = repr((_SOURCE, toolchain, build.__module__, build.__qualname__, spec))
+        source = cache.source_digest(__name__, build.__module__)
+        key = repr((source, toolchain, build.__module__, build.__qualname__, spec))
         stored = cache.read(key)
         if stored is None:
             stored = _machine_code(_compile(build(spec), no_cpython_wrapper=True))

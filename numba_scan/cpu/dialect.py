@@ -4,10 +4,10 @@ import functools
 
 from numba import float32, uint16, uint32
 
+from numba_scan.core.reuse import reusing
 from numba_scan.cpu.compiler import has_features, jit
 from numba_scan.cpu.intrinsics import extend_half, extend_one_half, reinterpret, round_to_half
 from numba_scan.operators.dialect import Dialect
-from numba_scan.reuse import reusing
 
 # For a function that only kernels call.
 inline = reusing(functools.partial(jit, forceinline=True, no_cpython_wrapper=True))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_scan import threads
-from numba_scan.dtypes import BFLOAT16
+from numba_scan.core import threads
+from numba_scan.core.dtypes import BFLOAT16
 
 _BLOCK_BYTES = 2 << 20  # of rows at a time, so that all but the first pass find them in the cache
 

@@ -13,7 +13,7 @@ import mmap
 from ctypes import c_size_t, c_void_p
 from pathlib import Path
 
-from numba_scan.layout import Layout
+from numba_scan.core.layout import Layout
 
 _BALLOONS = Path("/sys/bus/virtio/drivers/virtio_balloon")
 _REPORTS_FREE_PAGES = 5  # VIRTIO_BALLOON_F_REPORTING

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_scan import threads
+from numba_scan.core import threads
+from numba_scan.core.keys import KeyOrder
 from numba_scan.cpu.compiler import compile_kernel
 from numba_scan.cpu.sort_kernels import (
     DIGIT_BITS,
@@ -19,7 +20,6 @@ from numba_scan.cpu.sort_kernels import (
     build_survey,
     workspace_bytes,
 )
-from numba_scan.keys import KeyOrder
 
 KEYS_PER_THREAD = 1 << 17  # with fewer, waking a thread takes longer than it saves
 _TASKS_PER_THREAD = 4

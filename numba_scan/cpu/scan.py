@@ -11,7 +11,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from numba_scan import dtypes, threads
+from numba_scan.core import dtypes, threads
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout
+from numba_scan.core.problems import ScanProblem, Strides
 from numba_scan.cpu import object_scan, pages
 from numba_scan.cpu.compiler import Builder, Kernel, compile_kernel, with_quick_start
 from numba_scan.cpu.intrinsics import Access
@@ -25,11 +28,8 @@ from numba_scan.cpu.scan_kernels import (
     build_scan,
     state_bytes,
 )
-from numba_scan.dtypes import DType
-from numba_scan.layout import Layout
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import EXTREMES
-from numba_scan.problems import ScanProblem, Strides
 
 Views = tuple[int, ...]  # for each of some arrays, its address and three strides
 

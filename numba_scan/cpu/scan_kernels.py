@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from numba import float32, float64, int64, types
 
-from numba_scan import dtypes
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType
 from numba_scan.cpu import pairs
 from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import dialect, inline
@@ -27,7 +28,6 @@ from numba_scan.cpu.intrinsics import (
     seldom,
 )
 from numba_scan.cpu.segments import is_head, last_head, next_head
-from numba_scan.dtypes import DType
 from numba_scan.operators.algebra import Algebra, Operator, algebra
 from numba_scan.operators.builtin import EXTREMES
 from numba_scan.operators.dialect import Compiled

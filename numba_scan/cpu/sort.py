@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_scan import threads
+from numba_scan.core import threads
+from numba_scan.core.keys import KeyOrder
+from numba_scan.core.sort_problem import SortAddresses, SortProblem
 from numba_scan.cpu import numpy_sort, radix
 from numba_scan.cpu.radix import Records
-from numba_scan.keys import KeyOrder
-from numba_scan.sort_problem import SortAddresses, SortProblem
 
 SMALL = 1 << 11  # so few keys are not worth compiling for
 _QUICKSORT_KEYS_PER_THREAD = 1 << 19

@@ -11,7 +11,9 @@ import numpy as np
 from numba import int64, uint64
 from numpy.typing import NDArray
 
-from numba_scan import threads
+from numba_scan.core import threads
+from numba_scan.core.keys import KeyOrder
+from numba_scan.core.sort_problem import SortAddresses, SortProblem
 from numba_scan.cpu import numpy_sort
 from numba_scan.cpu.compiler import Kernel, compile_kernel
 from numba_scan.cpu.dialect import inline
@@ -19,8 +21,6 @@ from numba_scan.cpu.intrinsics import leading_zeros, local_array
 from numba_scan.cpu.radix import Records, pack_job
 from numba_scan.cpu.sort import SMALL, radix_sort, view
 from numba_scan.cpu.sort_kernels import Buffer, Job, Spec, steps
-from numba_scan.keys import KeyOrder
-from numba_scan.sort_problem import SortAddresses, SortProblem
 
 KEYS_PER_THREAD = 1 << 17
 # A shorter row, or one with fewer keys for each that is wanted, is sorted as quickly.

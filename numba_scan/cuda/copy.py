@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from numba_scan.arrays import Array
+from numba_scan.core.layout import Layout, memory_order, merge_axes, widest_access
 from numba_scan.cuda import transpose
 from numba_scan.cuda.kernels import copy as kernel
 from numba_scan.cuda.runtime.compiler import as_arguments, flatten
 from numba_scan.cuda.runtime.queue import Queue
-from numba_scan.layout import Layout, memory_order, merge_axes, widest_access
+from numba_scan.interop import Array
 
 
 def copy(queue: Queue, target: Array, source: Array) -> None:

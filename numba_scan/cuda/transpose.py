@@ -1,9 +1,9 @@
 """Copies on the GPU that change which axis is innermost."""
 
-from numba_scan.arrays import Array
+from numba_scan.core.layout import memory_order, merge_axes
 from numba_scan.cuda.kernels import transpose as kernel
 from numba_scan.cuda.runtime.queue import Queue
-from numba_scan.layout import memory_order, merge_axes
+from numba_scan.interop import Array
 
 _LEAST_PLANE = 512  # elements; smaller planes would leave most of a tile empty
 

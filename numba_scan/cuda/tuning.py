@@ -33,7 +33,7 @@ def hardware(architecture: int) -> Hardware:
     return _HARDWARE.get(architecture, _HARDWARE[86])
 
 
-class Disorder(NamedTuple):
+class FaultInjection(NamedTuple):
     """Trouble that a look-back kernel is compiled to make for itself, to exercise the fallback."""
 
     stall_every: int = 0  # one tile in this many goes on only once another block has helped it
@@ -61,7 +61,7 @@ class ScanTuning(NamedTuple):
     checkpoint_batch: int = 992  # aggregates that the two-pass method folds between barriers
     state_share: float = 0.009  # of the result, which the look-back's state may take
     free_state_bytes: int = 1 << 20  # what it may take in any case
-    disorder: Disorder = Disorder()
+    injection: FaultInjection = FaultInjection()
 
 
 def scan_tuning(architecture: int) -> ScanTuning:

@@ -7,8 +7,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from numba_scan import dtypes
-from numba_scan.arrays.numpy import import_dtype
+from numba_scan.core import dtypes
+from numba_scan.interop.numpy import import_dtype
 
 _INSTEAD = {
     "out": "use the array that is returned",

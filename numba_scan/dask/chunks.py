@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan.dtypes import DType
+from numba_scan.core.dtypes import DType
 
 Chunks = Sequence[Any]  # one chunk from each of the arrays that are scanned or sorted together
 

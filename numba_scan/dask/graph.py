@@ -9,7 +9,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
-from numba_scan import threads
+from numba_scan.core import threads
 
 Index = tuple[int, ...]
 

@@ -13,10 +13,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from numba_scan import dtypes
-from numba_scan.arrays.numpy import import_dtype
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType
 from numba_scan.dask.chunks import Chunks, cut, empty_like, join, library, repeated, to_host, view
-from numba_scan.dtypes import DType
+from numba_scan.interop.numpy import import_dtype
 from numba_scan.operators.builtin import UFUNCS
 
 LAST = slice(-1, None)

@@ -8,11 +8,11 @@ import dask.array as da
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan import dtypes
-from numba_scan.arrays.numpy import import_dtype
+from numba_scan.core import dtypes
 from numba_scan.dask import arguments
 from numba_scan.dask.scan_graph import scan_arrays
 from numba_scan.dask.scan_steps import steps_for
+from numba_scan.interop.numpy import import_dtype
 from numba_scan.operators.builtin import UFUNCS
 
 _NAMES = {ufunc: name for name, ufunc in UFUNCS.items()}

@@ -7,8 +7,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from numba_scan.core.dtypes import DType
 from numba_scan.dask.chunks import Chunks, join, repeated, to_host
-from numba_scan.dtypes import DType
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from numba_scan import dtypes
-from numba_scan.dtypes import DType
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType
 from numba_scan.operators import builtin, custom, recurrence
 from numba_scan.operators.builtin import Semigroup
 from numba_scan.operators.casts import (
@@ -29,11 +29,16 @@ class Operator(NamedTuple):
     # (a, b, weights) to (h, h * weights), which is what its own gradient needs.
     name: str
     sources: tuple[DType, ...]
-    dtypes: tuple[DType, ...]  # what it computes in, and the type of `initial`
+    dtypes: tuple[DType, ...]  # what it computes in, though 16-bit floats accumulate in float32
     targets: tuple[DType, ...]
     skip_nan: bool = False  # read NaN as the identity
     function: Snapshot | None = None  # of a custom operator
     tuples: bool = False  # whether `function` takes and returns tuples
+
+    @property
+    def initials(self) -> tuple[DType, ...]:
+        """The types in which initial values enter the scan."""
+        return tuple(map(dtypes.accumulated, self.dtypes))
 
     @property
     def is_float_sum(self) -> bool:
@@ -66,7 +71,9 @@ def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Alg
         return _weighted(operator, dialect, regrouped)
     make = {"custom": _custom, "recurrence": _recurrence}.get(operator.name, _builtin)
     state, lift, seed, combine, lower = make(operator, dialect, regrouped)
-    source, initial, target = map(stored_types, operator[1:4])
+    source, initial, target = map(
+        stored_types, (operator.sources, operator.initials, operator.targets)
+    )
     neutral = None
     if operator.name == "add" and operator.dtypes[0].kind != "m":
         neutral = -dtypes.working(operator.dtypes[0]).type(0)  # 0.0 would turn -0.0 into 0.0
@@ -91,7 +98,7 @@ def _builtin(operator: Operator, dialect: Dialect, regrouped: bool) -> tuple[Any
     read = chain(
         decoder(source, dialect), replace_nan, converter(source, dtype, dialect), group.enter
     )
-    start = chain(reader(dtype, dtype, dialect), group.enter)
+    start = chain(reader(*operator.initials * 2, dialect), group.enter)
     write = _leave(operator, group, dialect, regrouped)
     return (
         group.state,
@@ -112,7 +119,7 @@ def _custom(operator: Operator, dialect: Dialect, regrouped: bool) -> tuple[Any,
     return (
         types.Tuple([working_type(dtype) for dtype in own]),
         each(reader, operator.sources, own),
-        each(reader, own, own),
+        each(reader, operator.initials, operator.initials),
         custom.combiner(operator.function, own, operator.tuples, dialect),
         each(writer, own, operator.targets),
     )
@@ -122,7 +129,10 @@ def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> tuple[
     (dtype,) = operator.dtypes
     group = recurrence.affine_maps(dtype, dialect, regrouped)
     jit, chain, one = dialect.jit, dialect.chain, dtypes.working(dtype).type(1)
-    start, write = reader(dtype, dtype, dialect), _leave(operator, group, dialect, regrouped)
+    start, write = (
+        reader(*operator.initials * 2, dialect),
+        _leave(operator, group, dialect, regrouped),
+    )
     return (
         group.state,
         chain(_read_coefficients(operator, dialect), group.enter),
@@ -141,7 +151,7 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
     read, write = reader(sources[2], own[1], dialect), writer(own[1], targets[1], dialect)
     return plain._replace(
         Source=stored_types(sources),
-        Initial=stored_types(own),
+        Initial=stored_types(operator.initials),
         State=types.Tuple((plain.State, number)),
         Target=stored_types(targets),
         lift=jit(lambda stored: (lift(stored[:2]), read(stored[2]))),
@@ -155,7 +165,7 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
 
 def _read_coefficients(operator: Operator, dialect: Dialect) -> Compiled:
     return dialect.each(
-        [reader(source, operator.dtypes[0], dialect) for source in operator.sources]
+        [reader(source, operator.initials[0], dialect) for source in operator.sources]
     )
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int32, types
 
-from numba_scan import dtypes
-from numba_scan.dtypes import DType
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType
 from numba_scan.operators.casts import NOT_A_TIME, working_type
 from numba_scan.operators.dialect import Compiled, Dialect
 from numba_scan.operators.scaled import scaled

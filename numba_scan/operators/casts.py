@@ -10,8 +10,8 @@ import numba
 import numpy as np
 from numba import float32, float64, int64, uint8, uint16, uint32, uint64
 
-from numba_scan import dtypes
-from numba_scan.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from numba_scan.operators.dialect import Compiled, Dialect
 
 NOT_A_TIME = np.iinfo(np.int64).min

@@ -6,7 +6,7 @@ from typing import Any
 from numba import types, uint8
 from numba.extending import overload
 
-from numba_scan.dtypes import DType
+from numba_scan.core.dtypes import DType
 from numba_scan.operators.casts import working_type
 from numba_scan.operators.dialect import Compiled, Dialect
 from numba_scan.operators.snapshot import Snapshot

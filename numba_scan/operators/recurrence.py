@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import int32, types
 
-from numba_scan.dtypes import DType
+from numba_scan.core.dtypes import DType
 from numba_scan.operators.builtin import Semigroup
 from numba_scan.operators.casts import working_type
 from numba_scan.operators.dialect import Compiled, Dialect

@@ -10,8 +10,8 @@ import numba
 import numpy as np
 from numba import int32
 
-from numba_scan import dtypes
-from numba_scan.dtypes import DType
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType
 from numba_scan.operators.dialect import Compiled, Dialect
 
 # A stretch whose exponent gets this far means that the serial product has left the range too.

@@ -1,6 +1,6 @@
 import pytest
 
-from numba_scan import threads
+from numba_scan.core import threads
 from numba_scan.cpu import pages, radix, scan, sort
 
 

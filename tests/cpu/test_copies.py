@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan import threads
 from numba_scan.api.cpu_call import CpuCall
+from numba_scan.core import threads
 from numba_scan.cpu.scan_kernels import TILE
 from tests.cpu.harness import assert_same_bits, swapped, unaligned
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan import cumsum, cumulative_sum, nancumsum, threads
+from numba_scan import cumsum, cumulative_sum, nancumsum
 from numba_scan.api.scan import cumulative, host, rules
+from numba_scan.core import threads
 from numba_scan.cpu.scan_kernels import TILE
 from tests.cpu.harness import assert_same_bits
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-from numba_scan import cumprod, cumsum, linear_recurrence, threads
+from numba_scan import cumprod, cumsum, linear_recurrence
 from numba_scan.api.scan import host
+from numba_scan.core import threads
+from numba_scan.core.layout import dense
 from numba_scan.cpu import pages
-from numba_scan.layout import dense
 from tests.cpu.harness import assert_same_bits
 
 BYTE = np.dtype("u1")

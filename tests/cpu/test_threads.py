@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from numba import config
 
-from numba_scan import threads
+from numba_scan.core import threads
 from numba_scan.cpu import scan as cpu_scan
 from tests.cpu.harness import assert_same_bits, scan
 

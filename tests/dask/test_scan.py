@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan import threads
+from numba_scan.core import threads
 from numba_scan.operators.builtin import UFUNCS
 from tests.dask.checks import check, computed, da, dask, never_computed
 from tests.sort.inputs import assert_same_bits

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from numba_scan import cumsum, scan, sort
-from numba_scan.arrays import as_numpy, wrap
-from numba_scan.dtypes import BFLOAT16
+from numba_scan.core.dtypes import BFLOAT16
+from numba_scan.interop import as_numpy, wrap
 
 X = np.random.default_rng(0).integers(-9, 9, (6, 50)).astype("f4")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from numba_scan import argsort, cumsum, linear_recurrence, scan, sort, sort_by_key, topk
-from numba_scan.arrays import ADAPTERS, wrap
+from numba_scan.interop import ADAPTERS, wrap
 
 pytest.importorskip("numba_cuda", reason="compiling kernels needs numba-cuda")
 from numba_scan.cuda.runtime import driver

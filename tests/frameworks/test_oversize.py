@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from numba_scan import argsort, cumsum, linear_recurrence, nancumsum, scan, sort, sort_by_key
-from numba_scan.api.oversize import room
+from numba_scan.out_of_core import room
 from tests.cpu.harness import swapped, unaligned
 from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, awkward, expected_order
 
 pytest.importorskip("numba_cuda", reason="compiling kernels needs numba-cuda")
-from numba_scan.api.oversize import call as piecewise
+from numba_scan.out_of_core import call as piecewise
 
 CUDA = {"device": "cuda"}
 
@@ -122,7 +122,7 @@ def test_both_methods_give_the_same_bits(size):
 def test_a_long_scan_has_the_same_bits_whether_or_not_it_would_fit(gpu, meter, monkeypatch):
     if not gpu.is_real:
         monkeypatch.setattr(room, "LONGEST_WHOLE_SCAN", 1 << 14)
-        monkeypatch.setattr("numba_scan.api.oversize.scan.PIECE_BYTES", 1 << 18)
+        monkeypatch.setattr("numba_scan.out_of_core.scan.PIECE_BYTES", 1 << 18)
     x = np.random.default_rng(0).random(2 * room.LONGEST_WHOLE_SCAN + 5, "f4")
     with_room = cumsum(x, **CUDA)
     np.testing.assert_allclose(with_room[-1], x.sum(dtype="f8"), rtol=1e-4)
@@ -195,9 +195,9 @@ def test_segments_with_values(size):
 )
 @pytest.mark.parametrize("descending", [False, True])
 def test_buckets_are_cut_in_the_order_of_the_keys(dtype, bits, descending):
-    from numba_scan.api.oversize.sort import PiecewiseSort
     from numba_scan.api.sort.rules import request
-    from numba_scan.layout import dense
+    from numba_scan.core.layout import dense
+    from numba_scan.out_of_core.sort import PiecewiseSort
 
     keys, options = awkward(dtype, (5, 1000)), {"descending": descending, "bits": bits}
     runs = np.take_along_axis(keys, expected_order(keys, **options), 1)
@@ -224,7 +224,7 @@ def test_memory_maps(size, tmp_path, monkeypatch):
 
 def test_memory_that_vanishes_midway(size, meter, monkeypatch):
     """Another program takes two thirds of it, after the runs have been sorted."""
-    from numba_scan.api.oversize.sort import PiecewiseSort
+    from numba_scan.out_of_core.sort import PiecewiseSort
 
     cut = PiecewiseSort._cut
 

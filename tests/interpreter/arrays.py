@@ -4,9 +4,9 @@ import weakref
 
 import numpy as np
 
-from numba_scan.arrays import Adapter, Array
-from numba_scan.arrays.numpy import export_dtype, import_dtype
-from numba_scan.layout import Layout
+from numba_scan.core.layout import Layout
+from numba_scan.interop import Adapter, Array
+from numba_scan.interop.numpy import export_dtype, import_dtype
 from tests.interpreter.memory import ALIGNMENT, address_of
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from numba_scan.api import placement
-from numba_scan.arrays import wrap
 from numba_scan.cuda.runtime.driver import Gpu
+from numba_scan.interop import wrap
 from tests.interpreter import OutOfBoundsError, TrapError
 from tests.interpreter.gpu import InterpretedGpu
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from numba_scan import cache
+from numba_scan.core import cache
 from numba_scan.cuda.kernels import copy
 from numba_scan.cuda.runtime import compiler
 

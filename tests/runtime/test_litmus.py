@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from numba_scan.commands import check
+from numba_scan.cli import check
 from numba_scan.cuda import litmus
 
 

@@ -9,10 +9,10 @@ import pytest
 from numba_scan import scan
 from numba_scan.api.scan import rules
 from numba_scan.api.scan.plan import plan
-from numba_scan.arrays import NUMPY
+from numba_scan.core.layout import dense
 from numba_scan.cuda.runtime import states
 from numba_scan.cuda.scan import launch
-from numba_scan.layout import dense
+from numba_scan.interop import NUMPY
 from tests.scan.reference import assert_same, expected, whole_numbers
 
 SIZE = 2**28

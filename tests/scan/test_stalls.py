@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from numba_scan import scan
-from numba_scan.cuda.tuning import Disorder
+from numba_scan.cuda.tuning import FaultInjection
 from tests.scan.reference import assert_same_bits, matrix_product, unimodular_matrices
 
 DISORDERS = {
@@ -14,14 +14,14 @@ DISORDERS = {
     "reversed": {"reverse": True},
 }
 CASES = [
-    *[("f4", disorder) for disorder in DISORDERS],
+    *[("f4", injection) for injection in DISORDERS],
     *[(kind, d) for kind in ("f8", "c16", "matrices", "columns") for d in ("1 in 2", "reversed")],
 ]
 
 
-@pytest.mark.parametrize(("kind", "disorder"), CASES)
-def test_disorder_changes_no_bit(gpu, rng, kind, disorder):
-    if not gpu.is_real and (kind, disorder) not in {CASES[0], CASES[3], ("matrices", "1 in 2")}:
+@pytest.mark.parametrize(("kind", "injection"), CASES)
+def test_disorder_changes_no_bit(gpu, rng, kind, injection):
+    if not gpu.is_real and (kind, injection) not in {CASES[0], CASES[3], ("matrices", "1 in 2")}:
         pytest.skip("needs a real GPU: the interpreter's schedules cover this case")
     size = (2**26 if kind == "f4" else 2**23) + 5 if gpu.is_real else 5000
     options = {}
@@ -40,7 +40,7 @@ def test_disorder_changes_no_bit(gpu, rng, kind, disorder):
 
     want = run(in_place=False)
     counter = gpu.put(np.zeros(1, np.uint64))
-    gpu.tune("scan", disorder=Disorder(counter=gpu.address(counter), **DISORDERS[disorder]))
+    gpu.tune("scan", injection=FaultInjection(counter=gpu.address(counter), **DISORDERS[injection]))
     for in_place in (False, True):
         assert_same_bits(run(in_place), want)
     assert gpu.get(counter)[0] > 0

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from numba_scan.arrays import ADAPTERS, Adapter, Array
+from numba_scan.core.layout import Layout, dense
 from numba_scan.cuda.runtime import driver
-from numba_scan.layout import Layout, dense
+from numba_scan.interop import ADAPTERS, Adapter, Array
 
 
 class Phantom:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from numba_scan.dtypes import BFLOAT16
+from numba_scan.core.dtypes import BFLOAT16
 
 DTYPES = [*map(np.dtype, "?bBhHiIlLefdFD"), np.dtype("m8[s]"), np.dtype("M8[D]"), BFLOAT16]
 

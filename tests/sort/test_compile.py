@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import numba_scan
+from numba_scan.core.keys import key_orders
 from numba_scan.cuda.kernels import gather, select, transpose
 from numba_scan.cuda.kernels.sort_merge import Axis
 from numba_scan.cuda.runtime.compiler import compile_kernel
@@ -16,7 +17,6 @@ from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import sort_tuning
 from numba_scan.cuda.sort.workspace import Workspace
 from numba_scan.cuda.tuning import ARCHITECTURES, hardware
-from numba_scan.keys import key_orders
 from tests.sort.checks import check_argsort, check_sort
 from tests.sort.inputs import DTYPES, random_bits
 

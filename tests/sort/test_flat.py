@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import numba_scan
-from numba_scan.dtypes import BFLOAT16
+from numba_scan.core.dtypes import BFLOAT16
 from tests.sort import tiles
 from tests.sort.checks import check_argsort, check_pairs, check_sort
 from tests.sort.inputs import (

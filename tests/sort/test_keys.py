@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from numba_scan.keys import key_orders, monotone_function
+from numba_scan.core.keys import key_orders, monotone_function
 from tests.sort.inputs import DTYPES, awkward, expected_order
 
 

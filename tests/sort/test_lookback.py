@@ -12,13 +12,15 @@ from numba_scan.cuda.block import digit_lookback, pass_tile, rank
 from numba_scan.cuda.kernels import sort_histogram, sort_onesweep
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import count_bits
-from numba_scan.cuda.tuning import Disorder
+from numba_scan.cuda.tuning import FaultInjection
 from tests.interpreter import ORDERS, HangError, OutOfBoundsError, RaceError
 from tests.sort.checks import check_argsort, check_pairs, offsets_of
 from tests.sort.inputs import random_bits
 
 KEYS = random_bits(np.int32, 3300) & 0x0F0F0F0F
-STALLS = [Disorder(stall_every=every) for every in (2, 64, 1024)] + [Disorder(reverse=True)]
+STALLS = [FaultInjection(stall_every=every) for every in (2, 64, 1024)] + [
+    FaultInjection(reverse=True)
+]
 
 
 def hostile_schedules(interpreted, seeds):
@@ -46,32 +48,32 @@ def test_hostile_schedules_with_segments_and_runs(interpreted):
         check_pairs(interpreted, wide)
 
 
-def counting_fallbacks(place, disorder):
+def counting_fallbacks(place, injection):
     """Make trouble. Returns a function that says how often a block has helped another."""
     counter = place.put(np.zeros(1, np.uint64))
-    place.device.tune("sort", disorder=disorder._replace(counter=place.device.address(counter)))
+    place.device.tune("sort", injection=injection._replace(counter=place.device.address(counter)))
     return lambda: int(place.get(counter)[0])
 
 
-@pytest.mark.parametrize("disorder", [STALLS[0], STALLS[-1]], ids=["stalled", "reversed"])
-def test_forced_fallbacks(interpreted, disorder):
-    fallbacks = counting_fallbacks(interpreted, disorder._replace(stall_polls=2000))
+@pytest.mark.parametrize("injection", [STALLS[0], STALLS[-1]], ids=["stalled", "reversed"])
+def test_forced_fallbacks(interpreted, injection):
+    fallbacks = counting_fallbacks(interpreted, injection._replace(stall_polls=2000))
     for _ in hostile_schedules(interpreted, 10):
         check_argsort(interpreted, KEYS)
     assert fallbacks() >= 10 * 4
 
 
-@pytest.mark.parametrize("disorder", STALLS, ids=["2", "64", "1024", "reversed"])
+@pytest.mark.parametrize("injection", STALLS, ids=["2", "64", "1024", "reversed"])
 @pytest.mark.parametrize("dtype", ["uint32", "float64", "complex64"])
-def test_forced_stalls_on_the_gpu(real_gpu, dtype, disorder):
+def test_forced_stalls_on_the_gpu(real_gpu, dtype, injection):
     import cupy
 
     keys = cupy.asarray(random_bits(dtype, 2**24 + 5))
     undisturbed = numba_scan.argsort(keys, method="two_pass")
     counter = cupy.zeros(1, np.uint64)
-    real_gpu.tune("sort", disorder=disorder._replace(counter=counter.data.ptr))
+    real_gpu.tune("sort", injection=injection._replace(counter=counter.data.ptr))
     assert (numba_scan.argsort(keys) == undisturbed).all()
-    assert counter[0] >= 2**24 // 20_000 // max(disorder.stall_every, 1) + 1
+    assert counter[0] >= 2**24 // 20_000 // max(injection.stall_every, 1) + 1
     values = cupy.arange(len(keys))
     numba_scan.sort_by_key(keys, values, out=(keys, values))
     assert (values == undisturbed).all()
@@ -84,7 +86,7 @@ CORRUPTION = AssertionError, OutOfBoundsError  # a wrong count sends keys to the
 
 def test_an_unbounded_spin_is_caught(interpreted):
     interpreted.device.schedule(resident=1, budget=300_000)
-    interpreted.device.tune("sort", disorder=Disorder(reverse=True))
+    interpreted.device.tune("sort", injection=FaultInjection(reverse=True))
     check_argsort(interpreted, KEYS)
     interpreted.device.tune("sort", patience=2**31 - 1)
     with pytest.raises(HangError):

@@ -13,10 +13,10 @@ from numba_scan.api.options import Device, check_device, resolve_method
 from numba_scan.api.scan import host, rules, shortcuts, small
 from numba_scan.api.scan.host_lines import FEW_TO_COPY
 from numba_scan.api.scan.run import run
-from numba_scan.arrays import wrap
-from numba_scan.layout import Layout
+from numba_scan.core.layout import Layout
+from numba_scan.core.problems import Method
+from numba_scan.interop import wrap
 from numba_scan.operators.builtin import UFUNCS
-from numba_scan.problems import Method
 
 
 @dataclass(frozen=True, slots=True)

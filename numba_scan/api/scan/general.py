@@ -11,10 +11,10 @@ from numba_scan.api.options import Device, check_device, resolve_method
 from numba_scan.api.scan import initial as initials
 from numba_scan.api.scan import rules, segments, shortcuts
 from numba_scan.api.scan.run import run
-from numba_scan.arrays import HOST, NUMPY, Array, adapter_for, wrap
+from numba_scan.core.problems import Method
+from numba_scan.interop import HOST, NUMPY, Array, adapter_for, wrap
 from numba_scan.operators import builtin, custom
 from numba_scan.operators.snapshot import Snapshot
-from numba_scan.problems import Method
 
 
 def scan(

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan import dtypes
 from numba_scan.api.scan import rules, small
 from numba_scan.api.scan.host_lines import FEW_TO_COPY, reshaped, scan_end_to_end, scan_lines
-from numba_scan.arrays import NUMPY
-from numba_scan.arrays.numpy import export_dtype, import_dtype
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import HALVES, DType
+from numba_scan.core.layout import Layout, dense, memory_order
 from numba_scan.cpu.scan import (
     ROW_COST,
     Scanner,
@@ -25,8 +25,8 @@ from numba_scan.cpu.scan import (
     threads_to_copy,
 )
 from numba_scan.cpu.scan_kernels import TILE
-from numba_scan.dtypes import HALVES, DType
-from numba_scan.layout import Layout, dense, memory_order
+from numba_scan.interop import NUMPY
+from numba_scan.interop.numpy import export_dtype, import_dtype
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 
 _FEW_HALVES = 750 + 375 * ROW_COST  # in rows of two

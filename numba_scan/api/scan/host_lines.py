@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
-from numba_scan import threads
-from numba_scan.arrays.numpy import address_of
+from numba_scan.core import threads
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, merge_axes
 from numba_scan.cpu import pages
 from numba_scan.cpu.scan import ELEMENTS_PER_THREAD, LEAST_SHARED_PART, Scanner, Views
 from numba_scan.cpu.scan_kernels import TILE
-from numba_scan.dtypes import DType
-from numba_scan.layout import Layout, merge_axes
+from numba_scan.interop.numpy import address_of
 
 FEW_TO_COPY = 1 << 20  # elements. The general path copies more on threads, and in less memory.
 _FEW_TO_MERGE = 1 << 17  # elements, which are scanned before their parts would be found

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan import dtypes
 from numba_scan.api.call import Call
-from numba_scan.arrays import HOST, Array, as_numpy, wrap
-from numba_scan.dtypes import DType
-from numba_scan.layout import Layout, collapse, dense, memory_order
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, collapse, dense, memory_order
+from numba_scan.interop import HOST, Array, as_numpy, wrap
 from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
 
@@ -20,7 +20,7 @@ Initial = np.ndarray | Array  # a 0-d host array of the scan's dtype, or the cal
 def parse(values: Sequence[Any], operator: Operator, rows: tuple[int, ...]) -> list[Initial]:
     """Check one `initial` for each array. `rows` is the shape that an array must broadcast to."""
     parsed: list[Initial] = []
-    for value, dtype in zip(values, operator.dtypes, strict=True):
+    for value, dtype in zip(values, operator.initials, strict=True):
         array = wrap(value)
         given = array.layout.dtype
         if not dtypes.is_supported(dtypes.native(given)):
@@ -69,7 +69,7 @@ def identity(operator: Operator) -> list[Initial]:
     """What an exclusive scan with no `initial` starts with."""
     if operator.name == "custom":
         raise ValueError("a custom operator needs initial for exclusive or include_initial")
-    (dtype,) = operator.dtypes
+    (dtype,) = operator.initials
     value = np.empty((), dtype)
     dtypes.assign(value, np.asarray(builtin.identity(operator.name, dtype)))
     return [value]

@@ -4,8 +4,8 @@ import functools
 from typing import NamedTuple
 
 from numba_scan.api.scan.rules import Request
-from numba_scan.layout import Layout, collapse
-from numba_scan.problems import ScanProblem
+from numba_scan.core.layout import Layout, collapse
+from numba_scan.core.problems import ScanProblem
 
 
 class Plan(NamedTuple):

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan import dtypes
 from numba_scan.api.call import wrap_out
 from numba_scan.api.options import Device, resolve_method
 from numba_scan.api.scan import initial as initials
 from numba_scan.api.scan import rules, shortcuts
 from numba_scan.api.scan.run import run
-from numba_scan.arrays import HOST, Array, as_numpy, wrap
-from numba_scan.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from numba_scan.layout import dense
-from numba_scan.problems import Method
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from numba_scan.core.layout import dense
+from numba_scan.core.problems import Method
+from numba_scan.interop import HOST, Array, as_numpy, wrap
 
 
 def linear_recurrence(

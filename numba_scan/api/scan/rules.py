@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan import dtypes
-from numba_scan.arrays import Adapter
-from numba_scan.arrays.numpy import import_dtype
-from numba_scan.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from numba_scan.layout import Layout, dense, memory_order
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from numba_scan.core.layout import Layout, dense, memory_order
+from numba_scan.core.problems import Method
+from numba_scan.interop import Adapter
+from numba_scan.interop.numpy import import_dtype
 from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.snapshot import Snapshot
-from numba_scan.problems import Method
 
 _NAMES = {key: name for name, ufunc in builtin.UFUNCS.items() for key in (name, ufunc)}
 

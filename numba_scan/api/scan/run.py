@@ -15,9 +15,9 @@ from numba_scan.api.scan.initial import Initial
 from numba_scan.api.scan.plan import plan
 from numba_scan.api.scan.rules import Request, as_stored, may_cast_first
 from numba_scan.api.scan.segments import Segments
-from numba_scan.arrays import HOST, Array
-from numba_scan.dtypes import DType
-from numba_scan.layout import Layout, collapse, dense, dense_like, memory_order, merge_axes
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, collapse, dense, dense_like, memory_order, merge_axes
+from numba_scan.interop import HOST, Array
 
 
 def run(
@@ -106,7 +106,7 @@ def _scan_rows(
     seeded: bool,
     segments: Segments | None,
 ) -> None:
-    axis, own = request.axis, request.operator.dtypes
+    axis, own = request.axis, request.operator.initials
     if len(targets[0].layout.shape) > 2 or len(targets) > 1:
         targets = _collapsible_targets(call, request, targets)
     heads = 0

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from numba_scan import dtypes
 from numba_scan.api.offsets import wrap_offsets
-from numba_scan.arrays import HOST, Array, wrap
+from numba_scan.core import dtypes
+from numba_scan.interop import HOST, Array, wrap
 
 
 class Segments(NamedTuple):

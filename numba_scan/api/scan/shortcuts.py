@@ -13,11 +13,11 @@ from numba_scan.api.call import check_out_shape
 from numba_scan.api.options import Device, resolve_method, stream_handle
 from numba_scan.api.scan import host, rules
 from numba_scan.api.scan.plan import plan
-from numba_scan.arrays import ADAPTERS, HOST, NUMPY, Adapter, Array, adapter_for, wrap
-from numba_scan.dtypes import DType
-from numba_scan.layout import Layout
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout
+from numba_scan.core.problems import Method, ScanProblem
+from numba_scan.interop import ADAPTERS, HOST, NUMPY, Adapter, Array, adapter_for, wrap
 from numba_scan.operators.builtin import UFUNCS
-from numba_scan.problems import Method, ScanProblem
 
 
 def accumulate(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan.dtypes import FLOAT32, DType
+from numba_scan.core.dtypes import FLOAT32, DType
 
 Accumulate = Callable[[np.ndarray, int, Any, np.ndarray | None], np.ndarray]
 

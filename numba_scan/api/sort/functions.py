@@ -13,9 +13,9 @@ from numba_scan.api.scan.rules import as_dtype
 from numba_scan.api.scan.shortcuts import belongs_to_numpy
 from numba_scan.api.sort import numpy_sorts, rules
 from numba_scan.api.sort.run import run_argsort, run_sort, run_topk, sort_directly
-from numba_scan.arrays import Array, wrap
-from numba_scan.layout import Layout, dense
-from numba_scan.problems import Method
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.problems import Method
+from numba_scan.interop import Array, wrap
 
 _INDEX = np.dtype(np.int64)
 

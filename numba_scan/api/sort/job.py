@@ -11,10 +11,10 @@ from numba_scan.api.call import Call
 from numba_scan.api.options import Device
 from numba_scan.api.sort import rows
 from numba_scan.api.sort.rules import Request
-from numba_scan.arrays import HOST, Array
-from numba_scan.dtypes import native
-from numba_scan.layout import dense
-from numba_scan.sort_problem import Offsets, SortAddresses
+from numba_scan.core.dtypes import native
+from numba_scan.core.layout import dense
+from numba_scan.core.sort_problem import Offsets, SortAddresses
+from numba_scan.interop import HOST, Array
 
 
 class Job(NamedTuple):

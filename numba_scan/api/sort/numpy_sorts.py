@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan import dtypes
 from numba_scan.api.call import check_out_shape, wrap_out
 from numba_scan.api.scan.shortcuts import belongs_to_numpy, numpy_may_answer
 from numba_scan.api.sort import rules
-from numba_scan.arrays import Array, as_numpy, wrap
+from numba_scan.core import dtypes
+from numba_scan.interop import Array, as_numpy, wrap
 
 _TINY = 512  # NumPy sorts this many keys in less time than our checks take
 

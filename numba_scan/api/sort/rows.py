@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_scan.api.call import Call
-from numba_scan.arrays import HOST, Array
-from numba_scan.layout import Layout, dense
+from numba_scan.core.layout import Layout, dense
+from numba_scan.interop import HOST, Array
 
 _OFFSET = np.dtype(np.int64)
 

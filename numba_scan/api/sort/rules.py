@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan import dtypes
-from numba_scan.dtypes import DType, native
-from numba_scan.keys import key_orders
-from numba_scan.layout import Layout, Shape, dense, dense_like, memory_order
-from numba_scan.problems import Method
-from numba_scan.sort_problem import SortProblem
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType, native
+from numba_scan.core.keys import key_orders
+from numba_scan.core.layout import Layout, Shape, dense, dense_like, memory_order
+from numba_scan.core.problems import Method
+from numba_scan.core.sort_problem import SortProblem
 
 _MOST_DIRECT_BYTES = 32 << 20  # more keys may have to save scratch, and hide the checks' time
 

@@ -10,9 +10,9 @@ from numba_scan.api.placement import begin
 from numba_scan.api.sort import rows
 from numba_scan.api.sort.job import Job, back_end, do_whole
 from numba_scan.api.sort.rules import Request, direct_problem
-from numba_scan.arrays import ADAPTERS, HOST, NUMPY, Array
-from numba_scan.layout import Layout, dense, dense_like
-from numba_scan.sort_problem import SortAddresses
+from numba_scan.core.layout import Layout, dense, dense_like
+from numba_scan.core.sort_problem import SortAddresses
+from numba_scan.interop import ADAPTERS, HOST, NUMPY, Array
 
 _WORTH_THE_GPU = 1 << 20  # host keys; fewer are sorted sooner than they are sent
 
@@ -27,10 +27,7 @@ def _begin(arrays: list[Array], offsets: Array | None, device: Device, stream: A
 def _do(call: Call, job: Job, device: Device) -> None:
     if not job.outs[0].layout.size:
         return
-    if job.outs[0].device == HOST:  # any copies on the GPU are then the arrays, and not scratch
-        do_whole(call, job, device)
-    else:
-        back_end("api.sort.split").do_within_share(call, job)
+    do_whole(call, job, device)
 
 
 def sort_directly(a: Any, axis: Any, descending: bool, stream: Any, method: Any) -> Any:

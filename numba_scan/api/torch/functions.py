@@ -14,7 +14,7 @@ from torch import Tensor
 
 from numba_scan.api.sort.rules import check_kind, parse_bits
 from numba_scan.api.torch import gradients, operators  # noqa: F401 - registers the gradients
-from numba_scan.arrays.torch import NO_GRADIENT, refuse_tangent, torch_dtype
+from numba_scan.interop.torch import NO_GRADIENT, refuse_tangent, torch_dtype
 from numba_scan.operators.builtin import UFUNCS
 
 _NUMBERS = (bool, int, float, complex)

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from numba_scan.api.oversize.room import at_any_size
 from numba_scan.api.scan import general, recurrence, rules
 from numba_scan.api.sort import functions as sorts
-from numba_scan.arrays.torch import ADAPTER, our_dtype, torch_dtype
-from numba_scan.layout import dense
+from numba_scan.core.layout import dense
+from numba_scan.interop.torch import ADAPTER, our_dtype, torch_dtype
+from numba_scan.out_of_core.room import at_any_size
 
 _WHERE = "str? device, str? method"
 _ORDER = "int axis, bool descending, Tensor? offsets, int[]? bits"

@@ -12,10 +12,10 @@ from numba_scan.cuda.block.digits import BINS
 from numba_scan.cuda.block.passes import Job
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import cell, registers, shared
+from numba_scan.cuda.ptx.memory import atomic_reference, registers, shared
 from numba_scan.cuda.ptx.sorting import peek, post, shared_max
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.tuning import Disorder
+from numba_scan.cuda.tuning import FaultInjection
 
 # The flags: nothing yet in this pass, the tile's own count, and the count up to and including it.
 STALE, OWN, INCLUSIVE = 0, 1, 2
@@ -31,7 +31,7 @@ class Chain(NamedTuple):
 class Waiting(NamedTuple):
     window: int  # predecessors that are read in one round trip
     patience: int  # fruitless polls before a block counts a late tile itself
-    disorder: Disorder
+    injection: FaultInjection
 
 
 class LookBack(NamedTuple):
@@ -56,8 +56,12 @@ def look_back_functions(wide: bool, waiting: Waiting, recount: Any) -> LookBack:
     Word, WORD_BYTES = (uint64, 8) if wide else (uint32, 4)
     FLAG_SHIFT, PITCH = 8 * WORD_BYTES - 2, BINS * WORD_BYTES
     COUNT_MASK = (1 << FLAG_SHIFT) - 1
-    WINDOW, PATIENCE, disorder = waiting
-    STALL_EVERY, STALL_POLLS, COUNTER = disorder.stall_every, disorder.stall_polls, disorder.counter
+    WINDOW, PATIENCE, injection = waiting
+    STALL_EVERY, STALL_POLLS, COUNTER = (
+        injection.stall_every,
+        injection.stall_polls,
+        injection.counter,
+    )
 
     @device
     def chain_of(job: Job, states: int64) -> Chain:
@@ -113,7 +117,7 @@ def look_back_functions(wide: bool, waiting: Waiting, recount: Any) -> LookBack:
         if thread_index() == 0:
             late[0] = 0
             if COUNTER:
-                cuda.atomic.add(cell(COUNTER, uint64), 0, 1)
+                cuda.atomic.add(atomic_reference(COUNTER, uint64), 0, 1)
         cuda.syncthreads()
         shared_max(late, 0, awaited)
         cuda.syncthreads()
@@ -123,7 +127,7 @@ def look_back_functions(wide: bool, waiting: Waiting, recount: Any) -> LookBack:
             seen = read(chain, tile)
             if seen >> Word(FLAG_SHIFT) == STALE:
                 # A plain store could land after the owner's INCLUSIVE, and spoil the next pass.
-                word = cell(chain.words + int64(tile) * PITCH, Word)
+                word = atomic_reference(chain.words + int64(tile) * PITCH, Word)
                 cuda.atomic.cas(word, 0, Word(seen ^ chain.disguise), encode(chain, OWN, count))
 
     @device

@@ -1,12 +1,12 @@
-"""Reading keys as ordinals and as 8-bit digits. `numba_scan.keys` says what an ordinal is."""
+"""Reading keys as ordinals and as 8-bit digits. `numba_scan.core.keys` says what an ordinal is."""
 
 from typing import Any, NamedTuple
 
 from numba import int32, types, uint8, uint16, uint32, uint64
 
+from numba_scan.core.keys import KeyFormat, KeyOrder, monotone_function
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.words import reinterpret
-from numba_scan.keys import KeyFormat, KeyOrder, monotone_function
 
 BINS = 256
 RAW_TYPES = {1: uint8, 2: uint16, 4: uint32, 8: uint64, 16: types.UniTuple(uint64, 2)}

@@ -9,7 +9,7 @@ from numba_scan.cuda.block.posts import COMPLETE, HELPED, OWNED, Board, posts
 from numba_scan.cuda.block.tile import Summary, Tile
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import cell
+from numba_scan.cuda.ptx.memory import atomic_reference
 from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
@@ -47,7 +47,7 @@ def exchange(algebra: Algebra, tuning: ScanTuning, tile: Tile, posts_prefix: boo
     combine = algebra.combine
     slot, warm, post_aggregate, post_inclusive, read = posts(algebra.State)
     find_prefix = look_back(algebra, tuning, tile.chains, tile.reads)
-    STALL_EVERY, _, COUNTER, STALL_POLLS = tuning.disorder
+    STALL_EVERY, _, COUNTER, STALL_POLLS = tuning.injection
 
     @device
     def own_slot(board: Board, place: Place) -> int64:
@@ -74,7 +74,7 @@ def exchange(algebra: Algebra, tuning: ScanTuning, tile: Tile, posts_prefix: boo
             if in_place and not helping:
                 order_post_before_overwrite()
         if COUNTER and helping and thread_index() == 0:
-            cuda.atomic.add(cell(COUNTER, uint64), 0, 1)
+            cuda.atomic.add(atomic_reference(COUNTER, uint64), 0, 1)
 
     @device
     def learn_prefix(
@@ -96,7 +96,7 @@ def exchange(algebra: Algebra, tuning: ScanTuning, tile: Tile, posts_prefix: boo
 
     @device
     def stall(board: Board, own: Place, number: int64) -> None:
-        """For `Disorder`: hold some blocks up until another has posted for them."""
+        """For `FaultInjection`: hold some blocks up until another has posted for them."""
         if number % STALL_EVERY == 1:
             if thread_index() == 0 and has_slot(board, own):
                 for _ in range(STALL_POLLS):

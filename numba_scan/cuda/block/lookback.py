@@ -13,7 +13,7 @@ from numba_scan.cuda.block.posts import Board, is_current, posts, tagged
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import load_relaxed
-from numba_scan.cuda.ptx.memory import cell, offset, registers, shared
+from numba_scan.cuda.ptx.memory import atomic_reference, offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
@@ -86,7 +86,9 @@ def look_back(algebra: Algebra, tuning: ScanTuning, chains: int, reads: int) -> 
     def out_of_patience(board: Board, polls: int32, notice: uint64) -> bool:
         """One wait that ran out shows that blocks are not in step, so all others are cut short."""
         if polls >= PATIENCE and thread_index() == 0:
-            cuda.atomic.max(cell(board.address, uint64), 0, tagged(board, uint32(0), uint32(0)))
+            cuda.atomic.max(
+                atomic_reference(board.address, uint64), 0, tagged(board, uint32(0), uint32(0))
+            )
         return cuda.syncthreads_or(int32(polls >= PATIENCE or is_current(board, notice))) != 0
 
     @device

@@ -10,7 +10,7 @@ from numba import cuda, int32, int64, uint32, uint64
 
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import cell, load, store
+from numba_scan.cuda.ptx.memory import atomic_reference, load, store
 
 # The control block: 64-bit words, by their byte offset. All start as 0.
 TICKETS = 0  # for each of up to 8 steps, how many tiles of segments have been handed out
@@ -78,7 +78,9 @@ def tiles_in(parts: Parts, length: int64) -> int64:
 def register(parts: Parts, start: int64, length: int64) -> None:
     """Make a segment a part, for the kernels that follow. One thread calls this."""
     tiles = tiles_in(parts, length)
-    before = int64(cuda.atomic.add(cell(parts.control + REGISTERED, uint64), 0, 1 << 32 | tiles))
+    before = int64(
+        cuda.atomic.add(atomic_reference(parts.control + REGISTERED, uint64), 0, 1 << 32 | tiles)
+    )
     part, first_tile = before >> 32, before & 0xFFFFFFFF
     record = parts.records + part * parts.record_bytes
     store(record + START, start)
@@ -108,6 +110,6 @@ def is_last_to_arrive(counter: int64, share: int64, total: int64) -> bool:
     cuda.syncthreads()
     last = False
     if thread_index() == 0:
-        last = int64(cuda.atomic.add(cell(counter, uint64), 0, share)) + share == total
+        last = int64(cuda.atomic.add(atomic_reference(counter, uint64), 0, share)) + share == total
         cuda.threadfence()  # that word, before the reads of the other blocks' writes
     return cuda.syncthreads_or(int32(last)) != 0

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.digits import BINS, Digit, key_reader
 from numba_scan.cuda.block.parts import Parts, locate, planned_place, planned_steps
@@ -15,7 +16,6 @@ from numba_scan.cuda.block.rank import bin_total, clear_row, count_digit, own_ro
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load
-from numba_scan.keys import KeyFormat
 
 
 class Load(NamedTuple):

@@ -16,7 +16,7 @@ from numba import cuda, int64, uint32, uint64
 
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import load_relaxed, prefetch_line
-from numba_scan.cuda.ptx.memory import cell, registers
+from numba_scan.cuda.ptx.memory import atomic_reference, registers
 from numba_scan.cuda.ptx.words import from_words, to_words, word_count
 from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operators.dialect import Compiled
@@ -100,7 +100,7 @@ def posts(State: Any) -> Posts:
         words = to_words(value)
         for index in range(WORDS):
             word = tagged(board, flags, words[index])
-            cuda.atomic.max(cell(address + _LINE_BYTES * index, uint64), 0, word)
+            cuda.atomic.max(atomic_reference(address + _LINE_BYTES * index, uint64), 0, word)
 
     @device
     def post_inclusive(board: Board, address: int64, value: Any) -> None:

@@ -4,12 +4,12 @@ from typing import Any
 
 from numba import int32, int64, types
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import registers
 from numba_scan.cuda.ptx.sorting import load_once
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.keys import KeyFormat
 
 IN_FLIGHT = 4  # 16-byte loads of each thread
 

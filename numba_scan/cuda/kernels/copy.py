@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int64
 
+from numba_scan.core.dtypes import DType
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import divide
 from numba_scan.cuda.ptx.memory import load, registers, store
 from numba_scan.cuda.ptx.words import reinterpret
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.dtypes import DType
 from numba_scan.operators.casts import encoder, reader, stored_types
 
 THREADS = 256

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from numba import cuda, int32, int64, uint32
 
+from numba_scan.core.dtypes import DType
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot
-from numba_scan.cuda.ptx.memory import cell, load, registers, store
+from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.dtypes import DType
 from numba_scan.operators.casts import NOT_A_TIME, reader, stored_types
 
 THREADS = 128
@@ -97,7 +97,7 @@ def from_offsets(dtype: DType) -> Kernel:
     @device
     def set_bits(bitmap: int64, word: int64, bits: uint32) -> None:
         if word >= 0:
-            cuda.atomic.or_(cell(bitmap + 4 * word, uint32), 0, bits)
+            cuda.atomic.or_(atomic_reference(bitmap + 4 * word, uint32), 0, bits)
 
     @cuda.jit
     def heads_from_offsets(bitmap: int64, segments: Segments) -> None:

@@ -16,7 +16,13 @@ from numba_scan.cuda.block.posts import OWNED, Board, tagged
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import load_relaxed
-from numba_scan.cuda.ptx.memory import cell, load_vectors, registers, shared, store_vectors
+from numba_scan.cuda.ptx.memory import (
+    atomic_reference,
+    load_vectors,
+    registers,
+    shared,
+    store_vectors,
+)
 from numba_scan.cuda.runtime.compiler import Kernel
 
 CASES = 32  # that a pair plays at once, one for each lane
@@ -36,7 +42,7 @@ def build(fenced: bool) -> Kernel:
     @device
     def own(posts: bool, post: int64, word: uint64, tile: int64) -> None:
         if posts:
-            cuda.atomic.max(cell(post, uint64), 0, word)
+            cuda.atomic.max(atomic_reference(post, uint64), 0, word)
             if fenced:
                 cuda.threadfence()
         cuda.syncthreads()
@@ -51,7 +57,7 @@ def build(fenced: bool) -> Kernel:
         if posts:
             seen = load_relaxed(post)
             if seen != 0 and seen != word:
-                cuda.atomic.add(cell(outcomes + 16, uint64), 0, 1)
+                cuda.atomic.add(atomic_reference(outcomes + 16, uint64), 0, 1)
         else:
             content = registers(_Word, 1)
             for _ in range(_POLLS):  # keeps the pair in step, if both are running
@@ -63,9 +69,9 @@ def build(fenced: bool) -> Kernel:
         if posts and saw_overwrite[lane]:
             if fenced:
                 cuda.threadfence()
-            if cuda.atomic.max(cell(post, uint64), 0, uint64(1)) != word:
-                cuda.atomic.add(cell(outcomes + 8, uint64), 0, 1)
-            cuda.atomic.add(cell(outcomes, uint64), 0, 1)
+            if cuda.atomic.max(atomic_reference(post, uint64), 0, uint64(1)) != word:
+                cuda.atomic.add(atomic_reference(outcomes + 8, uint64), 0, 1)
+            cuda.atomic.add(atomic_reference(outcomes, uint64), 0, 1)
         cuda.syncthreads()
 
     @cuda.jit

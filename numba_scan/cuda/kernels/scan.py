@@ -66,7 +66,7 @@ def build(spec: ScanSpec) -> Kernel:
     locate, scan_tile, finish_tile, ITEMS, CHAINS, *_ = tile
     Source, State = rules.Source, rules.State
     warm_slots, announce, learn_prefix, stall = exchange(rules, tuning, tile, posts_prefix=SINGLE)
-    STALL, REVERSE = SINGLE and tuning.disorder.stall_every > 0, tuning.disorder.reverse
+    STALL, REVERSE = SINGLE and tuning.injection.stall_every > 0, tuning.injection.reverse
 
     @cuda.jit
     def scan(

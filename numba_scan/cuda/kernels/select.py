@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int64, uint32, uint64
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block.digits import Order, key_reader
 from numba_scan.cuda.block.parts import is_last_to_arrive
 from numba_scan.cuda.block.sums import block_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import cell, load, registers, shared, store
+from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared, store
 from numba_scan.cuda.ptx.sorting import peek, shared_add
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.keys import KeyFormat
 
 THREADS, DIGIT_BITS = 512, 11
 BINS = 1 << DIGIT_BITS
@@ -118,7 +118,9 @@ def build_step(keys: KeyFormat) -> Kernel:
         cuda.syncthreads()
         for index in range(thread_index(), BINS, THREADS):
             if bins[index]:
-                cuda.atomic.add(cell(record + HISTOGRAM + 8 * index, uint64), 0, bins[index])
+                cuda.atomic.add(
+                    atomic_reference(record + HISTOGRAM + 8 * index, uint64), 0, bins[index]
+                )
         if is_last_to_arrive(record + ARRIVED, 1, (step.number + 1) * work.row_blocks):
             narrow(record, work, step)
 
@@ -133,7 +135,7 @@ def build_collect(keys: KeyFormat) -> Kernel:
         order, greatest, last_index, first, record, chosen = context
         ordinal = ordinal_of(raw, order)
         if ordinal <= greatest and (ordinal < greatest or first + position <= last_index):
-            slot = int64(cuda.atomic.add(cell(record + COLLECTED, uint64), 0, 1))
+            slot = int64(cuda.atomic.add(atomic_reference(record + COLLECTED, uint64), 0, 1))
             store(chosen + 8 * slot, first + position)
         return state
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint8, uint16, uint32
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block.batch import (
     Batch,
     Moves,
@@ -34,7 +35,6 @@ from numba_scan.cuda.ptx.memory import offset, registers, shared, store
 from numba_scan.cuda.ptx.sorting import carve, load_once, load_raw, shared_or
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.keys import KeyFormat
 
 IN_FLIGHT = 8  # loads of each thread
 LAST_SEGMENT = 0xFFFF  # that of the padding

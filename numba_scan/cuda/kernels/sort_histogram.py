@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int64, uint32, uint64
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.digits import BINS, Order, key_reader
 from numba_scan.cuda.block.parts import Part, Parts, is_last_to_arrive, locate, tile_count, tiles_in
@@ -15,12 +16,11 @@ from numba_scan.cuda.block.sums import warp_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import cell, load, offset, registers, shared, store
+from numba_scan.cuda.ptx.memory import atomic_reference, load, offset, registers, shared, store
 from numba_scan.cuda.ptx.sorting import byte_of, carve, peek, shared_add, shared_or
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.keys import KeyFormat
 
 MOST_DROPPED = 5  # digits that may be left to kernels/sort_runs.py
 FEWEST_SAVED = 2  # passes that this must save, since it costs most of one
@@ -80,7 +80,7 @@ def write_plan(parts: Parts, part: Part, varying: int64, rules: Rules) -> None:
         # An extra first pass, by the lowest digit, changes only which buffer the keys end in.
         places, steps = places << 4, steps + 1
     store(part.record + at.PLAN, places << 4 | steps)
-    cuda.atomic.max(cell(parts.control + at.MOST_STEPS, int64), 0, steps)
+    cuda.atomic.max(atomic_reference(parts.control + at.MOST_STEPS, int64), 0, steps)
     if dropped:
         store(parts.control + at.DROPPED, dropped)
 
@@ -145,14 +145,16 @@ def build(spec: HistogramSpec) -> Kernel:
             least = min(least, shuffle(least, thread ^ 1 << level))
             greatest = max(greatest, shuffle(greatest, thread ^ 1 << level))
         if thread & 31 == 0:
-            cuda.atomic.max(cell(record + at.INVERTED_LEAST, uint64), 0, ~uint64(least))
-            cuda.atomic.max(cell(record + at.GREATEST, uint64), 0, uint64(greatest))
+            cuda.atomic.max(atomic_reference(record + at.INVERTED_LEAST, uint64), 0, ~uint64(least))
+            cuda.atomic.max(atomic_reference(record + at.GREATEST, uint64), 0, uint64(greatest))
         for index in range(thread, order.places * BINS, THREADS):
             count = uint32(0)
             for copy in unrolled(COPIES):
                 count = uint32(count + bins[index * COPIES + ((copy + thread) & (COPIES - 1))])
             if count:
-                cuda.atomic.add(cell(record + at.HISTOGRAMS + index * COUNT_BYTES, Count), 0, count)
+                cuda.atomic.add(
+                    atomic_reference(record + at.HISTOGRAMS + index * COUNT_BYTES, Count), 0, count
+                )
 
     @cuda.jit
     def histogram(source: int64, order: Order, parts: Parts, rules: Rules) -> None:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numba
 from numba import cuda, int32, int64, uint16, uint64
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.batch import Segments, listed
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader
@@ -23,7 +24,6 @@ from numba_scan.cuda.ptx.sorting import load_if, load_once_if, load_raw, store_r
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.keys import KeyFormat
 
 THREADS = 256
 TURNS = 8  # in each, a block moves as many pieces as a tile has keys; wider cargo gets more blocks

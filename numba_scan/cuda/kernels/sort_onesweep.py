@@ -20,7 +20,7 @@ from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.kernels.sort_offsets import Chunks, counted_before
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import prefetch_range
-from numba_scan.cuda.ptx.memory import cell, load, registers, shared
+from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared
 from numba_scan.cuda.ptx.sorting import carve, load_if
 from numba_scan.cuda.runtime.compiler import Kernel
 
@@ -62,7 +62,7 @@ def _prefetcher(spec: PassSpec) -> Any:
 
 
 def _job_taker(spec: PassSpec) -> Any:
-    job_of, REVERSE = job_finder(spec.moved), bool(spec.waiting and spec.waiting.disorder.reverse)
+    job_of, REVERSE = job_finder(spec.moved), bool(spec.waiting and spec.waiting.injection.reverse)
 
     @device
     def take_job(parts: Parts, route: Route, step: int64) -> Job:
@@ -71,7 +71,10 @@ def _job_taker(spec: PassSpec) -> Any:
         With rows, there is a block for each tile. The host does not know how many tiles segments
         have, if any, so there a few blocks draw tickets until none are left.
         """
-        tickets, tiles = cell(parts.control + at.TICKETS + 8 * step, int64), tile_count(parts)
+        tickets, tiles = (
+            atomic_reference(parts.control + at.TICKETS + 8 * step, int64),
+            tile_count(parts),
+        )
         while True:
             ticket = int64(cuda.atomic.add(tickets, 0, 1) if parts.owners else cuda.blockIdx.x)
             if ticket >= tiles:

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32, uint64
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.kernels.sort_histogram import FEWEST_SAVED, MOST_DROPPED
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, count_bits, lowest_bit
-from numba_scan.cuda.ptx.memory import cell, load, registers, shared, store
+from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared, store
 from numba_scan.cuda.ptx.sorting import (
     leading_zeros,
     load_once_if,
@@ -30,7 +31,6 @@ from numba_scan.cuda.ptx.sorting import (
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret, shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.keys import KeyFormat
 
 THREADS = 256
 LONGEST_SHORT = 32  # so that the ends of a short run lie within one word of head flags each
@@ -91,10 +91,13 @@ def build_sample(keys: KeyFormat) -> Kernel:
             # If most keys are alike, all the threads would queue at one cell.
             is_repeat = (shuffle(fingerprint, 0) == fingerprint) & (thread_index() & 31 != 0)
             if not is_repeat:
-                is_repeat = cuda.atomic.exch(cell(address, uint32), 0, fingerprint) == fingerprint
+                is_repeat = (
+                    cuda.atomic.exch(atomic_reference(address, uint32), 0, fingerprint)
+                    == fingerprint
+                )
             repeats = ballot(is_repeat)
             if repeats and thread_index() & 31 == 0:
-                total = cell(control + at.REPEATS + 8 * dropped, uint64)
+                total = atomic_reference(control + at.REPEATS + 8 * dropped, uint64)
                 cuda.atomic.add(total, 0, count_bits(repeats))
 
     return Kernel(sample_runs, (0, 0, Order(), 0, 0, 0), THREADS)
@@ -134,7 +137,9 @@ def build_finish(spec: FinishSpec) -> Kernel:
             else:
                 doubling = False
             step = step * 2 if doubling else step >> 1
-        entry = int64(cuda.atomic.add(cell(work.run_control + at.LISTED_RUNS, uint64), 0, 1))
+        entry = int64(
+            cuda.atomic.add(atomic_reference(work.run_control + at.LISTED_RUNS, uint64), 0, 1)
+        )
         store(work.runs + 16 * entry, start)
         store(work.runs + 16 * entry + 8, inside + 1)
 

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, types, uint32, uint64
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block.parts import is_last_to_arrive
 from numba_scan.cuda.block.sums import block_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import cell, load, offset, shared, store
+from numba_scan.cuda.ptx.memory import atomic_reference, load, offset, shared, store
 from numba_scan.cuda.ptx.sorting import peek, shared_add, store_raw
 from numba_scan.cuda.ptx.words import opaque, reinterpret
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.keys import KeyFormat
 
 THREADS = 1024
 FILL_THREADS, FILL_VECTORS = 256, 8
@@ -82,7 +82,7 @@ def build_tally(spec: TallySpec) -> Kernel:
             for copy in range(COPIES):
                 count += bins[value * COPIES + ((copy + thread) & (COPIES - 1))]
             if count:
-                cuda.atomic.add(cell(totals + 8 * (lowest + value), uint64), 0, count)
+                cuda.atomic.add(atomic_reference(totals + 8 * (lowest + value), uint64), 0, count)
             value = opaque(int32(value + THREADS))  # unrolled, this loop spills
 
         if is_last_to_arrive(totals + 8 * VALUES, 1, int64(cuda.gridDim.x)):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint16, uint32
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.batch import OFFSETS, TINY, Moves, Segments, bounds, listed
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader
@@ -19,7 +20,6 @@ from numba_scan.cuda.ptx.sorting import load_if, store_raw
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret, shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.keys import KeyFormat
 
 THREADS = 128
 CHECK_THREADS, CHECK_ITEMS = 256, 8

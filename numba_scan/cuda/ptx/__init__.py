@@ -2,7 +2,7 @@
 
 from numba import cuda
 
-from numba_scan.reuse import reusing
+from numba_scan.core.reuse import reusing
 
 # The decorator for every device function. Inlining is what keeps their arrays in registers.
 # `debug` and `opt` would otherwise follow Numba's environment variables.

@@ -67,7 +67,7 @@ def _global_pointer(builder: ir.IRBuilder, address: ir.Value, element: ir.Type) 
 
 
 @intrinsic
-def cell(_: Any, address: Any, kind: Any) -> Any:
+def atomic_reference(_: Any, address: Any, kind: Any) -> Any:
     """The global memory at `address` as an array of one element, for `cuda.atomic`."""
     result = types.Array(kind.instance_type, 1, "C")
 

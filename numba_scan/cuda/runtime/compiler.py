@@ -15,11 +15,9 @@ import numba_cuda
 from cuda.bindings import nvjitlink
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
-from numba_scan import cache, threads
 from numba_scan._version import VERSION
+from numba_scan.core import cache, threads
 from numba_scan.cuda.runtime import frontend
-
-_SOURCE = cache.source_digest(without=("api", "arrays", "commands", "cpu"))
 
 
 class Kernel(NamedTuple):
@@ -87,7 +85,8 @@ def compile_together(
 
 def _begin(build: Builder, spec: Hashable, architecture: int, output: str) -> Callable[[], Binary]:
     """Do Numba's part, and return the function that does the rest."""
-    key = repr((_toolchain(), build.__module__, build.__qualname__, spec, architecture, output))
+    source = cache.source_digest(__name__, build.__module__), build.__module__, build.__qualname__
+    key = repr((_toolchain(), source, spec, architecture, output))
     stored = cache.read(key)
     if stored is not None:
         facts, _, code = stored.partition(b"\n")
@@ -181,7 +180,7 @@ def check_toolchain() -> None:
 
 @functools.cache
 def _toolchain() -> str:
-    """Everything but the spec that decides a kernel's code: our source and the compilers."""
+    """The versions of everything that compiles a kernel."""
     try:
         libraries = [load_nvidia_dynamic_lib(name).abs_path for name in ("nvvm", "nvJitLink")]
     except DynamicLibNotFoundError as error:
@@ -191,4 +190,4 @@ def _toolchain() -> str:
         ) from error
     compilers = [Path(path).stat().st_size for path in libraries]  # NVVM reports no release number
     versions = VERSION, sys.version_info[:2], numba.__version__, numba_cuda.__version__, compilers
-    return f"{_SOURCE} {versions}"
+    return repr(versions)

@@ -1,18 +1,19 @@
 """One call's work on one stream: its launches, its scratch, and the arrays it keeps alive."""
 
+import contextlib
 import threading
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from numba_scan.arrays import HOST, Adapter, Array
+from numba_scan.core.layout import Layout
 from numba_scan.cuda.runtime import holding
 from numba_scan.cuda.runtime.compiler import Builder
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.states import kept_states
-from numba_scan.layout import Layout
+from numba_scan.interop import HOST, Adapter, Array
 
 _BYTE = np.dtype(np.uint8)
 
@@ -98,6 +99,24 @@ class Queue:
         self.gpu.zero(address, size, self.stream)
         return address
 
+    def zero(self, address: int, size: int) -> None:
+        self.gpu.zero(address, size, self.stream)
+
+    def copy_bytes(self, target: int, source: int, size: int) -> None:
+        self.gpu.copy(target, source, size, self.stream)
+
+    @contextlib.contextmanager
+    def phase(self) -> Iterator[None]:
+        """The scratch that is taken inside may be used again after it."""
+        yield
+
+    def tile_states(self, size: int) -> tuple[int, int]:
+        return self.states(size)
+
+    def offsets_report(self) -> tuple[int, int]:
+        """An address, and the int64 that a kernel stores there if it finds the offsets bad."""
+        return self.zeroed(8), 1
+
     def states(self, size: int, epochs: int = 1) -> tuple[int, int]:
         """The address of `size` bytes of look-back state, and the first of so many unused epochs.
 
@@ -131,6 +150,9 @@ class Queue:
         finally:
             if self._entered:
                 gpu.leave()
+
+
+GpuPlanner = Queue
 
 
 class _Loan:

@@ -8,7 +8,7 @@ import ctypes
 from collections.abc import Callable
 from functools import partial
 
-from numba_scan import threads
+from numba_scan.core import threads
 from numba_scan.cuda.runtime import pinned
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.queue import Queue

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from operator import add
 from typing import Any, NamedTuple
 
+from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda import tuning
 from numba_scan.cuda.block.posts import board_bytes
 from numba_scan.cuda.block.prefetch import Prefetch
@@ -21,7 +22,6 @@ from numba_scan.cuda.runtime.queue import Queue
 from numba_scan.cuda.scan.pieces import Piece, split
 from numba_scan.cuda.scan.tiling import Tiling, cut, flat_step, is_plain_sum
 from numba_scan.operators.algebra import Algebra, algebra
-from numba_scan.problems import ScanProblem
 
 _WIDEST_LOOKBACK = 16  # words of state, beyond which polling costs more than a second read
 

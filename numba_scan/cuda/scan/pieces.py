@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from numba_scan.problems import ScanProblem
+from numba_scan.core.problems import ScanProblem
 
 _WARP = 32
 _WIDEST_TILE = 128

@@ -1,9 +1,9 @@
 """Turns offsets or keys into the bitmap of segment heads, on the GPU."""
 
-from numba_scan.arrays import Array
+from numba_scan.core.dtypes import storage
 from numba_scan.cuda.kernels import heads as kernels
 from numba_scan.cuda.runtime.queue import Queue
-from numba_scan.dtypes import storage
+from numba_scan.interop import Array
 
 _PADDING_BYTES = 8192  # the scan reads the bits of whole tiles
 

@@ -7,15 +7,15 @@ is why they come out the same whatever the alignment, and with either method.
 import math
 from typing import NamedTuple
 
+from numba_scan.core.dtypes import DType
+from numba_scan.core.problems import ScanProblem, Strides
 from numba_scan.cuda.block.column_layout import ColumnGrid, ColumnShape
 from numba_scan.cuda.block.column_tile import stage_bytes
 from numba_scan.cuda.block.row_layout import RowGrid, RowShape
 from numba_scan.cuda.ptx.words import register_count
 from numba_scan.cuda.scan.pieces import Piece
 from numba_scan.cuda.tuning import SECTOR_BYTES, ScanTuning, hardware
-from numba_scan.dtypes import DType
 from numba_scan.operators.algebra import Algebra
-from numba_scan.problems import ScanProblem, Strides
 
 _MOST_ITEMS = 64  # a thread keeps its items' heads in one 64-bit mask
 _MOST_REGISTERS = 32  # of one state

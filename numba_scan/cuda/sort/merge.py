@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numba_scan.core.keys import KeyOrder
+from numba_scan.core.layout import Layout, merge_axes, widest_access
+from numba_scan.core.sort_problem import Offsets
 from numba_scan.cuda.block import batch
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.block.parts import CONTROL_BYTES
@@ -15,9 +18,6 @@ from numba_scan.cuda.runtime.compiler import flatten
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.sort import tuning as tunings
 from numba_scan.cuda.sort.stages import Check
-from numba_scan.keys import KeyOrder
-from numba_scan.layout import Layout, merge_axes, widest_access
-from numba_scan.sort_problem import Offsets
 
 
 class Outlet(NamedTuple):

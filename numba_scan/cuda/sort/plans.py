@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from numba_scan.core.sort_problem import Offsets
 from numba_scan.cuda.block import batch
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.block.parts import CONTROL_BYTES, Parts
@@ -16,7 +17,6 @@ from numba_scan.cuda.sort.stages import Batches, Check, Passes, Tiny
 from numba_scan.cuda.sort.task import Plan, Pointers, Task
 from numba_scan.cuda.sort.tuning import SortTuning
 from numba_scan.cuda.sort.workspace import Bases, Workspace
-from numba_scan.sort_problem import Offsets
 
 _NO_PARTS = Parts()
 

@@ -5,12 +5,12 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
+from numba_scan.core.sort_problem import SortAddresses, SortProblem
 from numba_scan.cuda.runtime.arena import Understudy
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.queue import Queue
 from numba_scan.cuda.sort import tuning as tunings
 from numba_scan.cuda.sort.workspace import ALIGNMENT, Bases, Workspace
-from numba_scan.sort_problem import SortAddresses, SortProblem
 
 _LEAST_SHARE = 1 / 16  # that is left after the caller's copies, which bounds the number of rounds
 

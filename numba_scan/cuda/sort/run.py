@@ -3,6 +3,8 @@
 import operator
 from typing import Any
 
+from numba_scan.core.layout import widest_access
+from numba_scan.core.sort_problem import SortAddresses, SortProblem
 from numba_scan.cuda.kernels import gather
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.queue import Queue
@@ -11,8 +13,6 @@ from numba_scan.cuda.sort.frugal import frugal_plan_for
 from numba_scan.cuda.sort.plans import plan_for
 from numba_scan.cuda.sort.task import Pointers, Task
 from numba_scan.cuda.sort.workspace import Bases, Workspace
-from numba_scan.layout import widest_access
-from numba_scan.sort_problem import SortAddresses, SortProblem
 
 
 def sort(queue: Queue, problem: SortProblem, at: SortAddresses) -> None:

@@ -1,5 +1,6 @@
 """Fits the tuning's shapes to a sort's types and to the GPU's shared memory."""
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block.digit_lookback import Waiting
 from numba_scan.cuda.block.digits import BINS
 from numba_scan.cuda.block.pass_tile import TileShape
@@ -12,7 +13,6 @@ from numba_scan.cuda.kernels.sort_onesweep import PassSpec
 from numba_scan.cuda.kernels.sort_tally import TallySpec
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import SortTuning
-from numba_scan.keys import KeyFormat
 
 _RESERVED_BYTES = 1024  # that the driver takes for each further block
 _PASS_STATIC_BYTES = 512  # besides the positions of the digits
@@ -53,7 +53,7 @@ def pass_spec(tuning: SortTuning, moved: Load, task: Task, multiprocessors: int)
         padded = [-(-task.length // shape.tile_size) * shape.tile_size for shape in (large, small)]
         is_small |= padded[0] > _SMALL_TILE_COST * padded[1]
     window = tuning.small_window if is_small else tuning.window
-    waiting = Waiting(window, tuning.patience, tuning.disorder) if task.looks_back else None
+    waiting = Waiting(window, tuning.patience, tuning.injection) if task.looks_back else None
     return PassSpec(moved, small if is_small else large, waiting)
 
 

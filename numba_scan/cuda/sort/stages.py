@@ -1,5 +1,6 @@
 """The stages that sorts are built from: in one thread, in one block, and across many."""
 
+from numba_scan.core.sort_problem import Offsets
 from numba_scan.cuda.block import batch
 from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.digits import BINS, order_arguments
@@ -17,7 +18,6 @@ from numba_scan.cuda.sort import shapes
 from numba_scan.cuda.sort.task import Pointers, Task
 from numba_scan.cuda.sort.tuning import SortTuning
 from numba_scan.cuda.sort.workspace import Workspace
-from numba_scan.sort_problem import Offsets
 
 Arguments = tuple[int, ...]  # the fields of one of the kernels' named tuples, which is faster
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple, Protocol
 
+from numba_scan.core.keys import KeyOrder
+from numba_scan.core.sort_problem import Offsets
 from numba_scan.cuda.sort.workspace import Bases
-from numba_scan.keys import KeyOrder
-from numba_scan.sort_problem import Offsets
 
 
 class Task(NamedTuple):

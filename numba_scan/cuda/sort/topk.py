@@ -5,7 +5,10 @@ import functools
 
 import numpy as np
 
-from numba_scan.arrays import NUMPY, Array
+from numba_scan.core.dtypes import DType
+from numba_scan.core.keys import key_orders
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.sort_problem import SortAddresses, SortProblem
 from numba_scan.cuda import copy
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.kernels import gather, select
@@ -16,10 +19,7 @@ from numba_scan.cuda.sort import tuning as tunings
 from numba_scan.cuda.sort.run import Sorter, index_size_for
 from numba_scan.cuda.sort.task import Pointers
 from numba_scan.cuda.sort.workspace import Bases, Workspace
-from numba_scan.dtypes import DType
-from numba_scan.keys import key_orders
-from numba_scan.layout import Layout, dense
-from numba_scan.sort_problem import SortAddresses, SortProblem
+from numba_scan.interop import NUMPY, Array
 
 _INDEX = np.dtype(np.int64)
 _KEYS_PER_BLOCK = 1 << 13  # at least, so that adding up the histograms stays cheap

@@ -6,7 +6,7 @@
 from typing import NamedTuple
 
 from numba_scan.cuda.block.pass_tile import TileShape
-from numba_scan.cuda.tuning import Disorder, hardware
+from numba_scan.cuda.tuning import FaultInjection, hardware
 
 
 class SortTuning(NamedTuple):
@@ -23,7 +23,7 @@ class SortTuning(NamedTuple):
     )
     window: int = 2  # predecessors that a look-back reads at once
     patience: int = 32  # fruitless polls before a block counts a late tile itself
-    disorder: Disorder = Disorder()
+    injection: FaultInjection = FaultInjection()
     wide_from: int = 2**30 - 2**16  # the length at which counts no longer fit beside a flag
 
     # Sorts that cannot fill the GPU take smaller tiles, and look further back at once.

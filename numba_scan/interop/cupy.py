@@ -2,9 +2,9 @@
 
 import cupy
 
-from numba_scan.arrays.base import Adapter, Array, Pool
-from numba_scan.arrays.numpy import export_dtype, import_dtype
-from numba_scan.layout import Layout
+from numba_scan.core.layout import Layout
+from numba_scan.interop.base import Adapter, Array, Pool
+from numba_scan.interop.numpy import export_dtype, import_dtype
 
 
 class CupyAdapter(Adapter):

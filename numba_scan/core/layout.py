@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numba_scan.dtypes import DType
+from numba_scan.core.dtypes import DType
 
 Shape = tuple[int, ...]
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from numba_scan.arrays.base import HOST, Adapter, Array, Pool
-from numba_scan.dtypes import BFLOAT16, DType
-from numba_scan.layout import Layout
+from numba_scan.core.dtypes import BFLOAT16, DType
+from numba_scan.core.layout import Layout
+from numba_scan.interop.base import HOST, Adapter, Array, Pool
 
 _NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "

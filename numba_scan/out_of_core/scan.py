@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan import dtypes
-from numba_scan.api.oversize.room import Capacity, GpuFullError
-from numba_scan.api.oversize.trip import Trip
 from numba_scan.api.scan.plan import plan
 from numba_scan.api.scan.rules import Request
-from numba_scan.arrays import HOST, NUMPY, Array, as_numpy
-from numba_scan.dtypes import DType
-from numba_scan.layout import Layout, dense
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.problems import Method, ScanProblem
+from numba_scan.interop import HOST, NUMPY, Array, as_numpy
 from numba_scan.operators.algebra import Operator
-from numba_scan.problems import Method, ScanProblem
+from numba_scan.out_of_core.room import Capacity, GpuFullError
+from numba_scan.out_of_core.trip import Trip
 
 # Fixed, so that floats round the same way however much memory is free, if this much is.
 PIECE_BYTES = 1 << 30
@@ -41,9 +41,9 @@ class PiecewiseScan:
         self.targets = _views(targets, operator.targets, shape, problem.targets)
         self.initial: Arrays = []
         if initial and problem.initial:
-            self.initial = _views(initial, operator.dtypes, shape, problem.initial)
+            self.initial = _views(initial, operator.initials, shape, problem.initial)
         elif initial:
-            scalars = map(np.frombuffer, initial, operator.dtypes)
+            scalars = map(np.frombuffer, initial, operator.initials)
             self.initial = [np.broadcast_to(scalar, shape) for scalar in scalars]
         self.heads = None
         if heads:

@@ -48,6 +48,11 @@ def working(dtype: DType) -> DType:
     return FLOAT32 if dtype in HALVES else storage(dtype)
 
 
+def accumulated(dtype: DType) -> DType:
+    """The type in which a scan holds a running result of `dtype`."""
+    return FLOAT32 if dtype in HALVES else dtype
+
+
 def assign(target: np.ndarray, source: np.ndarray) -> None:
     """`target[...] = source` with an unsafe cast, for host arrays that may be bfloat16."""
     if source.dtype == BFLOAT16 and target.dtype != BFLOAT16:

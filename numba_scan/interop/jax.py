@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from numba_scan.arrays import dlpack
-from numba_scan.arrays.base import HOST, Adapter, Array, Pool
-from numba_scan.arrays.numpy import export_dtype
-from numba_scan.dtypes import DType
-from numba_scan.layout import Layout, Shape
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, Shape
+from numba_scan.interop import dlpack
+from numba_scan.interop.base import HOST, Adapter, Array, Pool
+from numba_scan.interop.numpy import export_dtype
 
 # While set, it collects the GPU arrays whose memory a call has borrowed from JAX.
 BORROWED: ContextVar[list[Array] | None] = ContextVar("borrowed", default=None)
@@ -41,7 +41,7 @@ class Unfinished:
         return self._array.__dlpack_device__()
 
     def __dlpack__(self, *, stream: int | None = None, **_: Any) -> Any:
-        from numba_scan.arrays import contexts
+        from numba_scan.interop import contexts
 
         with contexts.on_gpu(self._memory.device):
             contexts.follow(stream, self._stream or 0)

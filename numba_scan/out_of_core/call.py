@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from numba_scan.api.cpu_call import CpuCall
-from numba_scan.api.oversize.scan import PiecewiseScan
-from numba_scan.api.oversize.sort import PiecewiseSort
-from numba_scan.arrays import HOST, NUMPY, Array
-from numba_scan.layout import Layout
-from numba_scan.problems import ScanProblem
-from numba_scan.sort_problem import SortAddresses, SortProblem
+from numba_scan.core.layout import Layout
+from numba_scan.core.problems import ScanProblem
+from numba_scan.core.sort_problem import SortAddresses, SortProblem
+from numba_scan.interop import HOST, NUMPY, Array
+from numba_scan.out_of_core.scan import PiecewiseScan
+from numba_scan.out_of_core.sort import PiecewiseSort
 
 # A larger temporary goes in a file, which the system can page out.
 MOST_BYTES_IN_MEMORY = (

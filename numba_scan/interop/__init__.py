@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan.arrays import dlpack
-from numba_scan.arrays.base import HOST, Adapter, Array
-from numba_scan.arrays.numpy import NUMPY, as_numpy
+from numba_scan.interop import dlpack
+from numba_scan.interop.base import HOST, Adapter, Array
+from numba_scan.interop.numpy import NUMPY, as_numpy
 
 __all__ = ["ADAPTERS", "HOST", "NUMPY", "Adapter", "Array", "adapter_for", "as_numpy", "wrap"]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan.arrays.base import HOST, Adapter, Array, Pool
-from numba_scan.arrays.numpy import NUMPY
-from numba_scan.dtypes import BFLOAT16, DType
-from numba_scan.layout import Layout, dense
+from numba_scan.core.dtypes import BFLOAT16, DType
+from numba_scan.core.layout import Layout, dense
+from numba_scan.interop.base import HOST, Adapter, Array, Pool
+from numba_scan.interop.numpy import NUMPY
 
 DEFAULT_STREAM = 1  # DLPack's name for the stream that the driver also calls 0
 _HOST_MEMORY, _GPU_MEMORY = (1, 3), (2, 13)  # plain and pinned; CUDA's plain and managed
@@ -81,7 +81,7 @@ def describe(array: Any, adapter: Adapter) -> Array:
     if memory in _HOST_MEMORY:
         device, capsule = HOST, _export(array)
     elif memory in _GPU_MEMORY:
-        from numba_scan.arrays import contexts
+        from numba_scan.interop import contexts
 
         with contexts.on_gpu(ordinal):
             device, capsule = int(ordinal), _export(array, stream=DEFAULT_STREAM)
@@ -130,7 +130,7 @@ class DlpackAdapter(Adapter):
     def empty(self, layout: Layout, device: int, pool: Pool | None) -> Array:
         if device == HOST:
             return NUMPY.empty(layout)
-        from numba_scan.arrays.numba import INTERFACE
+        from numba_scan.interop.numba import INTERFACE
 
         return INTERFACE.empty(layout, device, pool)
 

@@ -4,11 +4,11 @@ from types import TracebackType
 from typing import Any
 
 from numba_scan.api.gpu_call import GpuCall
-from numba_scan.api.oversize import room
-from numba_scan.arrays import HOST, Array
+from numba_scan.core.layout import dense_like
 from numba_scan.cuda.runtime import driver
 from numba_scan.cuda.runtime.queue import Queue
-from numba_scan.layout import dense_like
+from numba_scan.interop import HOST, Array
+from numba_scan.out_of_core import room
 
 
 class _BudgetedQueue(Queue):

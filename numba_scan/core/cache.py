@@ -1,13 +1,22 @@
 """Compiled kernels on disk. The cache is disposable: whatever is wrong with it means a miss."""
 
 import contextlib
+import functools
 import hashlib
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_IMPORT = re.compile(r"from (numba_scan[\w.]*) import (?:\(([^)]*)\)|(.*))")
+_PACKAGE = Path(__file__).parents[1]
+# The source is read on import, because a process that outlives an upgrade still runs the old code.
+_SOURCES = {
+    ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts): path.read_text("utf-8")
+    for path in _PACKAGE.rglob("*.py")
+}
 
 
 def directory() -> Path:
@@ -18,16 +27,18 @@ def directory() -> Path:
     return Path(base or os.path.expanduser("~/.cache")) / "numba_scan"
 
 
-def source_digest(without: tuple[str, ...]) -> str:
-    """A digest of the package's source, less some top-level folders, for use in keys.
-
-    Take it on import: a process that outlives an upgrade still runs the old code.
-    """
-    package, digest = Path(__file__).parent, hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        if path.relative_to(package).parts[0] not in without:
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+@functools.cache
+def source_digest(*modules: str) -> str:
+    """A digest of these modules of the package, and of all that they import from it."""
+    found, pending = set(), list(modules)
+    while pending:
+        name = pending.pop()
+        if name in _SOURCES and name not in found:
+            found.add(name)
+            for package, in_brackets, on_the_line in _IMPORT.findall(_SOURCES[name]):
+                members = re.findall(r"\w+", in_brackets + on_the_line)
+                pending += [package, *(f"{package}.{member}" for member in members)]
+    return hashlib.sha256("".join(_SOURCES[name] for name in sorted(found)).encode()).hexdigest()
 
 
 def _path(key: str) -> Path:

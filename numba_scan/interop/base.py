@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from numba_scan.dtypes import DType
-from numba_scan.layout import Layout
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout
 
 HOST = -1  # the `device` of host memory; GPUs count from 0
 

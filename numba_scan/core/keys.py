@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from numba import int32, int64, types, uint8, uint16, uint32, uint64
 
-from numba_scan.dtypes import BFLOAT16, DType
+from numba_scan.core.dtypes import BFLOAT16, DType
 
 Jit = Callable[[Callable[..., Any]], Any]
 

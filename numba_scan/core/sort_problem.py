@@ -6,9 +6,9 @@ Every array is dense and in C order, with the sorted axis last: the caller has m
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from numba_scan.dtypes import DType
-from numba_scan.keys import KeyOrder
-from numba_scan.problems import Method
+from numba_scan.core.dtypes import DType
+from numba_scan.core.keys import KeyOrder
+from numba_scan.core.problems import Method
 
 
 @dataclass(frozen=True, eq=False)

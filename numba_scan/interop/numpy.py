@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_scan.arrays.base import HOST, Adapter, Array, Pool
-from numba_scan.dtypes import BFLOAT16, DType
-from numba_scan.layout import Layout
+from numba_scan.core.dtypes import BFLOAT16, DType
+from numba_scan.core.layout import Layout
+from numba_scan.interop.base import HOST, Adapter, Array, Pool
 
 
 def import_dtype(dtype: DType) -> DType:

@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan.api.oversize.room import Capacity, GpuFullError
-from numba_scan.api.oversize.trip import Trip
 from numba_scan.api.sort import rules
-from numba_scan.arrays import HOST, NUMPY, Array, as_numpy
+from numba_scan.core.layout import dense
+from numba_scan.core.sort_problem import Offsets, SortAddresses, SortProblem
 from numba_scan.cpu.numpy_sort import comparable
 from numba_scan.cuda.sort.run import sort
-from numba_scan.layout import dense
-from numba_scan.sort_problem import Offsets, SortAddresses, SortProblem
+from numba_scan.interop import HOST, NUMPY, Array, as_numpy
+from numba_scan.out_of_core.room import Capacity, GpuFullError
+from numba_scan.out_of_core.trip import Trip
 
 _PIECE_BYTES = 16 << 30
 _SAMPLES_PER_RUN_AND_BUCKET = 8  # which makes buckets about 7/8 full

@@ -7,9 +7,9 @@ import numpy as np
 from cuda.bindings import driver
 from numba import cuda
 
-from numba_scan.arrays.base import Adapter, Array, Pool
-from numba_scan.arrays.numpy import export_dtype, import_dtype
-from numba_scan.layout import Layout, dense
+from numba_scan.core.layout import Layout, dense
+from numba_scan.interop.base import Adapter, Array, Pool
+from numba_scan.interop.numpy import export_dtype, import_dtype
 
 
 def _device_of(address: int) -> int:
