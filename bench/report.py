@@ -46,11 +46,6 @@ TABLES = {
         "On 2^22 `int32` values, in a new process, after imports and CUDA start-up.",
     ),
     "Host arrays": ("time", "NumPy arrays in and out, once compiled. Transfers are counted."),
-    "Host sweep": (
-        "",
-        "For each dtype, the shape and axis that come nearest to missing the target, or miss it"
-        " most. For each form of call, the dtype and size that do.",
-    ),
     "Host memory": ("", "Peak memory beyond the result, as a share of the result."),
 }
 

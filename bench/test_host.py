@@ -70,7 +70,6 @@ def test_cumsum_axis(race, shape, axis):
 
 LAYOUTS = {
     "": lambda x: x,
-    ", big-endian": lambda x: x.astype(">f4"),
     ", transposed and flattened": lambda x: x.reshape(-1, 16).T,
 }
 

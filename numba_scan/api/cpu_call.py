@@ -1,5 +1,6 @@
 """A call that runs on the CPU."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from numba_scan.core import threads
 from numba_scan.core.dtypes import BFLOAT16, assign
 from numba_scan.core.layout import Layout
 from numba_scan.core.problems import ScanProblem
-from numba_scan.cpu import pages, segments
-from numba_scan.cpu.scan import scan, threads_to_copy
+from numba_scan.cpu import segments
+from numba_scan.cpu.scan import ELEMENTS_PER_THREAD, scan
 from numba_scan.interop import HOST, NUMPY, Array, as_numpy
 
 
@@ -30,21 +31,17 @@ class CpuCall(Call):
 
     def copy(self, target: Array, source: Array) -> None:
         to, values = as_numpy(target), as_numpy(source)
-        count = threads_to_copy(to.size)
+        count = threads.worthwhile(to.size, ELEMENTS_PER_THREAD)
         is_silent = values.dtype == to.dtype or {values.dtype.kind, to.dtype.kind} <= set("biu")
         if count == 1 or not is_silent:  # other threads would not heed `numpy.errstate`
             assign(to, values)
             return
-        pages.claim(target.address, target.layout, count)
         longest = to.shape.index(max(to.shape))
         to, values = to.swapaxes(0, longest), values.swapaxes(0, longest)
         threads.for_shares(lambda part: assign(to[part], values[part]), len(to), count)
 
     def fill(self, target: Array, value: np.ndarray) -> None:
         assign(as_numpy(target), value)
-
-    def scans(self, array: Array) -> bool:
-        return True  # in either byte order, and at any alignment
 
     def scan(
         self,
@@ -54,6 +51,10 @@ class CpuCall(Call):
         initial: tuple[Any, ...] | None,
         heads: int,
     ) -> None:
+        if initial is not None and problem.initial is None:
+            values = [np.frombuffer(value, np.uint8) for value in initial]
+            initial = tuple(value.ctypes.data for value in values)
+            problem = replace(problem, initial=((0, 0, 0),) * len(values))
         scan(problem, sources, targets, initial, heads)
 
     def segment_heads(self, array: Array, by_keys: bool, size: int, reverse: bool) -> int:

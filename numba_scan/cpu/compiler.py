@@ -56,18 +56,6 @@ def compile_kernel(build: Builder, spec: Hashable, foreign: bool = False) -> Ker
         return _load(stored)
 
 
-def with_quick_start(kernel: Kernel) -> Kernel:
-    """`kernel` for Python's own integers only, which ctypes converts sooner as pointers."""
-    if not isinstance(kernel, functools.partial):
-        return kernel
-    stored: Any = kernel.func
-    function: Any = ctypes.cast(
-        stored, ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(stored.argtypes))
-    )
-    function.engine = stored.engine
-    return functools.partial(function, *kernel.args)
-
-
 def has_features(*names: str) -> bool:
     """Whether kernels may use all these extensions of the instruction set, by LLVM's names."""
     return {f"+{name}" for name in names} <= set(_processor()[2].split(","))

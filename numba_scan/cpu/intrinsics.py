@@ -1,8 +1,8 @@
-"""What the CPU kernels need below Numba's level. Only this file and `pairs` write LLVM IR."""
+"""What the CPU kernels need below Numba's level. Only this file writes LLVM IR."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import binding, ir
 from numba import float32, int64, types, uint16
@@ -122,20 +122,16 @@ def local_array(kind: Any, count: int) -> Any:
     return allocate
 
 
-class Access(NamedTuple):
-    """What a kernel knows of an array when it is compiled. Elements need not be aligned."""
-
-    step: int | None = None  # the stride between columns, if it is fixed, so that loops vectorise
-    swapped: bool = False  # whether the bytes are in the other order
-
-
 def _elements(
-    context: Any, builder: ir.IRBuilder, kinds: Any, accesses: Sequence[Access], arguments: Any
+    context: Any, builder: ir.IRBuilder, kinds: Any, steps: Sequence[int | None], arguments: Any
 ) -> list[ir.Value]:
-    """A pointer to one element of each view. A view is an address and three strides in bytes."""
+    """A pointer to one element of each view. A view is an address and three strides in bytes.
+
+    A step that is not None is that view's last stride, as a constant.
+    """
     pointers = []
     views = cgutils.unpack_tuple(builder, arguments[0])
-    for view, kind, (step, _) in zip(views, kinds, accesses, strict=True):
+    for view, kind, step in zip(views, kinds, steps, strict=True):
         address, *strides = cgutils.unpack_tuple(builder, view)
         if step is not None:
             strides[2] = address.type(step)
@@ -146,35 +142,15 @@ def _elements(
     return pointers
 
 
-def _in_order(builder: ir.IRBuilder, value: ir.Value, access: Access) -> ir.Value:
-    """`value`, with its bytes reversed if `access` says so. A complex one has two parts to turn."""
-    if not access.swapped:
-        return value
-    if isinstance(value.type, ir.LiteralStructType):
-        parts = cgutils.unpack_tuple(builder, value, 2)
-        return cgutils.pack_struct(builder, [_in_order(builder, part, access) for part in parts])
-    if value.type == ir.IntType(16):  # x86's own swap of two bytes waits for the rest of a register
-        word = ir.IntType(32)
-        twice = builder.mul(builder.zext(value, word), word(0x10001))
-        return builder.trunc(builder.lshr(twice, word(8)), value.type)
-    if isinstance(value.type, ir.IntType):
-        return builder.bswap(value)
-    bits = builder.bitcast(value, ir.IntType(32 if value.type == ir.FloatType() else 64))
-    return builder.bitcast(builder.bswap(bits), value.type)
-
-
 @functools.cache
-def element_reader(kinds: Any, accesses: tuple[Access, ...]) -> Any:
+def element_reader(kinds: Any, steps: tuple[int | None, ...]) -> Any:
     """`read(views, outer, position, column)`, which gives a tuple of type `kinds`."""
 
     @intrinsic
     def read(_: Any, views: Any, outer: Any, position: Any, column: Any) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            places = _elements(context, builder, kinds, accesses, arguments)
-            values = [
-                _in_order(builder, builder.load(place, align=1), access)
-                for place, access in zip(places, accesses, strict=True)
-            ]
+            places = _elements(context, builder, kinds, steps, arguments)
+            values = [builder.load(place, align=1) for place in places]
             return context.make_tuple(builder, kinds, values)
 
         return kinds(views, int64, int64, int64), generate
@@ -183,16 +159,16 @@ def element_reader(kinds: Any, accesses: tuple[Access, ...]) -> Any:
 
 
 @functools.cache
-def element_writer(kinds: Any, accesses: tuple[Access, ...]) -> Any:
+def element_writer(kinds: Any, steps: tuple[int | None, ...]) -> Any:
     """`write(views, outer, position, column, values)`, the counterpart of `element_reader`."""
 
     @intrinsic
     def write(_: Any, views: Any, outer: Any, position: Any, column: Any, values: Any) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            places = _elements(context, builder, kinds, accesses, arguments)
+            places = _elements(context, builder, kinds, steps, arguments)
             values = cgutils.unpack_tuple(builder, arguments[4])
-            for value, place, access in zip(values, places, accesses, strict=True):
-                builder.store(_in_order(builder, value, access), place, align=1)
+            for value, place in zip(values, places, strict=True):
+                builder.store(value, place, align=1)
             return context.get_dummy_value()
 
         return types.none(views, int64, int64, int64, kinds), generate

@@ -11,15 +11,13 @@ the very operations that `scan` would have used.
 import math
 from typing import Any, NamedTuple
 
-from numba import float32, float64, int64, types
+from numba import complex128, float64, int64, types
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
-from numba_scan.cpu import pairs
 from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import dialect, inline
 from numba_scan.cpu.intrinsics import (
-    Access,
     element_reader,
     element_writer,
     local_array,
@@ -53,8 +51,9 @@ class Spec(NamedTuple):
     exclusive: bool
     segmented: bool
     widest: int  # the most columns in a line. Up to `NARROW`, it is all of them.
-    sources: tuple[Access, ...]
-    targets: tuple[Access, ...]
+    # For each array, the stride between columns if it is fixed, which lets loops be vectorised.
+    source_steps: tuple[int | None, ...]
+    target_steps: tuple[int | None, ...]
 
 
 class Job(NamedTuple):
@@ -88,16 +87,14 @@ class _Steps(NamedTuple):
 def _in_double_precision(narrow: Algebra) -> Algebra:
     """A single-precision sum with a double-precision state, which takes a CPU no longer."""
     lift, seed, lower = narrow.lift, narrow.seed, narrow.lower
-    if isinstance(narrow.State, types.Complex):
-        state, widen, add, shorten = pairs.Pair, pairs.widen, pairs.add, pairs.narrow
-    else:
-        state, widen, add, shorten = float64, float64, inline(lambda a, b: a + b), float32
+    single = narrow.State
+    double = complex128 if isinstance(single, types.Complex) else float64
     return narrow._replace(
-        State=state,
-        lift=inline(lambda stored: widen(lift(stored))),
-        seed=inline(lambda stored: widen(seed(stored))),
-        combine=add,
-        lower=inline(lambda state: lower(shorten(state))),
+        State=double,
+        lift=inline(lambda stored: double(lift(stored))),
+        seed=inline(lambda stored: double(seed(stored))),
+        combine=inline(lambda left, right: left + right),
+        lower=inline(lambda state: lower(single(state))),
     )
 
 
@@ -121,7 +118,7 @@ def _one_nan(target: DType, to: Any) -> Compiled:
     return inline(both_parts) if target.kind == "c" else part
 
 
-def kernel_steps(spec: Spec) -> _Steps:
+def _steps(spec: Spec) -> _Steps:
     operator, segmented, is_row = spec.operator, spec.segmented, spec.widest == 1
     cpu = dialect(vectorised=spec.widest > NARROW)
     rules = algebra(operator, cpu, False)  # the operators that mind are never split
@@ -132,9 +129,9 @@ def kernel_steps(spec: Spec) -> _Steps:
         same = cpu.each(list(map(_one_nan, operator.targets, rules.Target)))
         rules = rules._replace(lower=cpu.chain(rules.lower, same))
     state, lift, seed, lower = rules.State, rules.lift, rules.seed, rules.lower
-    read_source = element_reader(rules.Source, spec.sources)
-    read_initial = element_reader(rules.Initial, (Access(),) * len(rules.Initial))
-    write_target = element_writer(rules.Target, spec.targets)
+    read_source = element_reader(rules.Source, spec.source_steps)
+    read_initial = element_reader(rules.Initial, (None,) * len(rules.Initial))
+    write_target = element_writer(rules.Target, spec.target_steps)
     views = [
         types.UniTuple(types.UniTuple(int64, 4), len(arrays))
         for arrays in (rules.Source, rules.Target, rules.Initial)
@@ -164,7 +161,7 @@ def kernel_steps(spec: Spec) -> _Steps:
         local_array(state, widest),
         locate,
         totals,
-        inline(lambda job, position: is_head(job.heads, position) if segmented else position == 0),
+        inline(lambda job, position: position == 0 or (segmented and is_head(job.heads, position))),
         inline(lambda job, outer, at, column: lift(read_source(job.sources, outer, at, column))),
         inline(lambda job, outer, at, column: seed(read_initial(job.initial, outer, at, column))),
         rules.combine,
@@ -201,8 +198,8 @@ def _prefetching(spec: Spec) -> tuple[Compiled, Compiled]:
 
 
 def build_scan(spec: Spec) -> Kernel:
-    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, store = (
-        kernel_steps(spec)
+    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, store = _steps(
+        spec
     )
     nested, exclusive, segmented = spec.nested, spec.exclusive, spec.segmented
     lead, fetch = _prefetching(spec)
@@ -281,9 +278,7 @@ def build_scan(spec: Spec) -> Kernel:
 
 
 def build_reduce(spec: Spec) -> Kernel:
-    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, _ = kernel_steps(
-        spec
-    )
+    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, _ = _steps(spec)
     segmented = spec.segmented
     lead, fetch = _prefetching(spec)
 
@@ -313,7 +308,7 @@ def build_reduce(spec: Spec) -> Kernel:
 
 
 def build_fold(spec: Spec) -> Kernel:
-    read_job, _, locate, totals, _, _, _, combine, _ = kernel_steps(spec)
+    read_job, _, locate, totals, _, _, _, combine, _ = _steps(spec)
     segmented = spec.segmented
 
     def fold(address: int64, first_line: int64, end_line: int64, start: int64, stop: int64) -> None:

@@ -1,4 +1,4 @@
-"""The bitmap that says where segments start: bit i is for element i of the scan's own order."""
+"""The bitmap that says where segments start: bit i is for position i, in the order of the scan."""
 
 from typing import Any
 

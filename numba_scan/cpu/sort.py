@@ -45,17 +45,18 @@ def sort(problem: SortProblem, at: SortAddresses, numpy_allowed: bool) -> None:
         order = numpy_sort.stable_order(table, problem.descending, problem.bits, offsets)
         if indices is not None:
             indices[:] = order.ravel()
-        else:
-            _gather(values if target is None else [(keys, target), *values], order)
+        _gather(values if target is None else [(keys, target), *values], order)
     elif not values:
         radix_sort(problem.orders, Records(keys), Records(target, indices), parts)
-    elif len(values) == 1 and _fits_payload(values[0]):
+    elif len(values) == 1 and indices is None and _fits_payload(values[0]):
         radix_sort(
             problem.orders, Records(keys, values[0][0]), Records(target, values[0][1]), parts
         )
     else:
         order = np.empty(size, np.intp)
         radix_sort(problem.orders, Records(keys), Records(target, order), parts)
+        if indices is not None:
+            indices[:] = order
         _gather(values, order.reshape(rows, length))
 
 
@@ -70,7 +71,7 @@ _Memory: Any = ctypes.c_char * (1 << 62)
 def _quicksort_threads(problem: SortProblem) -> int:
     """On how many threads to run NumPy's quicksort, or 0 if it is not the way."""
     dtype, size = problem.dtype, problem.rows * problem.length
-    if problem.values or problem.segments or problem.bits:
+    if problem.values or problem.index_size or problem.segments or problem.bits:
         return 0
     if dtype.kind not in "iuf" or dtype.itemsize < 4:
         return 0

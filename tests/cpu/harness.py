@@ -17,11 +17,9 @@ def scan(
     """`initial` is a scalar, or an array that broadcasts against `x`."""
     out = np.empty_like(x) if out is None else out
     arrays, given = [x, out], None
-    if np.ndim(initial):
-        arrays.append(np.broadcast_to(initial, x.shape))
-        given = (initial.ctypes.data,)
-    elif initial is not None:
-        given = (np.array(initial, out.dtype).tobytes(),)
+    if initial is not None:
+        arrays.append(np.broadcast_to(np.asarray(initial, out.dtype), x.shape))
+        given = (arrays[-1].ctypes.data,)
     shape, strides = collapse(tuple(Layout(a.dtype, a.shape, a.strides) for a in arrays), axis)
     problem = ScanProblem(
         Operator(name, (x.dtype,), (out.dtype,), (out.dtype,)),
@@ -62,6 +60,7 @@ def sort(
     values=(),
     *,
     index=None,
+    with_keys=False,
     descending=False,
     bits=None,
     offsets=None,
@@ -70,7 +69,8 @@ def sort(
 ):
     """The indices if `index` is a dtype. Or else the sorted keys and then each array of values.
 
-    `in_place` numbers those of the keys and values whose copies are to be sorted in place.
+    `with_keys` gives those too, before the indices. `in_place` numbers those of the keys and values
+    whose copies are to be sorted in place.
     """
     sources = [a.copy() if i in in_place else a for i, a in enumerate([keys, *values])]
     targets = [a if i in in_place else np.empty_like(a) for i, a in enumerate(sources)]
@@ -83,18 +83,20 @@ def sort(
         keys.size // keys.shape[-1],
         keys.shape[-1],
         "auto",
-        keys=index is None,
+        keys=with_keys or index is None,
         index_size=0 if index is None else indices.itemsize,
         values=tuple(array.nbytes // keys.size for array in values),
         segments=0 if offsets is None else len(offsets) - 1,
     )
     addresses = SortAddresses(
         sources[0].ctypes.data,
-        targets[0].ctypes.data if index is None else 0,
+        targets[0].ctypes.data if problem.keys else 0,
         0 if index is None else indices.ctypes.data,
         tuple(array.ctypes.data for array in sources[1:]),
         tuple(array.ctypes.data for array in targets[1:]),
         Offsets(0 if offsets is None else offsets.ctypes.data),
     )
     cpu_sort.sort(problem, addresses, numpy_allowed)
+    if with_keys:
+        return [*targets, indices]
     return targets if index is None else indices

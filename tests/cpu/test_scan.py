@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 
 import numba_scan
+from numba_scan.core.problems import ScanProblem
+from numba_scan.cpu import scan as cpu_scan
 from numba_scan.cpu.scan_kernels import TILE
 from numba_scan.cpu.segments import heads_from_offsets
+from numba_scan.operators.algebra import Operator
 from tests.cpu.harness import assert_same_bits, scan
 
 ROOT = Path(__file__).parents[2]
@@ -195,6 +198,59 @@ def test_segments(dtype, cuts, use_threads, task_order):
         use_threads(count)
         assert_same_bits(scan(x, heads=heads), plain)
         assert_same_bits(scan(x, heads=heads, initial=initial, exclusive=True), plain - x + seeds)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [
+        ("i4", (3, 500, 1)),
+        ("i4", (2, 90, 2500)),
+        ("f8", (2, LONG, 1)),
+        pytest.param("i4", (1, LONG, 3), marks=pytest.mark.slow),
+        pytest.param("f8", (2, 4 * TILE + 1, 9), marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_segments_cut_every_row_and_column_alike(dtype, shape, use_threads):
+    rng, length = np.random.default_rng(7), shape[1]
+    x, initial = rng.integers(0, 100, (2, *shape)).astype(dtype)
+    offsets = np.array([0, 0, 1, 33, length // 2, length - 1, length])
+    heads = heads_from_offsets(offsets, length, False)
+    plain = np.concatenate([x[:, a:b].cumsum(1, dtype) for a, b in pairwise(offsets)], 1)
+    seeds = initial[:, np.repeat(offsets[:-1], np.diff(offsets))]
+    for count in (1, 7):
+        use_threads(count)
+        assert_same_bits(scan(x, axis=1, heads=heads), plain)
+        assert_same_bits(scan(x, axis=1, heads=heads, initial=initial), plain + seeds)
+
+
+@pytest.mark.parametrize("seeded", [False, True])
+def test_no_nan_crosses_from_one_sequence_of_a_recurrence_to_the_next(seeded, use_threads):
+    use_threads(2)
+    a, b, initial = np.random.default_rng(9).random((3, 2, 70, 20))
+    offsets = [0, 5, 6, 40, 70]
+    a[:, 4], b[:, 38] = np.nan, np.inf
+    h, expected = np.empty((2, *b.shape))
+    for start, stop in pairwise(offsets):
+        expected[:, start] = b[:, start] + seeded * a[:, start] * initial[:, start]
+        for at in range(start + 1, stop):
+            expected[:, at] = a[:, at] * expected[:, at - 1] + b[:, at]
+    one, two = (b.dtype,), (b.dtype, b.dtype)
+    problem = ScanProblem(
+        Operator("recurrence", two, one, one),
+        b.shape,
+        (a.strides, b.strides),
+        (h.strides,),
+        "auto",
+        seeded=seeded,
+        initial=(initial.strides,) if seeded else None,
+        segmented=True,
+    )
+    heads = heads_from_offsets(np.array(offsets), 70, False)
+    sources, starts = (a.ctypes.data, b.ctypes.data), (initial.ctypes.data,) if seeded else None
+    cpu_scan.scan(problem, sources, (h.ctypes.data,), starts, heads.ctypes.data)
+    assert_same_bits(h[:, 5:], expected[:, 5:])
+    np.testing.assert_array_equal(h, expected)
 
 
 def test_a_custom_operator_sees_only_neighbours_in_order(use_threads):

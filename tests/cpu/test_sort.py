@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from numba_scan.cpu import radix
 from tests.cpu.harness import assert_same_bits, sort
 from tests.sort.inputs import (
     DISTRIBUTIONS,
@@ -11,11 +10,6 @@ from tests.sort.inputs import (
     expected_order,
     random_bits,
 )
-
-
-@pytest.fixture
-def no_kernels(monkeypatch):
-    monkeypatch.setattr(radix, "sort", lambda *_: pytest.fail("this is NumPy's work"))
 
 
 @pytest.mark.parametrize("dtype", ["i1", "c16"])
@@ -83,6 +77,22 @@ def test_bits(bits, use_threads):
             assert_same_bits(sort(keys, index=np.int64, **options), expected)
 
 
+@pytest.mark.parametrize("in_place", [(), (0,)])
+@pytest.mark.parametrize("kinds", [[], ["f8"]])
+@pytest.mark.parametrize("shape", [(1, 2000), (3, 3000)])
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_keys_and_indices_from_one_sort(dtype, shape, kinds, in_place, use_threads):
+    given = [awkward(dtype, shape), *[random_bits(kind, shape, seed=1) for kind in kinds]]
+    order = expected_order(given[0])
+    for count, allowed in ((1, False), (2, False), (1, True)):
+        use_threads(count)
+        options = {"in_place": in_place, "numpy_allowed": allowed}
+        *results, indices = sort(given[0], given[1:], index=np.int64, with_keys=True, **options)
+        assert_same_bits(indices, order)
+        for result, array in zip(results, given, strict=True):
+            assert_same_bits(result, np.take_along_axis(array, order, -1))
+
+
 def test_narrow_indices():
     keys = random_bits("i4", (3, 300))
     assert_same_bits(sort(keys, index=np.int32), expected_order(keys).astype(np.int32))
@@ -103,7 +113,7 @@ def test_values(shape, kinds, in_place, use_threads):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_small_sorts_need_no_kernel(dtype, no_kernels):
+def test_small_sorts(dtype):
     keys, offsets = awkward(dtype, 1000), np.array([0, 0, 10, 700, 1000])
     for options in ({}, {"descending": True}, {"offsets": offsets}):
         expected = expected_order(keys, **options)
@@ -113,7 +123,7 @@ def test_small_sorts_need_no_kernel(dtype, no_kernels):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "u8"])
 @pytest.mark.parametrize("shape", [(1, 20_001), (2, 5000), (300, 30)])
-def test_numpys_quicksort_is_made_stable(dtype, shape, use_threads, no_kernels):
+def test_numpys_quicksort_is_made_stable(dtype, shape, use_threads):
     mixed = awkward(dtype, shape)
     for keys in (mixed, np.where(mixed == mixed, mixed, 1), np.where(mixed == 0, 1, mixed)):
         for descending in (False, True):

@@ -5,14 +5,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import pytest
 from numba import config
 
 from numba_scan.core import threads
-from numba_scan.cpu import scan as cpu_scan
 from tests.cpu.harness import assert_same_bits, scan
 
 needs_affinity = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Linux only")
@@ -92,27 +90,6 @@ def test_an_error_is_raised_only_once_no_task_is_running(error):
     with pytest.raises(error):
         threads.run([failing, slow], 2)
     assert finished
-
-
-@pytest.mark.parametrize(
-    ("dtype", "size", "count", "is_shared"),
-    [
-        ("int64", 2**20, 2, False),
-        ("int64", 2**21, 3, False),
-        ("int64", 2**22, 2, True),
-        ("int64", 2**20, 4, True),
-        ("float64", 2**22, 2, False),
-        ("complex64", 2**20, 3, False),
-        ("float64", 2**23, 2, True),
-        ("float64", 2**20, 4, True),
-    ],
-)
-def test_a_few_threads_leave_a_short_row_to_one(monkeypatch, dtype, size, count, is_shared):
-    share_tiles = mock.Mock(wraps=cpu_scan._share_tiles)
-    monkeypatch.setattr(cpu_scan, "_share_tiles", share_tiles)
-    monkeypatch.setattr(threads, "available", lambda: count)
-    assert_same_bits(scan(np.ones(size, dtype)), np.arange(1, size + 1, dtype=dtype))
-    assert share_tiles.called == is_shared
 
 
 def test_calls_from_many_threads(use_threads):

@@ -10,8 +10,7 @@ from numpy import ndarray
 
 from numba_scan.api.call import wrap_out
 from numba_scan.api.options import Device, check_device, resolve_method
-from numba_scan.api.scan import host, rules, shortcuts, small
-from numba_scan.api.scan.host_lines import FEW_TO_COPY
+from numba_scan.api.scan import rules, shortcuts
 from numba_scan.api.scan.run import run
 from numba_scan.core.layout import Layout
 from numba_scan.core.problems import Method
@@ -28,7 +27,7 @@ class _Function:
 
     def ask_numpy(self, x: Any, axis: Any, dtype: Any, out: Any, include_initial: bool) -> Any:
         if self.skip_nan and type(x) is ndarray and x.dtype.kind == "V":
-            x = small.without_nans(x, UFUNCS[self.op])  # NumPy sees no NaN in bfloat16
+            x = np.where(x != x, x.dtype.type(UFUNCS[self.op].identity), x)  # bfloat16's NaN
         options = {} if self.flattens else {"include_initial": include_initial}
         return self.numpy(x, axis=axis, dtype=dtype, out=out, **options)
 
@@ -174,15 +173,7 @@ def _cumulate(
     if type(x) in _TAKEN_AS_ARRAYS:
         x = np.asarray(x)
     op, skip_nan, flattens = function.op, function.skip_nan, function.flattens
-    if type(x) is ndarray and device is None and stream is None and method is None:
-        joins_axes = x.ndim != 1 and ((axis is None and flattens) or not x.ndim)
-        if joins_axes and x.size > FEW_TO_COPY:
-            done = host.accumulate_flattened(op, x, dtype, out, skip_nan)
-        else:
-            x = x.ravel() if joins_axes else x
-            along = 0 if axis is None and x.ndim == 1 else axis
-            done = host.accumulate(op, x, along, dtype, out, skip_nan, include_initial)
-    elif include_initial:
+    if include_initial:
         done = None
     else:
         along = 0 if axis is None and getattr(x, "ndim", 0) == 1 else axis

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numba_scan.api import placement
 from numba_scan.api.call import check_out_shape
 from numba_scan.api.options import Device, resolve_method, stream_handle
-from numba_scan.api.scan import host, rules
+from numba_scan.api.scan import rules
 from numba_scan.api.scan.plan import plan
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
@@ -39,9 +39,7 @@ def accumulate(
     if adapter is None or device is not None or name not in UFUNCS:
         return None
     if adapter is NUMPY:
-        if method is not None or stream is not None:
-            return None
-        return host.accumulate(name, x, axis, dtype, out, skip_nan, False)
+        return None
     if type(axis) is not int:
         if not isinstance(axis, np.integer):
             return None
