@@ -24,11 +24,6 @@ TABLES = {
     ),
     "Sort": ("bars", "1-D keys. In skewed keys, one bit in eight is set. Device time."),
     "Sort family": ("bars", "Device time."),
-    "Sorts in steps": (
-        "",
-        "Calls that [go in steps](sort.md#memory) to save scratch, beside the same calls without"
-        " that limit. Device time.",
-    ),
     "Wall time of a call": (
         "time",
         "Back-to-back calls on CuPy arrays. CUB allocates nothing here, and the others allocate"

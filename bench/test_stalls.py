@@ -7,8 +7,8 @@ from bench import gpu
 from bench.race import direct
 from bench.references import agree, running_sum
 from bench.results import US
-from numba_scan.cuda.kernels.sort_onesweep import PassSpec
 from numba_scan.cuda.runtime.driver import Gpu
+from numba_scan.cuda.sort.onesweep import PassSpec
 from numba_scan.cuda.tuning import FaultInjection
 from tests.tunings import retuned
 

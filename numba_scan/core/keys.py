@@ -39,7 +39,7 @@ class KeyFormat(NamedTuple):
         return _UNSIGNED.get(self.size) or types.UniTuple(uint64, 2)
 
     @property
-    def ordinal_type(self) -> Any:
+    def radix_type(self) -> Any:
         return uint32 if self.size <= 4 else uint64
 
 
@@ -78,19 +78,19 @@ def key_orders(
 
 
 def monotone_function(keys: KeyFormat, jit: Jit) -> Any:
-    """Compile `monotone(raw, flip)`, whose result and `flip` are of `keys.ordinal_type`.
+    """Compile `monotone(raw, flip)`, whose result and `flip` are of `keys.radix_type`.
 
     It rises with the key. NaN and NaT must come last in both directions, so they give `~flip`.
     """
-    Ordinal = keys.ordinal_type
+    RadixKey = keys.radix_type
     if keys.family == "integer":
-        return jit(lambda raw, flip: Ordinal(raw))
+        return jit(lambda raw, flip: RadixKey(raw))
     if keys.family == "time":
         return jit(_monotone_time)
     if keys.family in ("float", "bfloat"):
         infinity = _BFLOAT16_INFINITY if keys.family == "bfloat" else _INFINITY[keys.size]
         is_nan, rising = _float_functions(keys.size, infinity, jit)
-        return jit(lambda raw, flip: Ordinal(~flip) if is_nan(raw) else rising(raw))
+        return jit(lambda raw, flip: RadixKey(~flip) if is_nan(raw) else rising(raw))
     words = _complex_words(keys.size // 2, jit)
     if keys.size == 16:
         WORD = int(keys.family == "minor")

@@ -28,7 +28,7 @@ class SortProblem:
     # Whether the sorted keys are wanted.
     keys: bool = True
     # The bytes of each index wanted (4 or 8, and enough), or 0 for none. An index counts from
-    # the start of its row. Indices come with neither `keys` nor `values`.
+    # the start of its row. Indices may come with `keys`, but not with `values`.
     index_size: int = 0
     # For each array of values that moves with the keys, the bytes that belong to one key (above 0).
     values: tuple[int, ...] = ()
@@ -40,9 +40,6 @@ class SortProblem:
 class Offsets(NamedTuple):
     address: int = 0
     size: int = 8  # they are int64, or on a GPU also int32
-    # On a GPU, they may cover a longer array, with so many keys before and after the problem's.
-    before: int = 0
-    after: int = 0
 
 
 class SortAddresses(NamedTuple):
@@ -59,7 +56,3 @@ class SortAddresses(NamedTuple):
     value_sources: tuple[int, ...] = ()
     value_targets: tuple[int, ...] = ()
     offsets: Offsets = Offsets()
-    # On a GPU: the address and the size of each piece of memory that may be used as scratch, and
-    # how many more bytes the call may take, if not the problem's own share.
-    idle: tuple[tuple[int, int], ...] = ()
-    room: int | None = None

@@ -68,7 +68,7 @@ def workspace_bytes(spec: Spec, longest: int) -> int:
 
 
 def steps(spec: Spec) -> Steps:
-    Raw, Ordinal = spec.keys.raw_type, spec.keys.ordinal_type
+    Raw, Ordinal = spec.keys.raw_type, spec.keys.radix_type
     key_size, payload_size = spec.keys.size, spec.payload_size
     Payload = getattr(numba, f"uint{8 * payload_size or 8}")
     monotone = monotone_function(spec.keys, inline)
@@ -142,7 +142,7 @@ def steps(spec: Spec) -> Steps:
 def build_sort(spec: Spec) -> Kernel:
     read_job, advance, ordinal, get, put, survey, count, scatter = steps(spec)
     key_size, payload_size = spec.keys.size, spec.payload_size
-    Ordinal = spec.keys.ordinal_type
+    Ordinal = spec.keys.radix_type
     new_ordinals = local_array(Ordinal, COMPARED)
     new_counts = local_array(int64, 1 << DIGIT_BITS)
 

@@ -20,7 +20,7 @@ from numba_scan.api.sort import rules
 from numba_scan.core.layout import dense
 from numba_scan.core.sort_problem import Offsets, SortAddresses, SortProblem
 from numba_scan.cpu.numpy_sort import comparable
-from numba_scan.cuda.sort.run import sort
+from numba_scan.cuda.sort.plan import sort
 from numba_scan.interop import HOST, NUMPY, Array, as_numpy
 from numba_scan.out_of_core.room import Capacity, GpuFullError
 from numba_scan.out_of_core.trip import Trip

@@ -1,21 +1,18 @@
 """With the tunings that users get, the kernels fit every architecture, and do not spill."""
 
+import contextlib
 import re
 
 import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan.core.keys import key_orders
-from numba_scan.cuda.kernels import gather, select, transpose
-from numba_scan.cuda.kernels.sort_merge import Axis
+from numba_scan.core.keys import KeyOrder, key_orders
 from numba_scan.cuda.runtime.compiler import compile_kernel
-from numba_scan.cuda.sort import shapes
-from numba_scan.cuda.sort.merge import Merge, Outlet
-from numba_scan.cuda.sort.plans import plan_for
+from numba_scan.cuda.sort import gather, in_block, shapes
+from numba_scan.cuda.sort.plan import sort_task
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import sort_tuning
-from numba_scan.cuda.sort.workspace import Workspace
 from numba_scan.cuda.tuning import ARCHITECTURES, hardware
 from tests.sort.checks import check_argsort, check_sort
 from tests.sort.inputs import DTYPES, random_bits
@@ -25,19 +22,28 @@ RESERVED_BYTES = 1024  # for each block after the first
 
 
 class Recorder:
-    """Takes the place of a `Gpu`, and notes which kernels a plan loads."""
+    """Takes the place of a planner and its GPU, and notes which kernels a plan launches."""
 
     multiprocessors = 100
+    phase = contextlib.nullcontext
 
     def __init__(self, architecture):
-        self.architecture, self.kernels = architecture, {}
+        self.gpu, self.architecture, self.kernels = self, architecture, {}
 
-    def kernel(self, build, spec):
+    def launch(self, build, spec, *_):
         self.kernels[build, spec] = None
 
+    def scratch(self, size):
+        return 256
 
-def task(dtype, length=2**28, **fields):
-    return Task(key_orders(np.dtype(dtype))[0], 1, length, **fields)
+    zeroed = scratch
+
+    def offsets_report(self):
+        return 256, 1
+
+
+def task(dtype, length=2**28, key_target=512, **fields):
+    return Task(key_orders(np.dtype(dtype))[0], 1, length, 256, key_target, **fields)
 
 
 EVERYWHERE = [task("float32", segments=9), task("uint16")]
@@ -46,8 +52,8 @@ MEASURED = [
     task("uint32", 2**16),
     task("uint32", 2**12),
     task("uint32", 2**32 + 5, looks_back=False),
-    task("float32", keeps_keys=False, cargo_size=8, makes_indices=True),
-    task("float64", 2**21, keeps_keys=False, cargo_size=8, makes_indices=True),
+    task("float32", key_target=0, value_target=768, value_size=8),
+    task("float64", 2**21, key_target=0, value_target=768, value_size=8),
     task("uint64"),
     task("uint8"),
 ]
@@ -66,18 +72,10 @@ def assert_fits(build, spec, architecture):
 def test_kernels_fit(architecture):
     gpu = Recorder(architecture)
     for each in EVERYWHERE + (MEASURED if architecture == 90 else []):
-        plan_for(gpu, each, Workspace())
+        sort_task(gpu, each)
     if architecture in (75, 90):
-        plan_for(gpu, task("int64", cargo_size=4), Workspace())
-        keys = key_orders(np.dtype("float32"))[0].format
-        gpu.kernel(select.build_step, keys)
-        gpu.kernel(select.build_collect, keys)
-        gpu.kernel(gather.build, gather.GatherSpec(16, 4))
-        gpu.kernel(transpose.build, 16)
-        indices, wide = Outlet(4, 4, index_size=4), Outlet(64, 16, (Axis(2, 16), Axis(2, 48)))
-        Merge(gpu, task("float32").order, 2**28, [indices], looks_up=True)
-        Merge(gpu, task("complex64").order, 2**28, [Outlet(8, 8)])
-        Merge(gpu, task("complex128").order, 2**28, [wide])
+        sort_task(gpu, task("int64", values=768, value_target=1024, value_size=4))
+        gpu.launch(gather.build, gather.GatherSpec(16, 4))
     for build, spec in gpu.kernels:
         assert_fits(build, spec, architecture)
 
@@ -87,12 +85,14 @@ def test_every_type_gets_a_shape_within_shared_memory(architecture):
     tuning = sort_tuning(architecture)
     formats = {order.format for dtype in DTYPES for order in key_orders(dtype)}
     for keys in formats:
-        assert shapes.batch_spec(tuning, keys, 8, 2**20).capacity >= 2048
-        for cargo in (0, 1, 4, 8, 16):
+        assert (
+            in_block.capacity(tuning, task("int32")._replace(order=KeyOrder(keys, 0, 0, 8))) >= 2048
+        )
+        for values in (0, 1, 4, 8, 16):
             for length in (2**16, 2**33):
-                moved = shapes.Load(keys, cargo, wide=True)
+                moved = shapes.Load(keys, values, wide=True)
                 shape = shapes.pass_spec(tuning, moved, task("int32", length), 100).shape
-                tile_bytes = shape.tile_size * (keys.size + cargo)
+                tile_bytes = shape.tile_size * (keys.size + values)
                 assert 0 < shape.blocks_per_sm * tile_bytes < tuning.shared_bytes
 
 

@@ -10,7 +10,7 @@ from tests.sort.inputs import DTYPES, awkward, expected_order
 
 def ordinals(raw_bytes, order):
     monotone = monotone_function(order.format, numba.njit)
-    flip = np.dtype(order.format.ordinal_type.name).type(order.flip)
+    flip = np.dtype(order.format.radix_type.name).type(order.flip)
     words = raw_bytes.view(f"u{min(order.format.size, 8)}")
     raws = map(tuple, words.reshape(-1, 2)) if order.format.size == 16 else words
     rising = np.array([monotone(raw, flip) for raw in raws], np.uint64)

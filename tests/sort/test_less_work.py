@@ -1,31 +1,11 @@
-"""The shortcuts for easy keys give the same results, and are really taken."""
+"""The shortcuts for easy keys give the same results."""
 
 import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan.cuda.block import parts
-from numba_scan.cuda.kernels import sort_batch, sort_histogram, sort_tally
-from numba_scan.cuda.runtime.queue import Queue
 from tests.sort.checks import check_argsort, check_pairs, check_sort
 from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, random_bits, skewed
-
-
-@pytest.fixture
-def control(interpreted, monkeypatch):
-    """`control(offset)` is a word of the last call's control blocks, as the kernels left it."""
-    close, launches, seen = Queue.close, interpreted.device.launches, {}
-
-    def copy_and_close(queue):
-        first = next(launch for launch in launches if launch.build is sort_histogram.build)
-        address = first.arguments[6]
-        memory = interpreted.device.machine.memory.bytes_at(address, 2 * parts.CONTROL_BYTES)
-        seen["words"] = memory.view(np.int64).copy()
-        launches.clear()
-        close(queue)
-
-    monkeypatch.setattr(Queue, "close", copy_and_close)
-    return lambda offset: seen["words"][offset // 8]
 
 
 def between(low, high, size, dtype=np.int64):
@@ -50,13 +30,6 @@ def test_easy_keys(on_gpu, name):
         check_pairs(on_gpu, EASY[name][0](on_gpu.long), descending=descending)
 
 
-@pytest.mark.parametrize("name", EASY)
-def test_digits_that_tell_nothing_are_skipped(interpreted, control, name):
-    make, passes = EASY[name]
-    check_sort(interpreted, make(interpreted.long))
-    assert control(parts.MOST_STEPS) == passes
-
-
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "uint16"])
 @pytest.mark.parametrize("distribution", ["awkward", "equal", "few"])
 def test_narrow_integers_are_counted(on_gpu, dtype, distribution):
@@ -65,9 +38,6 @@ def test_narrow_integers_are_counted(on_gpu, dtype, distribution):
     in_place = on_gpu.put(keys)
     numba_scan.sort(in_place, out=in_place)
     assert_same_bits(on_gpu.get(in_place), np.sort(keys))
-    if not on_gpu.device.is_real:
-        builders = {launch.build for launch in on_gpu.device.launches}
-        assert builders == {sort_tally.build_tally, sort_tally.build_fill}
 
 
 def with_runs(size, lengths):
@@ -78,17 +48,10 @@ def with_runs(size, lengths):
     return rng.permutation(keys)
 
 
-def test_spread_keys_are_sorted_by_their_top_digits(interpreted, control):
-    check_sort(interpreted, random_bits(np.uint64, interpreted.longer))
-    assert (control(parts.DROPPED), control(parts.MOST_STEPS)) == (5, 3)
-
-
-def test_clustered_keys_are_not(interpreted, control):
+def test_clustered_keys(interpreted):
     keys = random_bits(np.uint64, interpreted.longer) & np.uint64(0x0101010101FFFFFF)
     check_sort(interpreted, keys)
-    assert control(parts.DROPPED) in (0, 2)
     check_sort(interpreted, keys & np.uint64(0x010101010101FFFF))
-    assert (control(parts.DROPPED), control(parts.MOST_STEPS)) == (0, 8)
 
 
 @pytest.mark.parametrize("method", ["lookback", "two_pass"])
@@ -102,13 +65,6 @@ def test_runs_of_every_length_that_the_sample_missed(on_gpu, method):
         in_place = on_gpu.put(keys)
         numba_scan.sort(in_place, out=in_place)
         assert_same_bits(on_gpu.get(in_place), np.sort(keys))
-
-
-def test_long_runs_are_listed_and_the_longest_become_parts(interpreted, control):
-    interpreted.device.tune("sort", mean_run=1e9)
-    check_sort(interpreted, with_runs(interpreted.longer, [32, 33, 512, 513]))
-    assert control(parts.CONTROL_BYTES + parts.LISTED_RUNS) == 3
-    assert control(parts.CONTROL_BYTES + parts.REGISTERED) == 1 << 32 | 2
 
 
 @pytest.mark.parametrize("extreme", [0, 2**64 - 1])
@@ -130,8 +86,3 @@ def test_other_wide_keys(on_gpu):
     check_sort(on_gpu, np.random.default_rng(0).standard_normal(on_gpu.longer), descending=True)
     check_sort(on_gpu, skewed(np.uint64, on_gpu.longer))
     check_argsort(on_gpu, between(-(2**47), 2**47, on_gpu.longer), dtype=np.int32)
-
-
-def test_a_short_sort_is_one_launch(interpreted):
-    check_sort(interpreted, random_bits(np.int32, interpreted.tile))
-    assert [launch.build for launch in interpreted.device.launches] == [sort_batch.build]

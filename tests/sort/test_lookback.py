@@ -8,10 +8,10 @@ import pytest
 from numba import int32
 
 import numba_scan
-from numba_scan.cuda.block import digit_lookback, pass_tile, rank
-from numba_scan.cuda.kernels import sort_histogram, sort_onesweep
+from numba_scan.cuda.block import rank
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import count_bits
+from numba_scan.cuda.sort import histogram, lookback, onesweep, tile
 from numba_scan.cuda.tuning import FaultInjection
 from tests.interpreter import ORDERS, HangError, OutOfBoundsError, RaceError
 from tests.sort.checks import check_argsort, check_pairs, offsets_of
@@ -104,14 +104,14 @@ def test_an_unstable_ranking_is_caught(interpreted, monkeypatch):
         rank.cuda.syncwarp()
         return position
 
-    monkeypatch.setattr(pass_tile, "take_rank", rank_from_the_top)
+    monkeypatch.setattr(tile, "take_rank", rank_from_the_top)
     interpreted.device.recompile()
     with pytest.raises(AssertionError, match="not equal"):
         check_argsort(interpreted, KEYS & 0xFF)
 
 
 def test_state_that_leaks_between_passes_is_caught(interpreted, monkeypatch):
-    monkeypatch.setattr(digit_lookback, "pass_disguise", device(lambda step: 0))
+    monkeypatch.setattr(lookback, "pass_disguise", device(lambda step: 0))
     interpreted.device.recompile()
     with pytest.raises(CORRUPTION):
         for _ in hostile_schedules(interpreted, 30):
@@ -150,9 +150,9 @@ def test_what_the_interpreter_cannot_see_is_in_the_ptx(interpreted):
     """Its loads are never stale, so it would miss a plain poll, or a reader with no fence."""
     check_argsort(interpreted, KEYS)
     ptx = {launch.build: launch.ptx for launch in interpreted.device.launches}
-    assert ptx[sort_onesweep.build].count("ld.relaxed.gpu.global.u32") >= 3
-    assert ptx[sort_onesweep.build].count("st.relaxed.gpu.global.u32") >= 2
-    accesses = re.findall(r"membar\.gl|fence\.\w+\.gpu|ld\.relaxed", ptx[sort_histogram.build])
+    assert ptx[onesweep.build].count("ld.relaxed.gpu.global.u32") >= 3
+    assert ptx[onesweep.build].count("st.relaxed.gpu.global.u32") >= 2
+    accesses = re.findall(r"membar\.gl|fence\.\w+\.gpu|ld\.relaxed", ptx[histogram.build])
     kinds = [kind for kind, _ in itertools.groupby(access[:2] == "ld" for access in accesses)]
     assert kinds == [False, True]
     assert sum(access[:2] != "ld" for access in accesses) == 2

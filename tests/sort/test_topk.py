@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan.cuda.kernels import select, sort_onesweep
+from numba_scan.cuda.kernels import select
+from numba_scan.cuda.sort import onesweep
 from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, awkward, expected_order, random_bits
 
 
@@ -55,4 +56,4 @@ def test_long_rows_are_not_sorted(interpreted):
     check_topk(interpreted, random_bits(np.float32, interpreted.longer), 50)
     builders = {launch.build for launch in interpreted.device.launches}
     assert select.build_step in builders
-    assert sort_onesweep.build not in builders
+    assert onesweep.build not in builders

@@ -7,9 +7,9 @@ TILE = 512  # keys in a tile, and in a batch
 SMALL = {
     "shapes": (
         (4, 0, TileShape(256, 2, 2, prefetch_tiles=1)),
-        (16, 16, TileShape(256, 2, 2, cargo_group=1, prefetch_tiles=1, whole_sectors=True)),
+        (16, 16, TileShape(256, 2, 2, value_group=1, prefetch_tiles=1, whole_sectors=True)),
     ),
-    "small_shape": TileShape(256, 2, 2, cargo_group=1),
+    "small_shape": TileShape(256, 2, 2, value_group=1),
     "window": 2,
     "patience": 4,
     "small_keys_per_sm": 0,
@@ -17,10 +17,9 @@ SMALL = {
     "histogram_copies": (2, 2),
     "batch_shapes": (TileShape(256, 2, 2),),
     "longest_short": 24,
-    "tally_from": (600, 600),
+    "counting_from": (600, 600),
     "top_digits_from": 3000,
     "finish_items": 2,
     "select_from": 600,
     "select_slack": 8,
-    "merge_items": 3,
 }

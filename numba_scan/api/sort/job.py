@@ -26,7 +26,6 @@ class Job(NamedTuple):
     outs: Sequence[Array]
     are_new: bool  # whether the outs may be written at any time, and overlap nothing
     offsets: Array | None = None
-    margins: tuple[int, int] = (0, 0)  # the keys that the offsets cover before and after these
 
     @property
     def axis(self) -> int:
@@ -50,18 +49,12 @@ def back_end(module: str) -> Any:
     return importlib.import_module(f"numba_scan.{module}")
 
 
-def do_whole(call: Any, job: Job, device: Device, room: int | None = None) -> None:
-    """`room` is the bytes of scratch that it should keep to on a GPU, if that matters."""
+def do_whole(call: Any, job: Job, device: Device) -> None:
     problem, axis = job.request.problem, job.axis
     sources, targets = _IN_ROWS[job.kind](call, job)
     # Temporary arrays live only as long as these names do.
     table = None if job.offsets is None else rows.offset_rows(call, job.offsets, targets)
     at = _addresses(job, sources, targets, table)
-    if room is not None:
-        used = [*sources, *targets]
-        copied = rows.copied_bytes(used, [*job.sources, *job.outs])
-        idle = rows.idle_memory(job.outs, [*used, table] if table else used) if copied else ()
-        at = at._replace(idle=idle, room=room - copied)
     if job.kind == "topk":
         k = job.outs[0].layout.shape[axis]
         if call.device == HOST:
@@ -69,22 +62,22 @@ def do_whole(call: Any, job: Job, device: Device, room: int | None = None) -> No
         else:
             back_end("cuda.sort.topk").topk(call.queue, problem, k, at)
     elif call.device != HOST:
-        back_end("cuda.sort.run").sort(call.queue, problem, at)
+        back_end("cuda.sort.plan").sort(call.queue, problem, at)
     elif device == "cuda":  # too large for the GPU, so in pieces
         call.sort(problem, at)
     else:
         back_end("cpu.sort").sort(problem, at, device is None)
 
 
-def offsets_at(table: Array | None, margins: tuple[int, int]) -> Offsets:
-    return Offsets(table.address, table.layout.dtype.itemsize, *margins) if table else Offsets()
+def offsets_at(table: Array | None) -> Offsets:
+    return Offsets(table.address, table.layout.dtype.itemsize) if table else Offsets()
 
 
 def _addresses(
     job: Job, sources: Sequence[Array], targets: Sequence[Array], table: Array | None
 ) -> SortAddresses:
     read, written = (tuple([array.address for array in arrays]) for arrays in (sources, targets))
-    offsets = offsets_at(table, job.margins)
+    offsets = offsets_at(table)
     if job.kind == "sort":
         return SortAddresses(read[0], written[0], 0, read[1:], written[1:], offsets)
     target = written[0] if job.kind == "topk" else 0

@@ -100,21 +100,6 @@ def index_rows(
     return source, target
 
 
-def idle_memory(outs: Sequence[Array], used: Sequence[Array]) -> tuple[tuple[int, int], ...]:
-    """The memory of those `outs` that nothing touches until their stand-ins are copied to them."""
-    return tuple(
-        (out.address, out.layout.nbytes)
-        for out in outs
-        if out.layout.is_dense() and not any(map(out.overlaps, used))
-    )
-
-
-def copied_bytes(used: Sequence[Array], given: Sequence[Array]) -> int:
-    """How much of `used` is temporaries, which lie elsewhere than the `given` arrays."""
-    theirs = {array.address for array in given}
-    return sum({a.address: a.layout.nbytes for a in used if a.address not in theirs}.values())
-
-
 def _apart_from(call: Call, source: Array, targets: Sequence[Array]) -> Array:
     return call.duplicate(source) if any(map(source.overlaps, targets)) else source
 

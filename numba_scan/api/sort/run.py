@@ -47,7 +47,7 @@ def sort_directly(a: Any, axis: Any, descending: bool, stream: Any, method: Any)
     try:
         result = call.result(keys, layout)
         at = SortAddresses(keys.address, result.address)
-        back_end("cuda.sort.run").sort(call.queue, problem, at)
+        back_end("cuda.sort.plan").sort(call.queue, problem, at)
     finally:
         call.close()
     return result.owner

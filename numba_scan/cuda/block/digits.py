@@ -1,5 +1,6 @@
 """Reading keys as ordinals and as 8-bit digits. `numba_scan.core.keys` says what an ordinal is."""
 
+import functools
 from typing import Any, NamedTuple
 
 from numba import int32, types, uint8, uint16, uint32, uint64
@@ -18,7 +19,7 @@ class Order(NamedTuple):
     flip: int = 0
     low: int = 0
     mask: int = 0
-    places: int = 0  # how many digits an ordinal has
+    digits: int = 0  # how many a radix key has
     padding: int = 0  # the bits of a key that sorts last
 
 
@@ -35,12 +36,13 @@ class Digit(NamedTuple):
 
 
 class KeyReader(NamedTuple):
-    ordinal_of: Any  # (raw, Order) -> ordinal
+    radix_key_of: Any  # (raw, Order) -> ordinal
     digit_at: Any  # (Order, place) -> Digit; place 0 is the least significant
     digit_of: Any  # (raw, Digit) -> int32
     padding: Any  # (Order) -> raw
 
 
+@functools.lru_cache(maxsize=1024)
 def order_arguments(order: KeyOrder) -> Order:
     def signed(bits: int) -> int:
         return (bits + 2**63) % 2**64 - 2**63
@@ -50,33 +52,33 @@ def order_arguments(order: KeyOrder) -> Order:
 
 
 def key_reader(keys: KeyFormat) -> KeyReader:
-    Raw, Ordinal = keys.raw_type, keys.ordinal_type
+    Raw, RadixKey = keys.raw_type, keys.radix_type
     monotone = monotone_function(keys, device)
     HAS_NAN = keys.family in ("float", "bfloat", "complex")
-    WRAP = Ordinal.bitwidth - 1  # tells the compiler that a 32-bit key needs only a 32-bit shift
+    WRAP = RadixKey.bitwidth - 1  # tells the compiler that a 32-bit key needs only a 32-bit shift
 
     @device
-    def ordinal_of(raw: Any, order: Order) -> Any:
-        flip = Ordinal(order.flip)
-        flipped = Ordinal(monotone(raw, flip) ^ flip)
-        return Ordinal(Ordinal(flipped >> Ordinal(order.low & WRAP)) & Ordinal(order.mask))
+    def radix_key_of(raw: Any, order: Order) -> Any:
+        flip = RadixKey(order.flip)
+        flipped = RadixKey(monotone(raw, flip) ^ flip)
+        return RadixKey(RadixKey(flipped >> RadixKey(order.low & WRAP)) & RadixKey(order.mask))
 
     @device
     def digit_at(order: Order, place: int32) -> Digit:
         shift = order.low + 8 * place
         mask = uint32(order.mask >> 8 * place & 255)
         flip = uint32(order.flip >> shift)
-        return Digit(uint32(shift), flip, mask, Ordinal(order.flip), uint32(place >> 8))
+        return Digit(uint32(shift), flip, mask, RadixKey(order.flip), uint32(place >> 8))
 
     @device
     def digit_of(raw: Any, digit: Digit) -> int32:
         if HAS_NAN:
             raw = Raw(raw ^ digit.zero)
-        shifted = uint32(monotone(raw, digit.order_flip) >> Ordinal(digit.shift & WRAP))
+        shifted = uint32(monotone(raw, digit.order_flip) >> RadixKey(digit.shift & WRAP))
         return int32((shifted ^ digit.flip) & digit.mask)
 
     @device
     def padding(order: Order) -> Any:
         return reinterpret((order.padding, order.padding), Raw)
 
-    return KeyReader(ordinal_of, digit_at, digit_of, padding)
+    return KeyReader(radix_key_of, digit_at, digit_of, padding)

@@ -12,8 +12,7 @@ from numba import cuda, int32, int64, uint32, uint64
 from numba_scan.cuda.block.posts import Board, is_current, posts, tagged
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import load_relaxed
-from numba_scan.cuda.ptx.memory import atomic_reference, offset, registers, shared
+from numba_scan.cuda.ptx.memory import atomic_reference, load_relaxed, offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
@@ -114,7 +113,7 @@ def look_back(algebra: Algebra, tuning: ScanTuning, chains: int, reads: int) -> 
         while True:
             notice = uint64(0)
             if polls >= SHORT_PATIENCE and thread == 0:
-                notice = load_relaxed(board.address)
+                notice = load_relaxed(board.address, uint64)
             read_window(board, place, window, skipped, values, nearest)
             cuda.syncthreads()
             missing, complete = window, int32(0)

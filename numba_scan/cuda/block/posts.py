@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from numba import cuda, int64, uint32, uint64
 
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import load_relaxed, prefetch_line
-from numba_scan.cuda.ptx.memory import atomic_reference, registers
+from numba_scan.cuda.ptx.instructions import prefetch_line
+from numba_scan.cuda.ptx.memory import atomic_reference, load_relaxed, registers
 from numba_scan.cuda.ptx.words import from_words, to_words, word_count
 from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operators.dialect import Compiled
@@ -110,7 +110,7 @@ def posts(State: Any) -> Posts:
     def read(board: Board, address: int64) -> Any:
         seen, payload = registers(uint64, SLOT_WORDS), registers(uint32, WORDS)
         for index in range(SLOT_WORDS):
-            seen[index] = load_relaxed(address + _LINE_BYTES * index)
+            seen[index] = load_relaxed(address + _LINE_BYTES * index, uint64)
         has_aggregate, has_inclusive = True, INCLUSIVE > 0
         for index in range(WORDS):
             has_aggregate &= is_current(board, seen[index])

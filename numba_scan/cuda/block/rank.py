@@ -13,12 +13,11 @@ from typing import Any
 from numba import cuda, int32, uint32
 
 from numba_scan.cuda.block.digits import BINS
-from numba_scan.cuda.block.sums import block_sum
+from numba_scan.cuda.block.sums import block_inclusive_sum
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import count_bits
-from numba_scan.cuda.ptx.memory import registers, shared
-from numba_scan.cuda.ptx.sorting import and_three, carve, lane_masks, lanes_agreeing, shared_add
+from numba_scan.cuda.ptx.instructions import and_three, count_bits, lane_masks, lanes_agreeing
+from numba_scan.cuda.ptx.memory import registers, shared, shared_add, shared_view
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque
 
@@ -30,7 +29,7 @@ def counter_bytes(threads: int) -> int:
 @device
 def own_row(counters: Any) -> Any:
     # Were its parts in view, the compiler would add them to every digit afresh.
-    return carve(counters, opaque((thread_index() >> 5) * BINS * 4), int32)
+    return shared_view(counters, opaque((thread_index() >> 5) * BINS * 4), int32)
 
 
 @device
@@ -59,7 +58,7 @@ def bin_total(counters: Any, warps: int32) -> int32:
 @device
 def start_bins(counters: Any, warps: int32, total: int32) -> int32:
     """Turn the counts into positions, and return the first one of this thread's digit."""
-    start = int32(block_sum(total, BINS // 32, shared(int32, 8)) - total)
+    start = int32(block_inclusive_sum(total, BINS // 32, shared(int32, 8)) - total)
     if thread_index() < BINS:
         position = start
         for warp in range(warps):

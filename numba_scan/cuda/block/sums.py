@@ -6,12 +6,11 @@ from numba import cuda, int32
 
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.sorting import same_type
-from numba_scan.cuda.ptx.words import shuffle
+from numba_scan.cuda.ptx.words import same_type, shuffle
 
 
 @device
-def warp_sum(value: Any) -> Any:
+def warp_inclusive_sum(value: Any) -> Any:
     """The sum of `value` over this lane and those below it. Every lane must take part."""
     lane = thread_index() & 31
     for level in range(5):
@@ -22,14 +21,14 @@ def warp_sum(value: Any) -> Any:
 
 
 @device
-def block_sum(value: Any, warps: int32, sums: Any) -> Any:
+def block_inclusive_sum(value: Any, warps: int32, sums: Any) -> Any:
     """The same over the threads of the first `warps` warps. The whole block must call it.
 
     `sums` is shared memory for one value a warp. Its next use must be beyond another barrier.
     """
     lane, warp = thread_index() & 31, thread_index() >> 5
     if warp < warps:
-        value = warp_sum(value)
+        value = warp_inclusive_sum(value)
         if lane == 31:
             sums[warp] = value
     cuda.syncthreads()

@@ -7,8 +7,7 @@ from numba import int32, int64, types
 from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import registers
-from numba_scan.cuda.ptx.sorting import load_once
+from numba_scan.cuda.ptx.memory import load_once, registers
 from numba_scan.cuda.ptx.unroll import unrolled
 
 IN_FLIGHT = 4  # 16-byte loads of each thread

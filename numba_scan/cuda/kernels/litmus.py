@@ -15,9 +15,9 @@ from numba import cuda, int32, int64, types, uint32, uint64
 from numba_scan.cuda.block.posts import OWNED, Board, tagged
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import load_relaxed
 from numba_scan.cuda.ptx.memory import (
     atomic_reference,
+    load_relaxed,
     load_vectors,
     registers,
     shared,
@@ -55,7 +55,7 @@ def build(fenced: bool) -> Kernel:
     def help_out(posts: bool, post: int64, word: uint64, tile: int64, outcomes: int64) -> None:
         saw_overwrite, lane = shared(uint32, CASES), thread_index() % CASES
         if posts:
-            seen = load_relaxed(post)
+            seen = load_relaxed(post, uint64)
             if seen != 0 and seen != word:
                 cuda.atomic.add(atomic_reference(outcomes + 16, uint64), 0, 1)
         else:

@@ -11,15 +11,22 @@ from numba import cuda, int64, uint32, uint64
 
 from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block.digits import Order, key_reader
-from numba_scan.cuda.block.parts import is_last_to_arrive
-from numba_scan.cuda.block.sums import block_sum
+from numba_scan.cuda.block.sums import block_inclusive_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared, store
-from numba_scan.cuda.ptx.sorting import peek, shared_add
+from numba_scan.cuda.ptx.memory import (
+    atomic_reference,
+    load,
+    load_relaxed,
+    registers,
+    shared,
+    shared_add,
+    store,
+)
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.sort.parts import is_last_to_arrive
 
 THREADS, DIGIT_BITS = 512, 11
 BINS = 1 << DIGIT_BITS
@@ -68,10 +75,10 @@ def narrow(record: int64, work: Selection, step: Step) -> None:
     first, counts, total = thread_index() * SHARE, registers(int64, SHARE), 0
     below = load(record + BELOW, int64)
     for item in unrolled(SHARE):
-        counts[item] = peek(record + HISTOGRAM + 8 * (first + item), int64)
+        counts[item] = load_relaxed(record + HISTOGRAM + 8 * (first + item), int64)
         store(record + HISTOGRAM + 8 * (first + item), int64(0))
         total += counts[item]
-    below += block_sum(total, THREADS // 32, shared(int64, 32)) - total
+    below += block_inclusive_sum(total, THREADS // 32, shared(int64, 32)) - total
     for item in unrolled(SHARE):
         if below < work.k <= below + counts[item]:
             bound = record + (INDEX if step.of_index else ORDINAL)
@@ -87,15 +94,15 @@ def narrow(record: int64, work: Selection, step: Step) -> None:
 
 
 def build_step(keys: KeyFormat) -> Kernel:
-    Ordinal, SIZE, ordinal_of = keys.ordinal_type, keys.size, key_reader(keys).ordinal_of
+    RadixKey, SIZE, radix_key_of = keys.radix_type, keys.size, key_reader(keys).radix_key_of
 
     @device
     def count_key(context: Any, state: int64, raw: Any, position: int64) -> int64:
         bins, order, step, least, span, index_distance = context
-        distance = Ordinal(ordinal_of(raw, order) - least)
+        distance = RadixKey(radix_key_of(raw, order) - least)
         if distance <= span:
             if not step.of_index:
-                shared_add(bins, distance >> Ordinal(step.low), 1)
+                shared_add(bins, distance >> RadixKey(step.low), 1)
             elif uint64(index_distance + position) >> uint64(step.high) == 0:
                 shared_add(bins, (index_distance + position) >> step.low, 1)
         return state
@@ -111,8 +118,8 @@ def build_step(keys: KeyFormat) -> Kernel:
         for index in range(thread_index(), BINS, THREADS):
             bins[index] = 0
         cuda.syncthreads()
-        least = Ordinal(load(record + ORDINAL, uint64))
-        span = Ordinal(0) if step.of_index else Ordinal(~uint64(0) >> uint64(64 - step.high))
+        least = RadixKey(load(record + ORDINAL, uint64))
+        span = RadixKey(0) if step.of_index else RadixKey(~uint64(0) >> uint64(64 - step.high))
         context = bins, order, step, least, span, first - load(record + INDEX, int64)
         sweep(work.source + (row * work.length + first) * SIZE, count, context, 0)
         cuda.syncthreads()
@@ -128,12 +135,12 @@ def build_step(keys: KeyFormat) -> Kernel:
 
 
 def build_collect(keys: KeyFormat) -> Kernel:
-    Ordinal, SIZE, ordinal_of = keys.ordinal_type, keys.size, key_reader(keys).ordinal_of
+    RadixKey, SIZE, radix_key_of = keys.radix_type, keys.size, key_reader(keys).radix_key_of
 
     @device
     def collect_key(context: Any, state: int64, raw: Any, position: int64) -> int64:
         order, greatest, last_index, first, record, chosen = context
-        ordinal = ordinal_of(raw, order)
+        ordinal = radix_key_of(raw, order)
         if ordinal <= greatest and (ordinal < greatest or first + position <= last_index):
             slot = int64(cuda.atomic.add(atomic_reference(record + COLLECTED, uint64), 0, 1))
             store(chosen + 8 * slot, first + position)
@@ -149,7 +156,7 @@ def build_collect(keys: KeyFormat) -> Kernel:
         if first == 0:
             for slot in range(load(record + SETTLED, int64) + thread_index(), work.room, THREADS):
                 store(chosen + 8 * slot, work.length)
-        greatest, last_index = Ordinal(load(record + ORDINAL, uint64)), load(record + INDEX, int64)
+        greatest, last_index = RadixKey(load(record + ORDINAL, uint64)), load(record + INDEX, int64)
         context = order, greatest, last_index, first, record, chosen
         sweep(work.source + (row * work.length + first) * SIZE, count, context, 0)
 

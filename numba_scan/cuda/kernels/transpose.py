@@ -6,8 +6,7 @@ from numba import cuda, int32, int64
 
 from numba_scan.cuda.block.digits import RAW_TYPES
 from numba_scan.cuda.indexing import divide, thread_index
-from numba_scan.cuda.ptx.memory import registers, shared
-from numba_scan.cuda.ptx.sorting import load_once, store_raw
+from numba_scan.cuda.ptx.memory import load_once, registers, shared, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 
@@ -55,6 +54,6 @@ def build(size: int) -> Kernel:
             across, down = int32(index >> written.tile_bits), int32(index & (height - 1))
             if across <= last_x and down <= last_y:
                 address = target + across * read.target_stride + down * written.target_stride
-                store_raw(address, tile[int32(down * (width + 1) + across)])
+                store(address, tile[int32(down * (width + 1) + across)])
 
     return Kernel(transpose, (0, 0, Axis(), Axis(), Axis()), THREADS)

@@ -1,15 +1,12 @@
 """Single PTX instructions that Numba lacks, or offers only with the wrong types."""
 
-from numba import float32, int32, int64, uint16, uint32, uint64
+from typing import Any
+
+from numba import float32, int32, int64, types, uint16, uint32, uint64
 
 from numba_scan.cuda.ptx.assembly import instruction
 
 # Memory ordering
-
-
-@instruction("ld.relaxed.gpu.global.u64 $0, [$1];")
-def load_relaxed(address: int64) -> uint64:
-    """Read a word that another block may be writing. A plain load could be hoisted, or stale."""
 
 
 @instruction("griddepcontrol.wait;")
@@ -61,6 +58,28 @@ def ballot(condition: uint32) -> uint32:
     """One bit for each lane, set where its `condition` holds."""
 
 
+@instruction(
+    "{ .reg .pred p; .reg .b32 t; and.b32 t, $1, $2; setp.ne.u32 p, t, 0; "
+    "vote.sync.ballot.b32 t, p, -1; @!p mad.lo.u32 t, t, $3, $3; mov.b32 $0, t; }"
+)
+def lanes_agreeing(word: uint32, bit: uint32, ones: uint32) -> uint32:
+    """The lanes whose `word & bit` is as this lane's. Every lane must take part.
+
+    `ones` is -1, unknown to the compiler. A ballot is then inverted as `t * -1 + -1` on the
+    multiplier, which is idle, and not on the integer unit, which is the bottleneck.
+    """
+
+
+_THREE_MASKS: Any = types.UniTuple(uint32, 3)
+
+
+@instruction(
+    "mov.u32 $0, %lanemask_lt; mov.u32 $1, %lanemask_ge; mov.u32 $2, %lanemask_gt;", pure=True
+)
+def lane_masks() -> _THREE_MASKS:
+    """The lanes below this one, all the others, and those above it."""
+
+
 # Bits
 
 
@@ -77,6 +96,26 @@ def lowest_bit(word: uint32) -> int32:
 @instruction("mul.hi.u32 $0, $1, $2;", pure=True)
 def multiply_high(left: uint32, right: uint32) -> uint32:
     """The upper half of the 64-bit product."""
+
+
+@instruction("lop3.b32 $0, $1, $2, $3, 128;", pure=True)
+def and_three(first: uint32, second: uint32, third: uint32) -> uint32:
+    """`first & second & third`, in one instruction."""
+
+
+@instruction("clz.b32 $0, $1;", pure=True)
+def leading_zeros(word: uint32) -> int32:
+    """The number of clear bits above the highest set one."""
+
+
+@instruction("mul.hi.u64 $0, $1, $2;", pure=True)
+def multiply_high_64(left: uint64, right: uint64) -> uint64:
+    """The upper half of the 128-bit product."""
+
+
+@instruction("{ .reg .b32 s; or.b32 s, $2, 0x4440; prmt.b32 $0, $1, 0, s; }", pure=True)
+def byte_of(word: uint32, index: uint32) -> uint32:
+    """Byte `index` of `word`, in one instruction."""
 
 
 # Floats

@@ -62,6 +62,37 @@ def offset(_: Any, pointer: Any, count: Any) -> Any:
     return pointer(pointer, types.int32), generate
 
 
+@intrinsic
+def shared_view(_: Any, memory: Any, start: Any, kind: Any) -> Any:
+    """An array of `kind` that begins `start` bytes into the shared array `memory`."""
+    result = types.CPointer(kind.instance_type)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        first = builder.bitcast(arguments[0], ir.IntType(8).as_pointer())
+        moved = builder.gep(first, [arguments[1]], inbounds=True)
+        return builder.bitcast(moved, context.get_value_type(result))
+
+    return result(memory, types.int32, kind), generate
+
+
+def _shared_atomic(operation: str) -> Any:
+    def define(_: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+            element = builder.gep(arguments[0], [arguments[1]], inbounds=True)
+            return builder.atomic_rmw(operation, element, arguments[2], "monotonic")
+
+        return array.dtype(array, types.int32, array.dtype), generate
+
+    define.__name__ = f"shared_{operation}"
+    return intrinsic(define)
+
+
+# `shared_add(array, index, value)` updates `array[index]` atomically, and returns what it held.
+shared_add = _shared_atomic("add")
+shared_or = _shared_atomic("or")
+shared_max = _shared_atomic("max")
+
+
 def _global_pointer(builder: ir.IRBuilder, address: ir.Value, element: ir.Type) -> ir.Value:
     return builder.inttoptr(address, element.as_pointer(_GLOBAL))
 
@@ -85,34 +116,126 @@ def atomic_reference(_: Any, address: Any, kind: Any) -> Any:
     return result(types.int64, kind), generate
 
 
-def _emit_load(context: Any, builder: ir.IRBuilder, address: ir.Value, kind: Any) -> ir.Value:
+# Loads and stores of global memory. Each moves a number, or a tuple of integers that fills 16
+# bytes, at an address that is a multiple of its size.
+
+
+def _size(kind: types.Type) -> int:
+    if isinstance(kind, types.UniTuple):
+        return kind.count * _size(kind.dtype)
+    return kind.bitwidth // 8
+
+
+def _operands(size: int, first: int) -> tuple[str, str, list[ir.Type]]:
+    """The type suffix, the register list and the register types of an access of 1 to 16 bytes."""
+    if size == 16:
+        return "v4.u32", "{" + ", ".join(f"${first + i}" for i in range(4)) + "}", [WORD] * 4
+    return f"u{8 * size}", f"${first}", [ir.IntType(64) if size == 8 else WORD]
+
+
+def _from_registers(builder: ir.IRBuilder, registers: list[ir.Value], kind: ir.Type) -> ir.Value:
+    return registers[0] if registers[0].type == kind else unpack(builder, registers, kind)
+
+
+def _to_registers(builder: ir.IRBuilder, value: ir.Value) -> list[ir.Value]:
+    return [value] if value.type == ir.IntType(64) else pack(builder, value)
+
+
+def _emit_load(
+    context: Any, builder: ir.IRBuilder, address: ir.Value, kind: types.Type, qualifiers: str = ""
+) -> ir.Value:
     element = context.get_value_type(kind)
-    return builder.load(_global_pointer(builder, address, element), align=kind.bitwidth // 8)
+    if not qualifiers and not isinstance(kind, types.UniTuple):  # the optimiser understands this
+        return builder.load(_global_pointer(builder, address, element), align=_size(kind))
+    suffix, names, outputs = _operands(_size(kind), 0)
+    text = f"ld{qualifiers or '.global'}.{suffix} {names}, [${len(outputs)}];"
+    return _from_registers(builder, emit(builder, text, outputs, [address]), element)
 
 
-def _emit_store(builder: ir.IRBuilder, address: ir.Value, value: ir.Value, kind: Any) -> None:
-    builder.store(value, _global_pointer(builder, address, value.type), align=kind.bitwidth // 8)
+def _emit_store(
+    builder: ir.IRBuilder,
+    address: ir.Value,
+    value: ir.Value,
+    kind: types.Type,
+    qualifiers: str = "",
+) -> None:
+    if not qualifiers and not isinstance(kind, types.UniTuple):
+        builder.store(value, _global_pointer(builder, address, value.type), align=_size(kind))
+        return
+    suffix, names, _ = _operands(_size(kind), 1)
+    text = f"st{qualifiers or '.global'}.{suffix} [$0], {names};"
+    emit(builder, text, [], [address, *_to_registers(builder, value)])
+
+
+def _loader(qualifiers: str = "") -> Any:
+    def define(_: Any, address: Any, kind: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+            return _emit_load(context, builder, arguments[0], kind.instance_type, qualifiers)
+
+        return kind.instance_type(types.int64, kind), generate
+
+    return intrinsic(define)
+
+
+def _storer(qualifiers: str = "") -> Any:
+    def define(_: Any, address: Any, value: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+            _emit_store(builder, arguments[0], arguments[1], value, qualifiers)
+            return context.get_dummy_value()
+
+        return types.void(types.int64, value), generate
+
+    return intrinsic(define)
+
+
+load = _loader()  # load(address, kind)
+store = _storer()  # store(address, value), in the value's own type
+# For integers that are read only once, and so should not displace others from the caches.
+load_once = _loader(".global.L1::no_allocate")
+# For integers that another block may be using meanwhile. A plain load could be hoisted, or stale.
+load_relaxed = _loader(".relaxed.gpu.global")
+store_relaxed = _storer(".relaxed.gpu.global")
+
+
+def _guarded_loader(mnemonic: str) -> Any:
+    def define(_: Any, wanted: Any, address: Any, otherwise: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+            suffix, names, outputs = _operands(_size(otherwise), 0)
+            count = len(outputs)
+            moves = "".join(
+                f"mov.b{kind.width} ${index}, ${count + 2 + index}; "
+                for index, kind in enumerate(outputs)
+            )
+            text = (
+                f"{{ .reg .pred p; .reg .b64 a; setp.ne.u32 p, ${count}, 0; "
+                f"mov.b64 a, ${count + 1}; {moves}@p {mnemonic}.{suffix} {names}, [a]; }}"
+            )
+            flag = builder.zext(arguments[0], WORD)
+            inputs = [flag, arguments[1], *_to_registers(builder, arguments[2])]
+            return _from_registers(builder, emit(builder, text, outputs, inputs), arguments[2].type)
+
+        return otherwise(types.boolean, types.int64, otherwise), generate
+
+    return intrinsic(define)
+
+
+# `load_if(wanted, address, otherwise)` needs no branch, which would keep a thread's loads apart.
+load_if = _guarded_loader("ld.global")
+load_once_if = _guarded_loader("ld.global.L1::no_allocate")
 
 
 @intrinsic
-def load(_: Any, address: Any, kind: Any) -> Any:
-    """The number of type `kind` at a global `address`, which is a multiple of its size."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return _emit_load(context, builder, arguments[0], signature.return_type)
-
-    return kind.instance_type(types.int64, kind), generate
-
-
-@intrinsic
-def store(_: Any, address: Any, value: Any) -> Any:
-    """Write a number, in its own type, to a global `address`."""
+def store_if(_: Any, wanted: Any, address: Any, value: Any) -> Any:
+    """`store(address, value)` if `wanted`, likewise with no branch."""
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        _emit_store(builder, arguments[0], arguments[1], value)
+        suffix, names, _ = _operands(_size(value), 2)
+        text = f"{{ .reg .pred p; setp.ne.u32 p, $0, 0; @p st.global.{suffix} [$1], {names}; }}"
+        flag = builder.zext(arguments[0], WORD)
+        emit(builder, text, [], [flag, arguments[1], *_to_registers(builder, arguments[2])])
         return context.get_dummy_value()
 
-    return types.void(types.int64, value), generate
+    return types.void(types.boolean, types.int64, value), generate
 
 
 # A scan of several arrays works on tuples. The functions below take one address for each array.

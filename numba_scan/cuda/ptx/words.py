@@ -128,6 +128,16 @@ def reinterpret(_: Any, value: Any, kind: Any) -> Any:
 
 
 @intrinsic
+def same_type(_: Any, value: Any, like: Any) -> Any:
+    """`value` cast to the type of `like`, which undoes Numba's widening of integers."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        return context.cast(builder, arguments[0], value, like)
+
+    return like(value, like), generate
+
+
+@intrinsic
 def shuffle(_: Any, value: Any, lane: Any) -> Any:
     """The `value` of lane `lane % 32`. Every lane must take part."""
 

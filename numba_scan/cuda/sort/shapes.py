@@ -1,17 +1,16 @@
 """Fits the tuning's shapes to a sort's types and to the GPU's shared memory."""
 
-from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block.digit_lookback import Waiting
+import functools
+
 from numba_scan.cuda.block.digits import BINS
-from numba_scan.cuda.block.pass_tile import TileShape
-from numba_scan.cuda.block.passes import Load
 from numba_scan.cuda.block.rank import counter_bytes
-from numba_scan.cuda.kernels import sort_batch
-from numba_scan.cuda.kernels.sort_batch import BatchSpec
-from numba_scan.cuda.kernels.sort_histogram import HistogramSpec
-from numba_scan.cuda.kernels.sort_onesweep import PassSpec
-from numba_scan.cuda.kernels.sort_tally import TallySpec
+from numba_scan.cuda.sort.counting import CountSpec
+from numba_scan.cuda.sort.histogram import HistogramSpec
+from numba_scan.cuda.sort.lookback import Waiting
+from numba_scan.cuda.sort.onesweep import PassSpec
+from numba_scan.cuda.sort.passes import Load
 from numba_scan.cuda.sort.task import Task
+from numba_scan.cuda.sort.tile import TileShape
 from numba_scan.cuda.sort.tuning import SortTuning
 
 _RESERVED_BYTES = 1024  # that the driver takes for each further block
@@ -20,7 +19,8 @@ _WORKING_REGISTERS = 24  # that a pass needs besides those with keys
 _SMALL_TILE_COST = 1.3  # for each key, beside that of a large tile
 
 
-def _shared_budget(tuning: SortTuning, blocks: int) -> int:
+def shared_budget(tuning: SortTuning, blocks: int) -> int:
+    """The bytes of shared memory for each block, if `blocks` are to share a multiprocessor."""
     return (tuning.shared_bytes - (blocks - 1) * _RESERVED_BYTES) // blocks
 
 
@@ -28,25 +28,26 @@ def _power_of_two_within(limit: int) -> int:
     return 1 << limit.bit_length() - 1
 
 
+@functools.cache
 def fit_tile(tuning: SortTuning, moved: Load, shape: TileShape) -> TileShape:
     threads, items, blocks = shape[:3]
-    key, cargo = moved.keys.size, moved.cargo_size
-    room = _shared_budget(tuning, blocks) - counter_bytes(threads) - _PASS_STATIC_BYTES
-    items = min(items, (room - BINS * (8 if moved.wide else 4)) // (threads * (key + cargo)))
+    key, values = moved.keys.size, moved.value_size
+    room = shared_budget(tuning, blocks) - counter_bytes(threads) - _PASS_STATIC_BYTES
+    items = min(items, (room - BINS * (8 if moved.wide else 4)) // (threads * (key + values)))
     registers = min(65536 // (threads * blocks) & -8, 255) - _WORKING_REGISTERS - 4 * moved.wide
-    while items * -(-key // 4) + min(shape.cargo_group, items) * -(-cargo // 4) > registers:
+    while items * -(-key // 4) + min(shape.value_group, items) * -(-values // 4) > registers:
         items -= 1
     return shape._replace(
         items=items,
-        cargo_group=min(shape.cargo_group, items) if cargo else 1,
+        value_group=min(shape.value_group, items) if values else 1,
         # It works out more digits, which costs more than it gains unless they come cheaply.
         whole_sectors=shape.whole_sectors and moved.keys.family == "integer",
     )
 
 
 def pass_spec(tuning: SortTuning, moved: Load, task: Task, multiprocessors: int) -> PassSpec:
-    sizes = moved.keys.size, moved.cargo_size
-    large = next(s for key, cargo, s in tuning.shapes if sizes[0] <= key and sizes[1] <= cargo)
+    sizes = moved.keys.size, moved.value_size
+    large = next(s for key, values, s in tuning.shapes if sizes[0] <= key and sizes[1] <= values)
     large, small = fit_tile(tuning, moved, large), fit_tile(tuning, moved, tuning.small_shape)
     is_small = task.rows * task.length <= tuning.small_keys_per_sm * multiprocessors
     if task.rows > 1:  # the last tile of each row costs as much as a whole one
@@ -57,28 +58,17 @@ def pass_spec(tuning: SortTuning, moved: Load, task: Task, multiprocessors: int)
     return PassSpec(moved, small if is_small else large, waiting)
 
 
+@functools.cache
 def histogram_spec(tuning: SortTuning, moved: Load, is_long: bool) -> HistogramSpec:
     threads = tuning.histogram_threads[is_long]
-    room = _shared_budget(tuning, 1024 // threads) - _PASS_STATIC_BYTES
+    room = shared_budget(tuning, 1024 // threads) - _PASS_STATIC_BYTES
     copies = _power_of_two_within(room // (min(moved.keys.size, 8) * BINS * 4))
     return HistogramSpec(
         moved.keys, moved.wide, threads, min(tuning.histogram_copies[is_long], copies)
     )
 
 
-def batch_spec(tuning: SortTuning, keys: KeyFormat, cargo_size: int, length: int) -> BatchSpec:
-    """The first shape that holds `length` keys, or else the largest."""
-    unit = min(cargo_size, keys.ordinal_type.bitwidth // 8)
-    for threads, items, blocks, *_ in tuning.batch_shapes:
-        room = _shared_budget(tuning, blocks) - sort_batch.fixed_bytes(threads)
-        capacity = threads * min(items, room // (threads * sort_batch.slot_bytes(keys)))
-        spec = BatchSpec(keys, unit, threads, capacity, blocks, tuning.longest_short)
-        if length <= capacity:
-            break
-    return spec
-
-
-def tally_spec(tuning: SortTuning, size: int) -> TallySpec:
+def count_spec(tuning: SortTuning, size: int) -> CountSpec:
     if size == 1:
-        return TallySpec(size, 256, 32)
-    return TallySpec(size, _power_of_two_within((tuning.shared_bytes - _PASS_STATIC_BYTES) // 4), 1)
+        return CountSpec(size, 256, 32)
+    return CountSpec(size, _power_of_two_within((tuning.shared_bytes - _PASS_STATIC_BYTES) // 4), 1)

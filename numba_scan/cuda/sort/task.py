@@ -1,46 +1,38 @@
-"""One stable sort by one `KeyOrder`, with at most one array of cargo, and the plans that do it."""
+"""The unit of work that the GPU's sorts do: one key order, and at most one array of values."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from numba_scan.core.keys import KeyOrder
 from numba_scan.core.sort_problem import Offsets
-from numba_scan.cuda.sort.workspace import Bases
 
 
 class Task(NamedTuple):
+    """Sort each of `rows` rows of `length` keys, stably.
+
+    Addresses are aligned to their elements, and are 0 for arrays that the task lacks. A target may
+    be exactly its own source.
+    """
+
     order: KeyOrder
     rows: int
     length: int
-    segments: int = 0
-    looks_back: bool = True
-    keeps_keys: bool = True
-    cargo_size: int = 0  # 0, or a power of two up to 16; 4 or 8 for indices
-    makes_indices: bool = False
-    keys_in_place: bool = False  # if they are not kept, they lie where their indices will
-    cargo_in_place: bool = False
+    keys: int
+    key_target: int = 0  # 0 if the sorted keys are not wanted
+    values: int = 0  # 0 with a `value_target` means that the values are the keys' indices
+    value_target: int = 0
+    value_size: int = 0  # 0, or a power of two up to 16; 4 or 8 for indices
+    segments: int = 0  # if not 0, `offsets` cut the one row into so many, which are sorted apart
+    offsets: Offsets = Offsets()
+    looks_back: bool = True  # or else it takes the two-pass method
 
     @property
     def size(self) -> int:
         return self.rows * self.length
 
+    @property
+    def makes_indices(self) -> bool:
+        return self.value_size > 0 and not self.values
+
     def again_in_place(self, order: KeyOrder) -> "Task":
         """The task that sorts this one's results further, where they are."""
-        return self._replace(
-            order=order, makes_indices=False, keys_in_place=True, cargo_in_place=self.cargo_size > 0
-        )
-
-
-class Pointers(NamedTuple):
-    """A task's arrays, each aligned to its elements, with 0 for those that it lacks."""
-
-    keys: int
-    key_target: int
-    cargo: int = 0
-    cargo_target: int = 0
-    offsets: Offsets = Offsets()
-
-
-class Plan(Protocol):
-    """The kernels of a task, compiled and loaded, so that running it cannot fail halfway."""
-
-    def run(self, stream: int, at: Pointers, bases: Bases) -> None: ...
+        return self._replace(order=order, keys=self.key_target, values=self.value_target)

@@ -3,9 +3,10 @@
 `sort_tuning` is the only way in, so tests can swap in small tiles.
 """
 
+import functools
 from typing import NamedTuple
 
-from numba_scan.cuda.block.pass_tile import TileShape
+from numba_scan.cuda.sort.tile import TileShape
 from numba_scan.cuda.tuning import FaultInjection, hardware
 
 
@@ -14,12 +15,12 @@ class SortTuning(NamedTuple):
 
     shared_bytes: int  # that the blocks on one multiprocessor may use together
 
-    # Passes take the first shape that is for at least their bytes of key and of cargo. Large tiles
+    # Passes take the first shape that is for at least their bytes of key and of values. Large tiles
     # pay, because they write longer runs.
     shapes: tuple[tuple[int, int, TileShape], ...] = (
         (4, 0, TileShape(384, 52, 2, prefetch_tiles=56)),
         (8, 0, TileShape(384, 28, 2, prefetch_tiles=32, whole_sectors=True)),
-        (16, 16, TileShape(768, 32, 1, cargo_group=24, prefetch_tiles=16, whole_sectors=True)),
+        (16, 16, TileShape(768, 32, 1, value_group=24, prefetch_tiles=16, whole_sectors=True)),
     )
     window: int = 2  # predecessors that a look-back reads at once
     patience: int = 32  # fruitless polls before a block counts a late tile itself
@@ -28,7 +29,7 @@ class SortTuning(NamedTuple):
 
     # Sorts that cannot fill the GPU take smaller tiles, and look further back at once.
     small_keys_per_sm: int = 12000
-    small_shape: TileShape = TileShape(512, 12, 2, cargo_group=4)
+    small_shape: TileShape = TileShape(512, 12, 2, value_group=4)
     small_window: int = 8
 
     # Histograms of long parts take the most threads and copies, to keep up with memory.
@@ -41,23 +42,15 @@ class SortTuning(NamedTuple):
     tiny_blocks: int = 12  # on each multiprocessor, for segments that fit one thread
     longest_short: int = 48  # segments up to this long are ranked by comparing
 
-    tally_from: tuple[int, int] = (1 << 14, 1 << 22)  # 8- and 16-bit integers are then counted
+    counting_from: tuple[int, int] = (1 << 14, 1 << 22)  # 8- and 16-bit integers are then counted
     top_digits_from: int = 1 << 22  # 64-bit keys may then be sorted by their top digits,
     mean_run: float = 3.0  # if the run that a key ends up in is this long on average at most
     finish_items: int = 8
     select_from: int = 4096  # shorter rows are sorted for `topk`
     select_slack: int = 512  # how many keys too many a selection may collect
 
-    # A call that would take more scratch than both of these is done in a way that takes less.
-    scratch_share: float = 1.1  # of the keys, and the values or indices
-    free_scratch: int = 64 << 20  # bytes; in smaller calls, more launches would cost too much
-    merge_items: int = 11  # odd, so that neighbouring threads start in different banks
-    step_counts: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # tried in turn
 
-    def allowance(self, data_bytes: int) -> int:
-        return max(int(self.scratch_share * data_bytes), self.free_scratch)
-
-
+@functools.cache
 def sort_tuning(architecture: int) -> SortTuning:
     tuning = SortTuning(hardware(architecture).shared_bytes)
     if architecture in (90, 100):
@@ -67,9 +60,8 @@ def sort_tuning(architecture: int) -> SortTuning:
     if architecture == 80:
         return tuning
     return tuning._replace(
-        small_shape=TileShape(256, 12, 2, cargo_group=4),
+        small_shape=TileShape(256, 12, 2, value_group=4),
         batch_shapes=(TileShape(512, 16, 1),),
         tiny_blocks=8,
         finish_items=4,
-        merge_items=7,
     )

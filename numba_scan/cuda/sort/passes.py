@@ -1,7 +1,7 @@
 """What one step of a part's plan asks of one tile: which digit, from where and to where.
 
 The keys go back and forth between the *near* buffer, where they must end, and the *far* one. The
-*cargo* is what travels with them: values, or indices that the first step makes up.
+*values* is what travels with them: values, or indices that the first step makes up.
 """
 
 from typing import Any, NamedTuple
@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64
 
 from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.digits import BINS, Digit, key_reader
-from numba_scan.cuda.block.parts import Parts, locate, planned_place, planned_steps
 from numba_scan.cuda.block.rank import bin_total, clear_row, count_digit, own_row
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load
+from numba_scan.cuda.sort import parts as at
+from numba_scan.cuda.sort.parts import Parts, locate, planned_place, planned_steps
 
 
 class Load(NamedTuple):
     """The types that a pass moves."""
 
     keys: KeyFormat
-    cargo_size: int = 0  # 0, or a power of two up to 16
+    value_size: int = 0  # 0, or a power of two up to 16
     # The last step widens 4-byte indices to 8 bytes. Until then a part's share of the result has
     # room for both its near indices and, if they have at most 4 bytes and are not kept, near keys.
     # 8-byte keys that are not kept fill it, and the near indices take their place in scratch.
@@ -33,19 +33,19 @@ class Load(NamedTuple):
     def near_bytes(self) -> int:
         """What `Route.keys.near` must have room for, for each key, if the keys are not kept."""
         if self.widens and self.keys.size <= 8:
-            return self.cargo_size if self.keys.size == 8 else 0
+            return self.value_size if self.keys.size == 8 else 0
         return self.keys.size
 
 
 class Buffers(NamedTuple):
-    source: int = 0  # for cargo, 0 means that indices are made up
+    source: int = 0  # for values, 0 means that indices are made up
     near: int = 0
     far: int = 0
 
 
 class Route(NamedTuple):
     keys: Buffers = Buffers()
-    cargo: Buffers = Buffers()
+    values: Buffers = Buffers()
     keeps_keys: int = 0  # whether the last step stores the keys
     whole_indices: int = 0  # whether indices count from the array's start, or else the part's
 
@@ -63,8 +63,8 @@ class Job(NamedTuple):
     starts: int  # the address of each digit's first position
     keys: int
     key_target: int  # or 0
-    cargo: int
-    cargo_target: int
+    values: int
+    value_target: int
     first_index: int
 
 
@@ -80,8 +80,8 @@ def written_by(step: int64, steps: int64, source: int64, near: int64, far: int64
 
 def job_finder(moved: Load) -> Any:
     """Make `job_of(parts, route, step, tile)`."""
-    KEY, CARGO = moved.keys.size, moved.cargo_size
-    NEAR_CARGO = 8 if moved.widens else CARGO
+    KEY, VALUE = moved.keys.size, moved.value_size
+    NEAR_VALUES = 8 if moved.widens else VALUE
     KEYS_IN_RESULT, KEYS_FILL_RESULT = moved.widens and KEY <= 4, moved.widens and KEY == 8
     HISTOGRAM_BYTES = BINS * (8 if moved.wide else 4)
 
@@ -92,17 +92,17 @@ def job_finder(moved: Load) -> Any:
         steps, place = planned_steps(plan), planned_place(plan, step)
         left = part.length - part.tile * parts.tile_size if step < steps else 0
 
-        cargo = route.cargo.source + part.start * CARGO if route.cargo.source else 0
-        near_cargo = route.cargo.near + part.start * NEAR_CARGO
-        far_cargo = route.cargo.far + part.start * CARGO
+        values = route.values.source + part.start * VALUE if route.values.source else 0
+        near_values = route.values.near + part.start * NEAR_VALUES
+        far_values = route.values.far + part.start * VALUE
         keys, far_keys = route.keys.source + part.start * KEY, route.keys.far + part.start * KEY
         near_keys = route.keys.near + part.start * KEY
         if KEYS_IN_RESULT and not route.keeps_keys:
-            near_keys = near_cargo + 4 * part.length
+            near_keys = near_values + 4 * part.length
         if KEYS_FILL_RESULT and not route.keeps_keys:
-            near_keys = near_cargo
+            near_keys = near_values
             if step + 1 < steps:
-                near_cargo = route.keys.near + part.start * CARGO
+                near_values = route.keys.near + part.start * VALUE
         stores_keys = step + 1 < steps or route.keeps_keys != 0
         return Job(
             step,
@@ -115,8 +115,8 @@ def job_finder(moved: Load) -> Any:
             part.record + at.HISTOGRAMS + place * HISTOGRAM_BYTES,
             written_by(step - 1, steps, keys, near_keys, far_keys),
             written_by(step, steps, keys, near_keys, far_keys) if stores_keys else 0,
-            written_by(step - 1, steps, cargo, near_cargo, far_cargo),
-            written_by(step, steps, cargo, near_cargo, far_cargo),
+            written_by(step - 1, steps, values, near_values, far_values),
+            written_by(step, steps, values, near_values, far_values),
             part.start * route.whole_indices,
         )
 

@@ -9,17 +9,7 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint8, uint16, uint32
 
 from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block.batch import (
-    Batch,
-    Moves,
-    Segments,
-    batch_former,
-    first_segment_of,
-    segment_of,
-    trusted,
-)
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader
-from numba_scan.cuda.block.parts import Parts
 from numba_scan.cuda.block.rank import (
     bin_total,
     clear_row,
@@ -31,10 +21,28 @@ from numba_scan.cuda.block.rank import (
 )
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import offset, registers, shared, store
-from numba_scan.cuda.ptx.sorting import carve, load_once, load_raw, shared_or
+from numba_scan.cuda.ptx.memory import (
+    load,
+    load_once,
+    offset,
+    registers,
+    shared,
+    shared_or,
+    shared_view,
+    store,
+)
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.sort.batch import (
+    Batch,
+    Moves,
+    Segments,
+    batch_former,
+    first_segment_of,
+    segment_of,
+    trusted,
+)
+from numba_scan.cuda.sort.parts import Parts
 
 IN_FLIGHT = 8  # loads of each thread
 LAST_SEGMENT = 0xFFFF  # that of the padding
@@ -42,7 +50,7 @@ LAST_SEGMENT = 0xFFFF  # that of the padding
 
 class BatchSpec(NamedTuple):
     keys: KeyFormat
-    cargo_unit: int  # values move in pieces of this many bytes, at most an ordinal's; 0 for none
+    value_unit: int  # values move in pieces of this many bytes, at most an ordinal's; 0 for none
     threads: int  # at least 256
     capacity: int  # slots: a multiple of `threads`, below 2^16
     blocks_per_sm: int
@@ -55,12 +63,12 @@ class Slots(NamedTuple):
     ordinals: Any
     segments: Any  # which of the batch's each slot is in
     origins: Any  # two lists, `capacity` apart, which the radix passes alternate between
-    firsts: Any  # see block/batch.py
+    firsts: Any  # see batch.py
     shifts: Any
 
 
 def slot_bytes(keys: KeyFormat) -> int:
-    return keys.ordinal_type.bitwidth // 8 + 3 * 2
+    return keys.radix_type.bitwidth // 8 + 3 * 2
 
 
 def fixed_bytes(threads: int) -> int:
@@ -86,14 +94,14 @@ def rank_by_comparing(batch: Batch, slots: Slots) -> None:
 
 
 def _radix_ranker(spec: BatchSpec) -> Any:
-    Ordinal, THREADS, CAPACITY = spec.keys.ordinal_type, spec.threads, spec.capacity
-    WARPS, PLACES = THREADS // 32, Ordinal.bitwidth // 8
+    RadixKey, THREADS, CAPACITY = spec.keys.radix_type, spec.threads, spec.capacity
+    WARPS, PLACES = THREADS // 32, RadixKey.bitwidth // 8
     SEGMENTS = CAPACITY * PLACES
 
     @device
     def varying_places(batch: Batch, slots: Slots, items: int32) -> uint32:
         """Pad the slots, start the origins, and find the digits that differ within a segment."""
-        found, differences = shared(uint32, 1), Ordinal(0)
+        found, differences = shared(uint32, 1), RadixKey(0)
         if thread_index() == 0:
             found[0] = 0
         for item in range(items):
@@ -101,13 +109,15 @@ def _radix_ranker(spec: BatchSpec) -> Any:
             slots.origins[slot] = slot
             if slot < batch.slots:
                 first = slots.ordinals[slots.firsts[slots.segments[slot]]]
-                differences = Ordinal(differences | (slots.ordinals[slot] ^ first))
+                differences = RadixKey(differences | (slots.ordinals[slot] ^ first))
             else:
-                slots.ordinals[slot], slots.segments[slot] = Ordinal(-1), LAST_SEGMENT
+                slots.ordinals[slot], slots.segments[slot] = RadixKey(-1), LAST_SEGMENT
         cuda.syncthreads()
         places = uint32(0)
         for place in unrolled(PLACES):
-            places = uint32(places | uint32(uint8(differences >> Ordinal(8 * place)) != 0) << place)
+            places = uint32(
+                places | uint32(uint8(differences >> RadixKey(8 * place)) != 0) << place
+            )
         shared_or(found, 0, places)
         cuda.syncthreads()
         return found[0]
@@ -144,7 +154,7 @@ def _radix_ranker(spec: BatchSpec) -> Any:
                 # The segment numbers follow the ordinals in memory.
                 start, step = (place, PLACES) if place < PLACES else (SEGMENTS + place - PLACES, 2)
                 source, target = offset(slots.origins, side), offset(slots.origins, CAPACITY - side)
-                digits = carve(slots.ordinals, start, uint8)
+                digits = shared_view(slots.ordinals, start, uint8)
                 radix_pass(digits, int32(step), source, target, (items, counters))
                 side = int32(CAPACITY - side)
         return side
@@ -158,7 +168,7 @@ def _mover(unit: int, threads: int) -> Any:
     @device
     def move(source: int64, target: int64, units: int64, count: int32, slots: Slots) -> None:
         """Permute an array through shared memory. All is read before anything is written."""
-        staged, pieces = carve(slots.ordinals, 0, Unit), registers(Unit, IN_FLIGHT)
+        staged, pieces = shared_view(slots.ordinals, 0, Unit), registers(Unit, IN_FLIGHT)
         for piece in range(units):
             for first in range(thread_index(), count, int32(IN_FLIGHT * threads)):
                 for item in unrolled(IN_FLIGHT):
@@ -195,18 +205,18 @@ def write_indices(moves: Moves, count: int32, slots: Slots) -> None:
 
 
 def build(spec: BatchSpec) -> Kernel:
-    Raw, Ordinal, KEY = spec.keys.raw_type, spec.keys.ordinal_type, spec.keys.size
-    THREADS, CAPACITY, HAS_CARGO = spec.threads, spec.capacity, spec.cargo_unit > 0
-    KEY_UNITS, ordinal_of = -(-KEY // 8), key_reader(spec.keys).ordinal_of
+    Raw, RadixKey, KEY = spec.keys.raw_type, spec.keys.radix_type, spec.keys.size
+    THREADS, CAPACITY, HAS_VALUES = spec.threads, spec.capacity, spec.value_unit > 0
+    KEY_UNITS, radix_key_of = -(-KEY // 8), key_reader(spec.keys).radix_key_of
     SHIFTS_AT = counter_bytes(THREADS)
     ORDINALS_AT = SHIFTS_AT + 8 * THREADS
-    SEGMENTS_AT = ORDINALS_AT + CAPACITY * Ordinal.bitwidth // 8
+    SEGMENTS_AT = ORDINALS_AT + CAPACITY * RadixKey.bitwidth // 8
     ORIGINS_AT = SEGMENTS_AT + 2 * CAPACITY
     FIRSTS_AT = ORIGINS_AT + 4 * CAPACITY
     form_batch = batch_former(THREADS, CAPACITY, spec.longest_short)
     rank_by_digits = _radix_ranker(spec)
     move_keys = _mover(KEY // KEY_UNITS, THREADS)
-    move_cargo = _mover(spec.cargo_unit or 1, THREADS)
+    move_values = _mover(spec.value_unit or 1, THREADS)
 
     @device
     def load_ordinals(source: int64, order: Order, batch: Batch, slots: Slots) -> None:
@@ -220,18 +230,21 @@ def build(spec: BatchSpec) -> Kernel:
             for item in unrolled(IN_FLIGHT):
                 slot = min(int32(first + item * THREADS), int32(batch.slots - 1))
                 element = slot + slots.shifts[slots.segments[slot]]
-                keys[item] = load_raw(source + element * KEY, Raw)
+                keys[item] = load(source + element * KEY, Raw)
             for item in unrolled(IN_FLIGHT):
                 if int32(first + item * THREADS) < batch.slots:
-                    slots.ordinals[int32(first + item * THREADS)] = ordinal_of(keys[item], order)
+                    slots.ordinals[int32(first + item * THREADS)] = radix_key_of(keys[item], order)
         cuda.syncthreads()
 
     @cuda.jit
     def sort_batches(moves: Moves, order: Order, segments: Segments, parts: Parts) -> None:
         memory = shared(uint8, 0)
-        counters, origins = carve(memory, 0, int32), carve(memory, ORIGINS_AT, uint16)
-        tables = carve(memory, FIRSTS_AT, int32), carve(memory, SHIFTS_AT, int64)
-        ordinals, owners = carve(memory, ORDINALS_AT, Ordinal), carve(memory, SEGMENTS_AT, uint16)
+        counters, origins = shared_view(memory, 0, int32), shared_view(memory, ORIGINS_AT, uint16)
+        tables = shared_view(memory, FIRSTS_AT, int32), shared_view(memory, SHIFTS_AT, int64)
+        ordinals, owners = (
+            shared_view(memory, ORDINALS_AT, RadixKey),
+            shared_view(memory, SEGMENTS_AT, uint16),
+        )
 
         segments = trusted(segments, parts.control)
         first = first_segment_of(int64(cuda.blockIdx.x), segments)
@@ -247,8 +260,8 @@ def build(spec: BatchSpec) -> Kernel:
                 rank_by_comparing(batch, slots)
             if moves.key_target:
                 move_keys(moves.keys, moves.key_target, KEY_UNITS, batch.slots, slots)
-            if HAS_CARGO:
-                move_cargo(moves.cargo, moves.cargo_target, moves.cargo_units, batch.slots, slots)
+            if HAS_VALUES:
+                move_values(moves.values, moves.value_target, moves.value_units, batch.slots, slots)
             if moves.indices:
                 write_indices(moves, batch.slots, slots)
             first += batch.segments

@@ -9,20 +9,31 @@ from typing import Any, NamedTuple
 from numba import cuda, int64, uint32, uint64
 
 from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.digits import BINS, Order, key_reader
-from numba_scan.cuda.block.parts import Part, Parts, is_last_to_arrive, locate, tile_count, tiles_in
-from numba_scan.cuda.block.sums import warp_sum
+from numba_scan.cuda.block.sums import warp_inclusive_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import atomic_reference, load, offset, registers, shared, store
-from numba_scan.cuda.ptx.sorting import byte_of, carve, peek, shared_add, shared_or
+from numba_scan.cuda.ptx.instructions import byte_of
+from numba_scan.cuda.ptx.memory import (
+    atomic_reference,
+    load,
+    load_relaxed,
+    offset,
+    registers,
+    shared,
+    shared_add,
+    shared_or,
+    shared_view,
+    store,
+)
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.sort import parts as at
+from numba_scan.cuda.sort.parts import Part, Parts, is_last_to_arrive, locate, tile_count, tiles_in
 
-MOST_DROPPED = 5  # digits that may be left to kernels/sort_runs.py
+MOST_DROPPED = 5  # digits that may be left to runs.py
 FEWEST_SAVED = 2  # passes that this must save, since it costs most of one
 
 
@@ -38,7 +49,7 @@ class Rules(NamedTuple):
 
     fewest_steps: int = 0  # 0 in place; otherwise even sorted keys must be moved
     even: int = 0  # in place, the first step must write to the spare memory, and the last back
-    most_repeats: int = -1  # in the sample, for low digits to be left to kernels/sort_runs.py
+    most_repeats: int = -1  # in the sample, for low digits to be left to runs.py
 
 
 @device
@@ -95,11 +106,11 @@ def _planner(spec: HistogramSpec) -> Any:
         first = first_bin + (thread_index() & 31) * SHARE
         counts, total, varies = registers(Count, SHARE), Count(0), False
         for item in unrolled(SHARE):
-            counts[item] = peek(histogram + ((first + item) & 255) * COUNT_BYTES, Count)
+            counts[item] = load_relaxed(histogram + ((first + item) & 255) * COUNT_BYTES, Count)
         for item in unrolled(SHARE):
             total = Count(total + counts[item])
             varies |= 0 < int64(counts[item]) < length
-        position = Count(warp_sum(total) - total)
+        position = Count(warp_inclusive_sum(total) - total)
         for item in unrolled(SHARE):
             store(histogram + ((first + item) & 255) * COUNT_BYTES, position)
             position = Count(position + counts[item])
@@ -107,8 +118,8 @@ def _planner(spec: HistogramSpec) -> Any:
 
     @device
     def plan(parts: Parts, part: Part, rules: Rules, varying: Any) -> None:
-        least = ~peek(part.record + at.INVERTED_LEAST, uint64)
-        top = top_place(least, peek(part.record + at.GREATEST, uint64))
+        least = ~load_relaxed(part.record + at.INVERTED_LEAST, uint64)
+        top = top_place(least, load_relaxed(part.record + at.GREATEST, uint64))
         for place in range(thread_index() >> 5, top + 1, WARPS):
             histogram = part.record + at.HISTOGRAMS + place * BINS * COUNT_BYTES
             first_bin = int64(least) >> 8 * place & 255 if place == top else 0
@@ -122,18 +133,18 @@ def _planner(spec: HistogramSpec) -> Any:
 
 
 def build(spec: HistogramSpec) -> Kernel:
-    Ordinal, SIZE = spec.keys.ordinal_type, spec.keys.size
+    RadixKey, SIZE = spec.keys.radix_type, spec.keys.size
     Count, COUNT_BYTES = (uint64, 8) if spec.wide else (uint32, 4)
     THREADS, COPIES, PLACES = spec.threads, spec.copies, min(SIZE, 8)
-    ordinal_of, plan = key_reader(spec.keys).ordinal_of, _planner(spec)
+    radix_key_of, plan = key_reader(spec.keys).radix_key_of, _planner(spec)
 
     @device
     def count_key(context: Any, extremes: Any, raw: Any, _: int64) -> Any:
         bins, order = context
-        ordinal = ordinal_of(raw, order)
+        ordinal = radix_key_of(raw, order)
         for place in unrolled(PLACES):
-            digit = byte_of(ordinal >> Ordinal(place // 4 * 32), place % 4)
-            shared_add(carve(bins, digit * COPIES * 4, uint32), place * BINS * COPIES, 1)
+            digit = byte_of(ordinal >> RadixKey(place // 4 * 32), place % 4)
+            shared_add(shared_view(bins, digit * COPIES * 4, uint32), place * BINS * COPIES, 1)
         return min(extremes[0], ordinal), max(extremes[1], ordinal)
 
     sweep = sweeper(spec.keys, THREADS, count_key)
@@ -147,7 +158,7 @@ def build(spec: HistogramSpec) -> Kernel:
         if thread & 31 == 0:
             cuda.atomic.max(atomic_reference(record + at.INVERTED_LEAST, uint64), 0, ~uint64(least))
             cuda.atomic.max(atomic_reference(record + at.GREATEST, uint64), 0, uint64(greatest))
-        for index in range(thread, order.places * BINS, THREADS):
+        for index in range(thread, order.digits * BINS, THREADS):
             count = uint32(0)
             for copy in unrolled(COPIES):
                 count = uint32(count + bins[index * COPIES + ((copy + thread) & (COPIES - 1))])
@@ -177,7 +188,7 @@ def build(spec: HistogramSpec) -> Kernel:
             count = min(taken * parts.tile_size, part.length - first)
             context = offset(bins, thread & (COPIES - 1)), order
             address = source + (part.start + first) * SIZE
-            least, greatest = sweep(address, count, context, (Ordinal(-1), Ordinal(0)))
+            least, greatest = sweep(address, count, context, (RadixKey(-1), RadixKey(0)))
             cuda.syncthreads()
 
             add_to_record(part.record, bins, order, least, greatest)

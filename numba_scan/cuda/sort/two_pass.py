@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32, uint64
 
-from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.digits import BINS, Order, key_reader
-from numba_scan.cuda.block.parts import Parts, tile_count
-from numba_scan.cuda.block.passes import Job, Load, Route, job_finder, tile_counter
 from numba_scan.cuda.block.rank import counter_bytes
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, registers, shared, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.sort import parts as at
+from numba_scan.cuda.sort.parts import Parts, tile_count
+from numba_scan.cuda.sort.passes import Job, Load, Route, job_finder, tile_counter
 
 CHUNK_BYTES = 8 * BINS
 _IN_FLIGHT = 16

@@ -6,8 +6,7 @@ from numba import cuda, int64
 
 from numba_scan.cuda.block.digits import RAW_TYPES
 from numba_scan.cuda.indexing import divide, thread_index
-from numba_scan.cuda.ptx.memory import load, registers
-from numba_scan.cuda.ptx.sorting import load_once_if, store_raw
+from numba_scan.cuda.ptx.memory import load, load_once_if, registers, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret
 from numba_scan.cuda.runtime.compiler import Kernel
@@ -54,6 +53,6 @@ def build(spec: GatherSpec) -> Kernel:
             pieces[item] = load_once_if(exists, address, reinterpret(otherwise, Unit))
         for item in unrolled(ITEMS):
             if first + item * THREADS < work.pieces:
-                store_raw(work.target + (first + item * THREADS) * UNIT, pieces[item])
+                store(work.target + (first + item * THREADS) * UNIT, pieces[item])
 
     return Kernel(gather, (Gather(),), THREADS)

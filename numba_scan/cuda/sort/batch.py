@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64
 
-from numba_scan.cuda.block import parts as at
-from numba_scan.cuda.block.parts import Parts, register
-from numba_scan.cuda.block.sums import block_sum
+from numba_scan.cuda.block.sums import block_inclusive_sum
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, shared
+from numba_scan.cuda.sort import parts as at
+from numba_scan.cuda.sort.parts import Parts, register
 
 ROWS, OFFSETS, LISTED_RUNS = range(3)
-TINY = 16  # rows and segments with offsets that are no longer go to kernels/sort_tiny.py
+TINY = 16  # rows and segments with offsets that are no longer go to thread_sort.py
 SEGMENT_COST = 8  # what a segment adds to a block's work, in keys
 
 
@@ -26,9 +26,8 @@ class Segments(NamedTuple):
     kind: int = ROWS
     table: int = 0  # offsets, or a start and an end for each listed run
     number: int = 0  # of rows or segments; that of listed runs is in the control block
-    length: int = 0  # of a row, or with offsets of all the keys at hand
+    length: int = 0  # of a row, or with offsets of the whole array
     entry_size: int = 8  # of the signed integers in the table
-    before: int = 0  # if those keys are a piece of what the table covers, where it starts
 
 
 class Moves(NamedTuple):
@@ -36,9 +35,9 @@ class Moves(NamedTuple):
 
     keys: int = 0
     key_target: int = 0
-    cargo: int = 0
-    cargo_target: int = 0
-    cargo_units: int = 0  # for each key
+    values: int = 0
+    value_target: int = 0
+    value_units: int = 0  # for each key
     indices: int = 0
     index_size: int = 0
     whole_indices: int = 0  # whether they count from the array's start, or else the segment's
@@ -53,14 +52,14 @@ class Batch(NamedTuple):
 @device
 def trusted(segments: Segments, control: int64) -> Segments:
     """`segments` with what earlier kernels found out. Bad offsets count as one single segment."""
-    kind, table, number, length, entry_size, before = segments
+    kind, table, number, length, entry_size = segments
     if kind == LISTED_RUNS:
         number = load(control + at.LISTED_RUNS, int64)
     elif kind == OFFSETS and load(control + at.BAD_OFFSETS, int64):
         kind, number = ROWS, 1
     elif kind == OFFSETS and not load(control + at.NOT_ALL_TINY, int64):
         number = 0
-    return Segments(kind, table, number, length, entry_size, before)
+    return Segments(kind, table, number, length, entry_size)
 
 
 @device
@@ -75,12 +74,11 @@ def listed(segments: Segments, segment: int64) -> Any:
 
 @device
 def bounds(segments: Segments, segment: int64) -> Any:
-    """The start and the length of as much of a segment as lies among the keys at hand."""
+    """The start and the length of a segment."""
     if segments.kind == ROWS:
         return segment * segments.length, segments.length
     start, end = listed(segments, segment)
-    start = min(max(start - segments.before, 0), segments.length)
-    return start, min(max(end - segments.before, 0), segments.length) - start
+    return start, end - start
 
 
 @device
@@ -114,7 +112,7 @@ def batch_former(threads: int, capacity: int, longest_short: int) -> Any:
         start, length = bounds(segments, first + thread) if first + thread < stop else (0, 0)
         is_tiny = segments.kind == OFFSETS and length <= TINY
         held = int32(0) if is_tiny or length > capacity else int32(length)
-        end = block_sum(held, WARPS, shared(int32, 32))
+        end = block_inclusive_sum(held, WARPS, shared(int32, 32))
         fits = first + thread < stop and end <= capacity
         if fits:
             firsts[thread + 1], shifts[thread] = end, start - (end - held)

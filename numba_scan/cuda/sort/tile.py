@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint32, uint64
 
 from numba_scan.cuda.block.digits import RAW_TYPES, Digit, Order, key_reader
-from numba_scan.cuda.block.passes import Job, Load
 from numba_scan.cuda.block.rank import clear_row, count_digit, take_rank
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.sorting import load_if, load_raw, store_if
+from numba_scan.cuda.ptx.memory import load, load_if, store_if
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque, reinterpret
+from numba_scan.cuda.sort.passes import Job, Load
 
 SECTOR_BYTES = 32
 
@@ -23,7 +23,7 @@ class TileShape(NamedTuple):
     threads: int  # at least 256
     items: int  # keys for each thread
     blocks_per_sm: int
-    cargo_group: int = 8  # a thread loads its cargo in groups of so many, one group ahead
+    value_group: int = 8  # a thread loads its values in groups of so many, one group ahead
     prefetch_tiles: int = 0  # how far ahead a block fetches into L2, which needs sm_90
     whole_sectors: bool = False  # see `_writer`
 
@@ -36,14 +36,14 @@ class Held(NamedTuple):
     """A thread's share of the tile, in registers."""
 
     keys: Any
-    cargo: Any
+    values: Any
 
 
 class Ranked(NamedTuple):
     """The tile in shared memory, sorted by the digit."""
 
     keys: Any
-    cargo: Any
+    values: Any
     moves: Any  # for each digit, what to add to a slot to get the position in the part
 
 
@@ -88,16 +88,16 @@ def _writer(moved: Load, shape: TileShape, size: int) -> Any:
 
 
 def tile_steps(moved: Load, shape: TileShape) -> TileSteps:
-    Raw, KEY, CARGO, WIDENS = moved.keys.raw_type, moved.keys.size, moved.cargo_size, moved.widens
-    Cargo, ITEMS, TILE, GROUP = (
-        RAW_TYPES[CARGO or 1],
+    Raw, KEY, VALUE, WIDENS = moved.keys.raw_type, moved.keys.size, moved.value_size, moved.widens
+    Value, ITEMS, TILE, GROUP = (
+        RAW_TYPES[VALUE or 1],
         shape.items,
         shape.tile_size,
-        shape.cargo_group,
+        shape.value_group,
     )
     _, _, digit_of, padding = key_reader(moved.keys)
-    write_keys, write_cargo, write_widened = (
-        _writer(moved, shape, n) for n in (KEY, CARGO or 1, 8)
+    write_keys, write_values, write_widened = (
+        _writer(moved, shape, n) for n in (KEY, VALUE or 1, 8)
     )
 
     @device
@@ -109,31 +109,31 @@ def tile_steps(moved: Load, shape: TileShape) -> TileSteps:
         first = job.keys + (job.tile * TILE + first_slot()) * KEY
         if job.size == TILE:
             for item in unrolled(ITEMS):
-                held.keys[item] = load_raw(first + item * 32 * KEY, Raw)
+                held.keys[item] = load(first + item * 32 * KEY, Raw)
         else:  # the padding ranks last, and is never stored
             left, last = int32(job.size - first_slot()), padding(order)
             for item in unrolled(ITEMS):
                 held.keys[item] = load_if(int32(item * 32) < left, first + item * 32 * KEY, last)
 
     @device
-    def load_cargo(job: Job, held: Held, first_item: int64) -> None:
+    def load_values(job: Job, held: Held, first_item: int64) -> None:
         """Load a group of values, or make up their indices."""
         position = job.tile * TILE + first_slot()
-        left = int32(int32(job.size - first_slot()) if job.cargo else int32(0))
+        left = int32(int32(job.size - first_slot()) if job.values else int32(0))
         for within in unrolled(GROUP):
             item = first_item + within
             if item < ITEMS:
-                index = reinterpret((job.first_index + position + item * 32, 0), Cargo)
-                address = job.cargo + position * CARGO + item * 32 * CARGO
-                held.cargo[item] = load_if(int32(item * 32) < left, address, index)
+                index = reinterpret((job.first_index + position + item * 32, 0), Value)
+                address = job.values + position * VALUE + item * 32 * VALUE
+                held.values[item] = load_if(int32(item * 32) < left, address, index)
 
     @device
     def count_keys(job: Job, digit: Digit, held: Held, row: Any) -> None:
         clear_row(row)
         for item in unrolled(ITEMS):
             count_digit(row, digit_of(held.keys[item], digit))
-        if CARGO:
-            load_cargo(job, held, 0)
+        if VALUE:
+            load_values(job, held, 0)
         cuda.syncthreads()
 
     @device
@@ -141,10 +141,10 @@ def tile_steps(moved: Load, shape: TileShape) -> TileSteps:
         for item in unrolled(ITEMS):
             rank = take_rank(row, digit_of(held.keys[item], digit))
             ranked.keys[rank] = held.keys[item]
-            if CARGO:
-                ranked.cargo[rank] = held.cargo[item]
+            if VALUE:
+                ranked.values[rank] = held.values[item]
                 if item % GROUP == 0:
-                    load_cargo(job, held, item + GROUP)
+                    load_values(job, held, item + GROUP)
 
     @device
     def scatter(job: Job, digit: Digit, ranked: Ranked) -> None:
@@ -153,9 +153,9 @@ def tile_steps(moved: Load, shape: TileShape) -> TileSteps:
             write_keys(job.key_target, ranked.keys, int32(job.size), digit, ranked)
         if WIDENS:  # noqa: SIM102 - Numba prunes only a bare constant
             if job.is_last_step:
-                write_widened(job.cargo_target, ranked.cargo, int32(job.size), digit, ranked)
+                write_widened(job.value_target, ranked.values, int32(job.size), digit, ranked)
                 return
-        if CARGO:
-            write_cargo(job.cargo_target, ranked.cargo, int32(job.size), digit, ranked)
+        if VALUE:
+            write_values(job.value_target, ranked.values, int32(job.size), digit, ranked)
 
     return TileSteps(load_keys, count_keys, rank_keys, scatter)

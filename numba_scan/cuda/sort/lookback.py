@@ -9,12 +9,18 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint32, uint64
 
 from numba_scan.cuda.block.digits import BINS
-from numba_scan.cuda.block.passes import Job
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import atomic_reference, registers, shared
-from numba_scan.cuda.ptx.sorting import peek, post, shared_max
+from numba_scan.cuda.ptx.memory import (
+    atomic_reference,
+    load_relaxed,
+    registers,
+    shared,
+    shared_max,
+    store_relaxed,
+)
 from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.sort.passes import Job
 from numba_scan.cuda.tuning import FaultInjection
 
 # The flags: nothing yet in this pass, the tile's own count, and the count up to and including it.
@@ -70,7 +76,7 @@ def look_back_functions(wide: bool, waiting: Waiting, recount: Any) -> LookBack:
 
     @device
     def read(chain: Chain, tile: int32) -> Any:
-        return Word(peek(chain.words + int64(tile) * PITCH, Word) ^ chain.disguise)
+        return Word(load_relaxed(chain.words + int64(tile) * PITCH, Word) ^ chain.disguise)
 
     @device
     def encode(chain: Chain, flag: int64, count: Any) -> Any:
@@ -91,7 +97,7 @@ def look_back_functions(wide: bool, waiting: Waiting, recount: Any) -> LookBack:
             if job.has_successor and tile % STALL_EVERY == 0:
                 stall(chain, tile)
         if thread_index() < BINS:
-            post(chain.words + int64(tile) * PITCH, encode(chain, OWN, count))
+            store_relaxed(chain.words + int64(tile) * PITCH, encode(chain, OWN, count))
 
     @device
     def walk(chain: Chain, tile: int32, before: Any) -> Any:
@@ -141,7 +147,7 @@ def look_back_functions(wide: bool, waiting: Waiting, recount: Any) -> LookBack:
                 pending = awaited >= 0
                 if not pending:
                     inclusive = encode(chain, INCLUSIVE, int64(before) + count)
-                    post(chain.words + int64(tile) * PITCH, inclusive)
+                    store_relaxed(chain.words + int64(tile) * PITCH, inclusive)
                     sums[thread_index()] += before
             if not cuda.syncthreads_or(int32(pending)):
                 return

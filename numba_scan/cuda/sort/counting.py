@@ -1,6 +1,6 @@
 """Sorts 8- and 16-bit integers by counting them: equal keys are alike, so none need be moved.
 
-One kernel tallies the values, and another writes each value out as often as it was seen.
+One kernel counts the values, and another writes each value out as often as it was seen.
 """
 
 from typing import Any, NamedTuple
@@ -8,22 +8,29 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, types, uint32, uint64
 
 from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block.parts import is_last_to_arrive
-from numba_scan.cuda.block.sums import block_sum
+from numba_scan.cuda.block.sums import block_inclusive_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import atomic_reference, load, offset, shared, store
-from numba_scan.cuda.ptx.sorting import peek, shared_add, store_raw
+from numba_scan.cuda.ptx.memory import (
+    atomic_reference,
+    load,
+    load_relaxed,
+    offset,
+    shared,
+    shared_add,
+    store,
+)
 from numba_scan.cuda.ptx.words import opaque, reinterpret
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.sort.parts import is_last_to_arrive
 
 THREADS = 1024
 FILL_THREADS, FILL_VECTORS = 256, 8
 VECTOR = types.UniTuple(uint64, 2)
 
 
-class TallySpec(NamedTuple):
+class CountSpec(NamedTuple):
     size: int  # of a key
     bins: int  # that one block counts. If there are more values, several blocks read each key.
     copies: int  # of each bin in shared memory
@@ -33,7 +40,7 @@ class TallySpec(NamedTuple):
         return 256**self.size // self.bins
 
 
-def build_tally(spec: TallySpec) -> Kernel:
+def build_count(spec: CountSpec) -> Kernel:
     SIZE, BINS, COPIES, SLICES = *spec, spec.slices
     VALUES = BINS * SLICES
 
@@ -54,8 +61,8 @@ def build_tally(spec: TallySpec) -> Kernel:
         before = 0
         for first in range(0, VALUES, THREADS):
             address = totals + 8 * (first + thread)
-            count = peek(address, int64) if first + thread < VALUES else 0
-            end = before + block_sum(count, THREADS // 32, sums)
+            count = load_relaxed(address, int64) if first + thread < VALUES else 0
+            end = before + block_inclusive_sum(count, THREADS // 32, sums)
             if first + thread < VALUES:
                 store(address, end)
             if thread == THREADS - 1:
@@ -64,7 +71,7 @@ def build_tally(spec: TallySpec) -> Kernel:
             before = carry[0]
 
     @cuda.jit
-    def tally(source: int64, length: int64, flip: int64, totals: int64) -> None:
+    def count_values(source: int64, length: int64, flip: int64, totals: int64) -> None:
         """`totals` is a zeroed int64 for each ordinal, and one more to count finished blocks."""
         bins, thread = shared(uint32, 0), thread_index()
         reader, lowest = cuda.blockIdx.x // SLICES, cuda.blockIdx.x % SLICES * BINS
@@ -88,7 +95,7 @@ def build_tally(spec: TallySpec) -> Kernel:
         if is_last_to_arrive(totals + 8 * VALUES, 1, int64(cuda.gridDim.x)):
             accumulate(totals)
 
-    return Kernel(tally, (0, 0, 0, 0), THREADS, 1, 4 * BINS * COPIES)
+    return Kernel(count_values, (0, 0, 0, 0), THREADS, 1, 4 * BINS * COPIES)
 
 
 def build_fill(size: int) -> Kernel:
@@ -117,7 +124,7 @@ def build_fill(size: int) -> Kernel:
                     end = load(ends + 8 * ordinal, int64)
                 if position == first and end >= first + WIDTH:
                     word = (ordinal ^ flip) * REPEAT
-                    store_raw(target + first * size, reinterpret((word, word), VECTOR))
+                    store(target + first * size, reinterpret((word, word), VECTOR))
                     break
                 store(target + position * size, Raw(ordinal ^ flip))
                 position += 1

@@ -9,20 +9,26 @@ from typing import Any, NamedTuple
 import numba
 from numba import cuda, int32, int64, uint8, uint32, uint64
 
-from numba_scan.cuda.block import parts as at
-from numba_scan.cuda.block.digit_lookback import LookBack, Waiting, look_back_functions
 from numba_scan.cuda.block.digits import BINS, RAW_TYPES, Order, key_reader
-from numba_scan.cuda.block.parts import Parts, tile_count
-from numba_scan.cuda.block.pass_tile import Held, Ranked, TileShape, tile_steps
-from numba_scan.cuda.block.passes import NO_JOB, Job, Load, Route, job_finder, tile_counter
 from numba_scan.cuda.block.rank import bin_total, counter_bytes, own_row, start_bins
 from numba_scan.cuda.indexing import thread_index
-from numba_scan.cuda.kernels.sort_offsets import Chunks, counted_before
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import prefetch_range
-from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared
-from numba_scan.cuda.ptx.sorting import carve, load_if
+from numba_scan.cuda.ptx.memory import (
+    atomic_reference,
+    load,
+    load_if,
+    registers,
+    shared,
+    shared_view,
+)
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.sort import parts as at
+from numba_scan.cuda.sort.lookback import LookBack, Waiting, look_back_functions
+from numba_scan.cuda.sort.parts import Parts, tile_count
+from numba_scan.cuda.sort.passes import NO_JOB, Job, Load, Route, job_finder, tile_counter
+from numba_scan.cuda.sort.tile import Held, Ranked, TileShape, tile_steps
+from numba_scan.cuda.sort.two_pass import Chunks, counted_before
 
 JOB = numba.typeof(NO_JOB)
 
@@ -30,7 +36,7 @@ JOB = numba.typeof(NO_JOB)
 class PassSpec(NamedTuple):
     moved: Load
     shape: TileShape
-    waiting: Waiting | None  # None in the two-pass method, where kernels/sort_offsets.py has run
+    waiting: Waiting | None  # None in the two-pass method, where two_pass.py has run
 
 
 class Context(NamedTuple):
@@ -44,7 +50,7 @@ class Context(NamedTuple):
 
 
 def _prefetcher(spec: PassSpec) -> Any:
-    KEY, CARGO, TILE = spec.moved.keys.size, spec.moved.cargo_size, spec.shape.tile_size
+    KEY, VALUE, TILE = spec.moved.keys.size, spec.moved.value_size, spec.shape.tile_size
     AHEAD, SHARE = spec.shape.prefetch_tiles, 32 * spec.shape.items
     if not AHEAD:
         return device(lambda job, parts: None)
@@ -55,8 +61,8 @@ def _prefetcher(spec: PassSpec) -> Any:
         if thread_index() & 31 == 0 and not parts.owners and job.tile + AHEAD + 1 < parts.row_tiles:
             first = (job.tile + AHEAD) * TILE + (thread_index() >> 5) * SHARE
             prefetch_range((job.keys + first * KEY) & -16, SHARE * KEY)
-            if CARGO and job.cargo:
-                prefetch_range((job.cargo + first * CARGO) & -16, SHARE * CARGO)
+            if VALUE and job.values:
+                prefetch_range((job.values + first * VALUE) & -16, SHARE * VALUE)
 
     return prefetch
 
@@ -111,10 +117,10 @@ def _position_finder(spec: PassSpec) -> LookBack:
 
 def build(spec: PassSpec) -> Kernel:
     moved, shape = spec.moved, spec.shape
-    Raw, Cargo, ITEMS = moved.keys.raw_type, RAW_TYPES[moved.cargo_size or 1], shape.items
+    Raw, Value, ITEMS = moved.keys.raw_type, RAW_TYPES[moved.value_size or 1], shape.items
     Position, POSITION_BYTES = (uint64, 8) if moved.wide else (uint32, 4)
     WARPS, KEYS_AT = shape.threads // 32, counter_bytes(shape.threads)
-    CARGO_AT = KEYS_AT + shape.tile_size * moved.keys.size
+    VALUES_AT = KEYS_AT + shape.tile_size * moved.keys.size
     take_job, digit_at = _job_taker(spec), key_reader(moved.keys).digit_at
     load_keys, count_keys, rank_keys, scatter = tile_steps(moved, shape)
     announce, add_keys_before = _position_finder(spec)
@@ -124,9 +130,11 @@ def build(spec: PassSpec) -> Kernel:
     def onesweep(step: int64, order: Order, parts: Parts, route: Route, chunks: Chunks) -> None:
         # Each step reads the job afresh from shared memory. The registers are for the keys.
         memory, job, thread = shared(uint8, 0), shared(JOB, 1), thread_index()
-        counters, moves = carve(memory, 0, int32), shared(Position, BINS)
-        ranked = Ranked(carve(memory, KEYS_AT, Raw), carve(memory, CARGO_AT, Cargo), moves)
-        held, row = Held(registers(Raw, ITEMS), registers(Cargo, ITEMS)), own_row(counters)
+        counters, moves = shared_view(memory, 0, int32), shared(Position, BINS)
+        ranked = Ranked(
+            shared_view(memory, KEYS_AT, Raw), shared_view(memory, VALUES_AT, Value), moves
+        )
+        held, row = Held(registers(Raw, ITEMS), registers(Value, ITEMS)), own_row(counters)
         context = Context(job, parts, chunks, order, counters)
         if step >= load(parts.control + at.MOST_STEPS, int64):
             return
@@ -156,5 +164,5 @@ def build(spec: PassSpec) -> Kernel:
             cuda.syncthreads()
 
     parameters = 0, Order(), Parts(), Route(), Chunks()
-    dynamic = CARGO_AT + shape.tile_size * moved.cargo_size
+    dynamic = VALUES_AT + shape.tile_size * moved.value_size
     return Kernel(onesweep, parameters, shape.threads, shape.blocks_per_sm, dynamic)

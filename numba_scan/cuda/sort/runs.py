@@ -13,24 +13,31 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint32, uint64
 
 from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block import parts as at
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader
 from numba_scan.cuda.indexing import thread_index
-from numba_scan.cuda.kernels.sort_histogram import FEWEST_SAVED, MOST_DROPPED
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import ballot, count_bits, lowest_bit
-from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared, store
-from numba_scan.cuda.ptx.sorting import (
+from numba_scan.cuda.ptx.instructions import (
+    ballot,
+    count_bits,
     leading_zeros,
-    load_once_if,
+    lowest_bit,
     multiply_high_64,
-    peek,
-    post,
-    store_raw,
+)
+from numba_scan.cuda.ptx.memory import (
+    atomic_reference,
+    load,
+    load_once_if,
+    load_relaxed,
+    registers,
+    shared,
+    store,
+    store_relaxed,
 )
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret, shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.sort import parts as at
+from numba_scan.cuda.sort.histogram import FEWEST_SAVED, MOST_DROPPED
 
 THREADS = 256
 LONGEST_SHORT = 32  # so that the ends of a short run lie within one word of head flags each
@@ -39,7 +46,7 @@ TABLES = MOST_DROPPED - FEWEST_SAVED + 1
 
 class FinishSpec(NamedTuple):
     keys: KeyFormat
-    cargo_size: int
+    value_size: int
     items: int
 
     @property
@@ -50,14 +57,11 @@ class FinishSpec(NamedTuple):
 
 class Finish(NamedTuple):
     keys: int = 0
-    cargo: int = 0
+    values: int = 0
     length: int = 0
     control: int = 0  # of the sort by the top digits
     run_control: int = 0  # of the sort of the long runs
     runs: int = 0  # room for the start and the end of each long run
-    # The long runs' records and states, which are cleared only if digits were dropped.
-    stale: int = 0
-    stale_words: int = 0
 
 
 @device
@@ -69,7 +73,7 @@ def scramble(bits: uint64) -> uint64:
 
 
 def build_sample(keys: KeyFormat) -> Kernel:
-    ordinal_of = key_reader(keys).ordinal_of
+    radix_key_of = key_reader(keys).radix_key_of
 
     @cuda.jit
     def sample_runs(
@@ -80,7 +84,7 @@ def build_sample(keys: KeyFormat) -> Kernel:
         `tables` are zeroed hash tables of `cells` fingerprints each, which is a power of two.
         """
         draw = scramble(uint64(cuda.grid(1)) + uint64(1))
-        ordinal = ordinal_of(
+        ordinal = radix_key_of(
             load(source + 8 * int64(multiply_high_64(draw, length)), uint64), order
         )
         for table in unrolled(TABLES):
@@ -118,8 +122,8 @@ def run_around(slot: int32, heads: Any) -> Any:
 
 def build_finish(spec: FinishSpec) -> Kernel:
     ITEMS, STRIDE, SLOTS = spec.items, spec.stride, THREADS * spec.items
-    CARGO, Cargo, HEAD_WORDS = spec.cargo_size, RAW_TYPES[spec.cargo_size or 1], SLOTS // 32 + 2
-    ordinal_of = key_reader(spec.keys).ordinal_of
+    VALUE, Value, HEAD_WORDS = spec.value_size, RAW_TYPES[spec.value_size or 1], SLOTS // 32 + 2
+    radix_key_of = key_reader(spec.keys).radix_key_of
 
     # Other blocks reorder keys that this one reads, but only within runs. That leaves the top
     # digits at each position as they were, and those are all that it uses of such keys.
@@ -131,7 +135,7 @@ def build_finish(spec: FinishSpec) -> Kernel:
         while step:
             probe = inside + step
             if probe < work.length and (
-                ordinal_of(peek(work.keys + 8 * probe, uint64), order) >> shift == top
+                radix_key_of(load_relaxed(work.keys + 8 * probe, uint64), order) >> shift == top
             ):
                 inside = probe
             else:
@@ -148,13 +152,13 @@ def build_finish(spec: FinishSpec) -> Kernel:
         """Slot s holds key `base + s`. Runs that start in slots 32 to `32 + STRIDE` are ours."""
         ordinals, heads, thread = shared(uint64, SLOTS), shared(uint32, HEAD_WORDS), thread_index()
         keys, ranks = registers(uint64, ITEMS), registers(int32, ITEMS)
-        cargo = registers(Cargo, ITEMS)
+        values = registers(Value, ITEMS)
         first_key, end = int32(max(-base, 0)), int32(min(work.length - base, SLOTS))
         for item in unrolled(ITEMS):
             slot = min(max(int32(item * THREADS + thread), first_key), int32(end - 1))
-            keys[item] = peek(work.keys + 8 * (base + slot), uint64)
+            keys[item] = load_relaxed(work.keys + 8 * (base + slot), uint64)
         for item in unrolled(ITEMS):
-            ordinals[item * THREADS + thread] = ordinal_of(keys[item], order)
+            ordinals[item * THREADS + thread] = radix_key_of(keys[item], order)
         if thread < 2:
             heads[thread * (HEAD_WORDS - 1)] = 0
         cuda.syncthreads()
@@ -182,23 +186,21 @@ def build_finish(spec: FinishSpec) -> Kernel:
                 elif slot == first:
                     list_long_run(work, order, shift, base + slot, own >> shift)
             ranks[item] = rank
-            if CARGO:
-                address = work.cargo + (base + slot) * CARGO
-                cargo[item] = load_once_if(rank != slot, address, reinterpret((0, 0), Cargo))
+            if VALUE:
+                address = work.values + (base + slot) * VALUE
+                values[item] = load_once_if(rank != slot, address, reinterpret((0, 0), Value))
         cuda.syncthreads()
 
         for item in unrolled(ITEMS):
             if ranks[item] != int32(item * THREADS + thread):
-                post(work.keys + 8 * (base + ranks[item]), keys[item])
-                if CARGO:
-                    store_raw(work.cargo + (base + ranks[item]) * CARGO, cargo[item])
+                store_relaxed(work.keys + 8 * (base + ranks[item]), keys[item])
+                if VALUE:
+                    store(work.values + (base + ranks[item]) * VALUE, values[item])
 
     @cuda.jit
     def finish_runs(work: Finish, order: Order) -> None:
         dropped = load(work.control + at.DROPPED, int64)
         if dropped:
-            for word in range(cuda.grid(1), work.stale_words, cuda.gridsize(1)):
-                store(work.stale + 8 * word, int64(0))
             for start in range(cuda.blockIdx.x * STRIDE, work.length, cuda.gridDim.x * STRIDE):
                 finish_window(work, order, uint64(8 * dropped), start - LONGEST_SHORT)
 
