@@ -10,6 +10,7 @@ from numba_scan.api import placement
 from numba_scan.core import reuse
 from numba_scan.core.layout import Layout
 from numba_scan.cuda.runtime import driver, holding, states
+from numba_scan.cuda.select.tuning import Shape
 from numba_scan.interop import ADAPTERS
 from tests.interpreter import Machine, Schedule
 from tests.interpreter.arrays import InterpretedAdapter, InterpretedArray
@@ -34,6 +35,15 @@ SMALL_TILES = {
         "checkpoint_batch": 64,
     },
     "sort": tiles.SMALL,
+    "select": {
+        "short_shapes": ((4, 32),),
+        "tournament_shapes": (Shape(64, 2, 128, digit_bits=7, run_bytes=32),),
+        "descent_rounds": 1,
+        "rank_shape": Shape(64, 2, 128, digit_bits=7, run_bytes=32),
+        "few": 8,
+        "unshared_length": 1000,
+        "shortest_selected": 100,
+    },
 }
 
 

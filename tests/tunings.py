@@ -1,6 +1,7 @@
 """Running the public functions with changed tunings, on the real GPU."""
 
 import contextlib
+import importlib
 from unittest import mock
 
 from numba_scan.cuda import tuning
@@ -11,9 +12,7 @@ def module_of(name):
     """The module that has the function `NAME_tuning`."""
     if name == "scan":
         return tuning
-    from numba_scan.cuda.sort import tuning as sort_tuning
-
-    return sort_tuning
+    return importlib.import_module(f"numba_scan.cuda.{name}.tuning")
 
 
 @contextlib.contextmanager

@@ -4,56 +4,98 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan.cuda.kernels import select
-from numba_scan.cuda.sort import onesweep
-from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, awkward, expected_order, random_bits
+from tests.interpreter import ORDERS
+from tests.places import Place
+from tests.sort.inputs import (
+    DISTRIBUTIONS,
+    DTYPES,
+    assert_same_bits,
+    awkward,
+    expected_order,
+    random_bits,
+)
 
 
-def check_topk(place, keys, k, axis=-1, largest=True):
-    order = np.take(expected_order(keys, axis, descending=largest), range(k), axis)
-    values, indices = place(numba_scan.topk, keys, k, axis=axis, largest=largest)
-    assert_same_bits(indices, order)
-    assert_same_bits(values, np.take_along_axis(keys, order, axis))
+def check_topk(place, keys, *ks, axis=-1):
+    for largest in (True, False):
+        order = expected_order(keys, axis, descending=largest)
+        for k in ks:
+            first = np.take(order, range(k), axis)
+            values, indices = place(numba_scan.topk, keys, k, axis=axis, largest=largest)
+            assert_same_bits(indices, first)
+            assert_same_bits(values, np.take_along_axis(keys, first, axis))
 
 
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
-@pytest.mark.parametrize("dtype", ["float32", "int64", "uint8"])
-def test_distributions(on_gpu, dtype, distribution):
-    keys = DISTRIBUTIONS[distribution](dtype, on_gpu.longer)
-    check_topk(on_gpu, keys, 50)
-    check_topk(on_gpu, keys, 1, largest=False)
+def test_distributions(on_gpu, distribution):
+    keys = DISTRIBUTIONS[distribution]("float32", on_gpu.longer)
+    check_topk(on_gpu, keys, 1, 5, 50, 128, on_gpu.longer // 5)
+
+
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+def test_wide_keys(on_gpu, distribution):
+    check_topk(on_gpu, DISTRIBUTIONS[distribution]("int64", on_gpu.longer), 3, 50)
 
 
 def test_any_k(place):
     keys = awkward(np.float32, place.longer)
-    for k in (0, 1, place.longer // 5, place.longer // 2, place.longer):
-        check_topk(place, keys, k)
+    check_topk(place, keys, 0, 1, place.longer // 5, place.longer // 2, place.longer)
 
 
 def test_nan_comes_last(place):
-    keys = np.full(place.long, np.nan, np.float32)
-    keys[[5, 900]] = -1, 2
-    assert place(numba_scan.topk, keys, 4)[1].tolist() == [900, 5, 0, 1]
+    for length in (20, place.long):
+        keys = np.full(length, np.nan, np.float32)
+        keys[[5, 17]] = -1, 2
+        assert place(numba_scan.topk, keys, 4)[1].tolist() == [17, 5, 0, 1]
+
+
+@pytest.mark.parametrize("finite", [0, 7, 60])
+def test_masked_logits(place, finite):
+    rng = np.random.default_rng(finite)
+    keys = np.full((3, place.long), -np.inf, np.float32)
+    for row in keys:
+        row[rng.choice(len(row), finite)] = rng.standard_normal(finite)
+    check_topk(place, keys, 20)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_rows_settle_at_different_steps(place, axis):
+def test_rows_with_different_ties(place, axis):
     masks = np.array([-1, 0xFF, 0, 0xFFF000, 0x7], np.int32)
-    keys = random_bits(np.int32, (5, 2 * place.tile)) & masks[:, None]
-    check_topk(place, keys if axis else np.ascontiguousarray(keys.T), 20, axis)
+    keys = (random_bits(np.int32, (5, 2 * place.tile + 1)) & masks[:, None]).view(np.float32)
+    check_topk(place, keys if axis else np.ascontiguousarray(keys.T), 20, 200, axis=axis)
 
 
-def test_several_blocks_share_a_row(on_gpu):
-    check_topk(on_gpu, random_bits(np.int32, (2, 17_000)) & 0x30000, 30)
+@pytest.mark.parametrize("length", [1, 2, 5, 8, 31, 64, 127, 128, 129, 263, 1024, 1025, 2051])
+def test_short_rows(on_gpu, length):
+    check_topk(on_gpu, awkward(np.float32, (11, length)), 1, min(length, 16), min(length, 30))
 
 
-def test_short_rows_and_complex_keys(on_gpu):
-    check_topk(on_gpu, awkward(np.float32, (40, 30)), 3)
-    check_topk(on_gpu, awkward(np.complex128, 700), 9)
+@pytest.mark.parametrize("skipped", [1, 7, 15])
+def test_the_first_and_last_keys_count_at_any_alignment(on_gpu, skipped):
+    keys = np.full(2048 + 16, 9, np.float32)
+    keys[skipped : skipped + 2048] = [2, *[0] * 2046, 1]
+    row = on_gpu.view(on_gpu.put(keys), lambda a: a[skipped : skipped + 2048])
+    assert on_gpu.get(numba_scan.topk(row, 3)[1]).tolist() == [0, 2047, 1]
 
 
-def test_long_rows_are_not_sorted(interpreted):
-    check_topk(interpreted, random_bits(np.float32, interpreted.longer), 50)
-    builders = {launch.build for launch in interpreted.device.launches}
-    assert select.build_step in builders
-    assert onesweep.build not in builders
+@pytest.mark.parametrize("order", ORDERS)
+def test_hostile_schedules(interpreted, order):
+    interpreted.device.pretend(multiprocessors=5)
+    for seed, resident in enumerate((1, 3, 20)):
+        interpreted.device.schedule(seed=seed, order=order, resident=resident, races="lanes")
+        check_topk(interpreted, awkward(np.float32, (2, 5003), seed), 2, 40, 300)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "M8[D]", "complex64", "complex128"])
+def test_other_keys(interpreted, dtype):
+    check_topk(interpreted, awkward(dtype, (2, 4501)), 9, 200)
+    check_topk(interpreted, awkward(dtype, (40, 30)), 3)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_dtype(real_gpu, dtype):
+    check_topk(Place(real_gpu), awkward(dtype, (2, 300_001)), 9, 1000, 5000)
+    for length in (30, 999):
+        check_topk(Place(real_gpu), awkward(dtype, (40, length)), 3)

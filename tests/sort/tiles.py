@@ -20,6 +20,4 @@ SMALL = {
     "counting_from": (600, 600),
     "top_digits_from": 3000,
     "finish_items": 2,
-    "select_from": 600,
-    "select_slack": 8,
 }

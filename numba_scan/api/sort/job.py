@@ -60,7 +60,7 @@ def do_whole(call: Any, job: Job, device: Device) -> None:
         if call.device == HOST:
             back_end("cpu.topk").topk(problem, k, at, device is None)
         else:
-            back_end("cuda.sort.topk").topk(call.queue, problem, k, at)
+            back_end("cuda.select.plan").topk(call.queue, problem, k, at)
     elif call.device != HOST:
         back_end("cuda.sort.plan").sort(call.queue, problem, at)
     elif device == "cuda":  # too large for the GPU, so in pieces

@@ -91,6 +91,7 @@ def _shared_atomic(operation: str) -> Any:
 shared_add = _shared_atomic("add")
 shared_or = _shared_atomic("or")
 shared_max = _shared_atomic("max")
+shared_unsigned_max = _shared_atomic("umax")
 
 
 def _global_pointer(builder: ir.IRBuilder, address: ir.Value, element: ir.Type) -> ir.Value:

@@ -46,8 +46,6 @@ class SortTuning(NamedTuple):
     top_digits_from: int = 1 << 22  # 64-bit keys may then be sorted by their top digits,
     mean_run: float = 3.0  # if the run that a key ends up in is this long on average at most
     finish_items: int = 8
-    select_from: int = 4096  # shorter rows are sorted for `topk`
-    select_slack: int = 512  # how many keys too many a selection may collect
 
 
 @functools.cache

@@ -1,0 +1,78 @@
+"""Copies out, in their order, the keys of each row that come no later than a given one.
+
+Where blocks share a row, a first launch counts the keys of each block, and a second writes them.
+"""
+
+from typing import NamedTuple
+
+from numba import cuda, int32, int64, uint32
+
+from numba_scan.cuda.block.sums import block_inclusive_sum
+from numba_scan.cuda.indexing import divide, thread_index
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.instructions import count_bits, lowest_bit
+from numba_scan.cuda.ptx.memory import load, registers, shared, store
+from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.select.rank import PICKS, RankSpec
+from numba_scan.cuda.select.runs import Rows, TopK, reader, run_length, share_of
+
+
+class Compaction(NamedTuple):
+    bounds: int = 0  # the indices that `rank` found for the k-th keys
+    row_blocks: int = 0
+    counts: int = 0  # an int64 for each block
+    only_counts: int = 0
+
+
+def build(spec: RankSpec) -> Kernel:
+    keys, shape = spec
+    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys, shape)
+    THREADS = shape.threads
+    row_at, key_at, load_run, _, up_to = reader(keys, shape)
+
+    @device
+    def exclusive_sum(value: int64) -> tuple[int64, int64]:
+        """The sum over the threads before this one, and the sum over the block."""
+        inclusive, total = (
+            block_inclusive_sum(value, THREADS // 32, shared(int64, 32)),
+            shared(int64, 1),
+        )
+        if thread_index() == THREADS - 1:
+            total[0] = inclusive
+        cuda.syncthreads()
+        return inclusive - value, total[0]
+
+    @cuda.jit
+    def compact(rows: Rows, top: TopK, this: Compaction) -> None:
+        block, thread, run = int64(cuda.blockIdx.x), thread_index(), registers(Key, RUN)
+        number, part = divide(block, this.row_blocks)
+        row = row_at(rows, number)
+        last = row.first + load(this.bounds + number * PICKS * 8, int64)
+        bound, kept = key_at(row, last), 0
+        if not this.only_counts:
+            for earlier in range(block - part + thread, block, THREADS):
+                kept += load(this.counts + 8 * earlier, int64)
+            kept = exclusive_sum(kept)[1]
+
+        first, end = share_of((row.end - 1) // (RUN * THREADS) + 1, part, this.row_blocks)
+        for tile in range(first, end):
+            start = (tile * THREADS + thread) * RUN
+            present = load_run(row, start, run)
+            wanted = uint32(present & up_to(run, start, bound, last))
+            if this.only_counts:
+                kept += count_bits(wanted)
+            elif cuda.syncthreads_or(int32(wanted != 0)):
+                within, total = exclusive_sum(int64(count_bits(wanted)))
+                slot, kept = number * top.k + kept + within, kept + total
+                while wanted:
+                    position = start + lowest_bit(wanted)
+                    store(top.values + slot * SIZE, load(row.address + position * SIZE, Raw))
+                    store(top.indices + slot * 8, position - row.first)
+                    wanted, slot = uint32(wanted & (wanted - 1)), slot + 1
+
+        if this.only_counts:
+            total = exclusive_sum(kept)[1]
+            if thread == 0:
+                store(this.counts + 8 * block, total)
+
+    return Kernel(compact, (Rows(), TopK(), Compaction()), THREADS, shape.blocks_per_sm)

@@ -1,0 +1,161 @@
+"""Plans selection on the GPU: chooses the algorithm, and shares the rows out among blocks."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from numba_scan.core.dtypes import DType
+from numba_scan.core.keys import KeyFormat
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.sort_problem import SortAddresses, SortProblem
+from numba_scan.cuda import copy
+from numba_scan.cuda.block.digits import order_arguments
+from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.select import compact, rank, short_rows, tournament
+from numba_scan.cuda.select import tuning as tunings
+from numba_scan.cuda.select.runs import Rows, TopK, run_length
+from numba_scan.cuda.select.tuning import SelectTuning, Shape
+from numba_scan.cuda.sort.plan import index_size_for, sort
+from numba_scan.interop import NUMPY, Array
+
+_INDEX = np.dtype(np.int64)
+
+
+def topk(plan: GpuPlanner, problem: SortProblem, k: int, at: SortAddresses) -> None:
+    """Fill `at.target` and `at.indices`, of shape (rows, k), with what a sort would put first."""
+    tuning = tunings.select_tuning(plan.gpu.architecture)
+    keys, length = problem.orders[0].format, problem.length
+    rows, top = _rows(problem, at.source), TopK(k, at.target, at.indices)
+    items = next((items for items, lanes in tuning.short_shapes if length <= items * lanes), 0)
+    with plan.phase():
+        if len(problem.orders) > 1:
+            _sort_and_cut(plan, problem, rows, top)
+        elif items and k <= tuning.short_most_k:
+            _short_rows(plan, short_rows.ShortSpec(keys, items), rows, top)
+        elif length < max(tuning.shortest_selected, tuning.least_ratio * k):
+            _sort_and_cut(plan, problem, rows, top)
+        elif k <= tuning.tournament_shapes[-1].capacity and length <= tournament.LONGEST_ROW:
+            _tournament(plan, tuning, keys, rows, top)
+        else:
+            _compact_and_sort(plan, tuning, problem, rows, top)
+
+
+def _rows(problem: SortProblem, source: int) -> Rows:
+    order = order_arguments(problem.orders[0])
+    return Rows(source, problem.rows, problem.length, order.flip, order.padding)
+
+
+def _row_blocks(plan: GpuPlanner, shape: Shape, rows: int, runs: int, waves: int = 1) -> int:
+    """How many blocks share each row, so that they fill the GPU at most `waves` times."""
+    filling = waves * shape.blocks_per_sm * plan.gpu.multiprocessors // rows
+    return max(min(filling, -(-runs // shape.threads)), 1)
+
+
+def _short_rows(plan: GpuPlanner, spec: short_rows.ShortSpec, rows: Rows, top: TopK) -> None:
+    lane_bits = ((rows.length - 1) // spec.items).bit_length()
+    blocks = -(-(rows.count << lane_bits) // short_rows.THREADS)
+    plan.launch(short_rows.build, spec, blocks, *rows, *top, lane_bits)
+
+
+def _tournament(
+    plan: GpuPlanner, tuning: SelectTuning, keys: KeyFormat, rows: Rows, top: TopK
+) -> None:
+    *smaller, largest = tuning.tournament_shapes
+    shape = next((shape for shape in smaller if 2 * top.k <= shape.capacity), largest)
+    spec, run = tournament.TournamentSpec(keys, shape), run_length(keys, shape)
+    most_read = tuning.descent_rounds * shape.threads * run
+    height, group_bits = _tree_shape(rows.length, top.k, run, most_read)
+    size = tournament.level_start(rows.length, group_bits, height + 1)
+    address = plan.scratch(rows.count * size * keys.size) if height else 0
+    tree = tournament.Tree(address, size, height, group_bits)
+    for level in range(min(height, 1), height + 1):
+        runs = (rows.length >> (level - 1) * group_bits) // run if level else 1
+        row_blocks = _row_blocks(plan, shape, rows.count, runs, tuning.waves)
+        counters = plan.zeroed(4 * rows.count) if level == height and row_blocks > 1 else 0
+        this = tournament.Round(level, row_blocks, counters)
+        plan.launch(tournament.build, spec, rows.count * row_blocks, *rows, *top, *tree, *this)
+
+
+def _tree_shape(length: int, k: int, run: int, most_read: int) -> tuple[int, int]:
+    """The height of a tournament's tree, and the logarithm of the size of a group.
+
+    Going down reads the whole top level and k groups of each other level, so those are made about
+    equal. The tree grows until that is at most `most_read` keys, while the top level can keep 2k.
+    """
+    run_bits, ratio_bits = run.bit_length() - 1, math.log2(length / k)
+    height, group_bits = 0, run_bits
+    if length > most_read // 4:
+        for height in range(1, int(ratio_bits - 1) // run_bits + 1):
+            balanced = min(round(ratio_bits / (height + 1) + 0.25), int(ratio_bits - 1) // height)
+            group_bits = min(max(balanced, run_bits), run_bits + 5)
+            if max(length >> height * group_bits, k << group_bits) <= max(most_read, k * run):
+                break
+    return height, group_bits
+
+
+def find_rank(
+    plan: GpuPlanner, problem: SortProblem, source: int, wanted: int, picks: int, indices: int
+) -> None:
+    """Fill `picks` and `indices` with what `rank.PICKS` describes, for the rank `wanted`."""
+    tuning = tunings.select_tuning(plan.gpu.architecture)
+    (order,), rows, shape = problem.orders, _rows(problem, source), tuning.rank_shape
+    row_blocks, steps, records = 1, 1, 0
+    if rows.length > tuning.unshared_length:
+        # Each block may add one candidate, and counts its keys in 32 bits.
+        runs = rows.length // run_length(order.format, shape)
+        row_blocks = min(_row_blocks(plan, shape, rows.count, runs), shape.capacity - tuning.few)
+        row_blocks = max(row_blocks, (rows.length >> 31) + 1)
+    with plan.phase():
+        if row_blocks > 1:
+            position_bits = (rows.length - 1).bit_length() - (tuning.few.bit_length() - 1)
+            steps += sum(-(-bits // shape.digit_bits) for bits in (order.width, position_bits))
+            records = plan.zeroed(rows.count * rank.record_bytes(shape))
+        search = rank.Search(wanted, picks, indices, tuning.few, row_blocks, records)
+        spec = rank.RankSpec(order.format, shape)
+        for step in range(steps):
+            plan.launch(rank.build, spec, rows.count * row_blocks, *rows, *search, step)
+
+
+def _compact_and_sort(
+    plan: GpuPlanner, tuning: SelectTuning, problem: SortProblem, rows: Rows, top: TopK
+) -> None:
+    """Find the k-th key, copy out those up to it in their order, and sort them."""
+    keys, shape = problem.orders[0].format, tuning.rank_shape
+    picks, bounds = (plan.scratch(rows.count * rank.PICKS * size) for size in (keys.size, 8))
+    find_rank(plan, problem, rows.address, top.k - 1, picks, bounds)
+
+    row_blocks = _row_blocks(plan, shape, rows.count, rows.length // run_length(keys, shape))
+    counts, spec = plan.scratch(8 * rows.count * row_blocks), rank.RankSpec(keys, shape)
+    for only_counts in (1, 0) if row_blocks > 1 else (0,):
+        this = compact.Compaction(bounds, row_blocks, counts, only_counts)
+        plan.launch(compact.build, spec, rows.count * row_blocks, *rows, *top, *this)
+
+    chosen = dataclasses.replace(problem, length=top.k, keys=True, index_size=0, values=(8,))
+    sort(plan, chosen, SortAddresses(top.values, top.values, 0, (top.indices,), (top.indices,)))
+
+
+def _sort_and_cut(plan: GpuPlanner, problem: SortProblem, rows: Rows, top: TopK) -> None:
+    if top.k == rows.length:
+        whole = dataclasses.replace(problem, keys=True, index_size=8)
+        sort(plan, whole, SortAddresses(rows.address, top.values, top.indices))
+        return
+    size, dtype = index_size_for(rows.length), problem.dtype
+    keys, indices = (plan.scratch(rows.count * rows.length * n) for n in (dtype.itemsize, size))
+    whole = dataclasses.replace(problem, keys=True, index_size=size)
+    sort(plan, whole, SortAddresses(rows.address, keys, indices))
+    _copy_first(plan, rows, top.k, top.values, dtype, keys, dtype)
+    _copy_first(plan, rows, top.k, top.indices, _INDEX, indices, np.dtype(f"u{size}"))
+
+
+def _copy_first(
+    plan: GpuPlanner, rows: Rows, k: int, target: int, dtype: DType, source: int, held: DType
+) -> None:
+    """Copy the first k elements of each row of `source`, whose type is `held`."""
+    shape, device = (rows.count, k), plan.gpu.ordinal
+    longer = Layout(held, shape, (rows.length * held.itemsize, held.itemsize))
+    copy.copy(
+        plan,
+        Array(None, NUMPY, target, dense(dtype, shape), device),
+        Array(None, NUMPY, source, longer, device),
+    )

@@ -1,0 +1,155 @@
+"""Reading a row in *runs*: a few neighbouring keys, which one thread loads as aligned vectors.
+
+A key's *position* counts from the aligned address at or before the start of its row. A *mask* has
+one bit for each key of a run.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numba import boolean, int32, int64, types, uint32
+
+from numba_scan.core.keys import KeyFormat, monotone_function
+from numba_scan.cuda.indexing import divide
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.memory import load, load_if, registers
+from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import shuffle
+from numba_scan.cuda.select.tuning import Shape
+
+LONGEST_RUN = 32
+
+
+class Rows(NamedTuple):
+    """Dense rows of keys, as the arguments of a kernel."""
+
+    address: int = 0
+    count: int = 0
+    length: int = 0
+    flip: int = 0  # of the `KeyOrder`
+    padding: int = 0  # the bits of a key that sorts last
+
+
+class Row(NamedTuple):
+    address: int  # of position 0
+    first: int  # the position of its first key
+    end: int
+    flip: int
+    padding: int
+    is_encoded: bool  # whether memory holds radix keys already, and not the keys' own bits
+
+
+class TopK(NamedTuple):
+    """The results of `topk`: k keys and k int64 indices for each row."""
+
+    k: int = 0
+    values: int = 0
+    indices: int = 0
+
+
+class Reader(NamedTuple):
+    """The device functions that `reader` makes."""
+
+    row_at: Callable[..., Row]
+    key_at: Callable[..., Any]
+    load_run: Callable[..., int]
+    within: Callable[..., int]
+    up_to: Callable[..., int]
+
+
+def run_length(keys: KeyFormat, shape: Shape) -> int:
+    return min(shape.run_bytes // keys.size, LONGEST_RUN)
+
+
+def radix_key_function(keys: KeyFormat) -> Callable[..., Any]:
+    """Make `radix_key_of(raw, flip)`, for an order that uses all of a key's bits."""
+    Raw, Key, monotone = keys.raw_type, keys.radix_type, monotone_function(keys, device)
+
+    @device
+    def radix_key_of(raw: Any, flip: int64) -> Any:
+        return Key(Raw(monotone(raw, Key(flip)) ^ Key(flip)))
+
+    return radix_key_of
+
+
+@device
+def before(position: int64, start: int64) -> uint32:
+    """The mask of the keys before `position`, in the run that begins at `start`."""
+    return uint32((1 << min(max(position - start, 0), LONGEST_RUN)) - 1)
+
+
+@device
+def share_of(count: int64, part: int64, parts: int64) -> tuple[int64, int64]:
+    """The first and the end of one of `parts` even shares of `count` things."""
+    size = divide(count + parts - 1, parts)[0]
+    return min(part * size, count), min((part + 1) * size, count)
+
+
+@device
+def least_of_lanes(value: Any, lane: int32, lanes: int32) -> Any:
+    """The least `value` in each aligned group of `lanes` lanes. Every lane must take part."""
+    for level in unrolled(5):
+        if 1 << level < lanes:
+            value = min(value, shuffle(value, lane ^ (1 << level)))
+    return value
+
+
+def reader(keys: KeyFormat, shape: Shape) -> Reader:
+    Raw, Key, SIZE = keys.raw_type, keys.radix_type, keys.size
+    RUN, WIDTH, radix_key_of = run_length(keys, shape), 16 // SIZE, radix_key_function(keys)
+    Vector, VECTORS, WHOLE = types.UniTuple(Raw, WIDTH), RUN // WIDTH, (1 << RUN) - 1
+
+    @device
+    def row_at(rows: Rows, number: int64) -> Row:
+        address = rows.address + number * rows.length * SIZE
+        first = (address & (RUN * SIZE - 1)) // SIZE
+        end = first + rows.length
+        return Row(address - first * SIZE, first, end, rows.flip, rows.padding, boolean(False))
+
+    @device
+    def key_at(row: Row, position: int64) -> Any:
+        raw = load(row.address + position * SIZE, Raw)
+        return Key(raw) if row.is_encoded else radix_key_of(raw, row.flip)
+
+    @device
+    def load_run(row: Row, start: int64, run: Any) -> uint32:
+        """Fill `run` with the radix keys from `start` on, and return the mask of those that exist.
+
+        Those beyond an end of the row get the greatest radix key.
+        """
+        present = uint32(WHOLE)
+        if row.first <= start and start + RUN <= row.end:
+            vectors = registers(Vector, VECTORS)
+            for index in unrolled(VECTORS):
+                vectors[index] = load(row.address + start * SIZE + 16 * index, Vector)
+            for index in unrolled(VECTORS):
+                for item in unrolled(WIDTH):
+                    run[index * WIDTH + item] = vectors[index][item]
+        else:
+            present = uint32(present & before(row.end, start) & ~before(row.first, start))
+            for item in unrolled(RUN):
+                address = row.address + (start + item) * SIZE
+                run[item] = load_if(present & 1 << item != 0, address, Raw(row.padding))
+        if not row.is_encoded:
+            for item in unrolled(RUN):
+                run[item] = radix_key_of(Raw(run[item]), row.flip)
+        return present
+
+    @device
+    def within(run: Any, low: Any, span: Any) -> uint32:
+        """The mask of the keys from `low` to `low + span`."""
+        mask = uint32(0)
+        for item in unrolled(RUN):
+            if Key(run[item] - low) <= span:
+                mask = uint32(mask | 1 << item)
+        return mask
+
+    @device
+    def up_to(run: Any, start: int64, key: Any, position: int64) -> uint32:
+        """The mask of the keys that a stable sort puts no later than `key` at `position`."""
+        mask = within(run, Key(0), key)
+        if mask and position < start + RUN - 1:
+            mask = uint32(mask & (before(position + 1, start) | ~within(run, key, Key(0))))
+        return mask
+
+    return Reader(row_at, key_at, load_run, within, up_to)
