@@ -4,8 +4,8 @@ import contextlib
 import importlib
 from unittest import mock
 
-from numba_scan.cuda import tuning
 from numba_scan.cuda.runtime import driver
+from numba_scan.cuda.scan import tuning
 
 
 def module_of(name):
@@ -17,7 +17,7 @@ def module_of(name):
 
 @contextlib.contextmanager
 def retuned(**changes):
-    """`retuned(scan={"patience": 0})` changes fields of `scan_tuning` within a `with` block."""
+    """`retuned(scan={"spin_limit": 0})` changes fields of `scan_tuning` within a `with` block."""
     with contextlib.ExitStack() as stack:
         for name, fields in changes.items():
             module, function = module_of(name), f"{name}_tuning"

@@ -11,8 +11,10 @@ from numba_scan.core.layout import Layout
 from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda import copy
 from numba_scan.cuda.runtime import driver, staging
+from numba_scan.cuda.runtime.compiler import as_arguments
 from numba_scan.cuda.runtime.queue import Queue
-from numba_scan.cuda.scan import launch, segments
+from numba_scan.cuda.scan import plan as scans
+from numba_scan.cuda.scan import segments
 from numba_scan.interop import HOST, NUMPY, Array, as_numpy
 
 
@@ -61,7 +63,9 @@ class GpuCall(Call):
         initial: tuple[Any, ...] | None,
         heads: int,
     ) -> None:
-        launch.scan(self.queue, problem, sources, targets, initial, heads)
+        if initial is not None and problem.initial is None:
+            initial = as_arguments(initial)
+        scans.scan(self.queue, problem, sources, targets, initial, heads)
 
     def segment_heads(self, array: Array, by_keys: bool, size: int, reverse: bool) -> int:
         if by_keys:
@@ -69,7 +73,7 @@ class GpuCall(Call):
         return segments.heads_from_offsets(self.queue, array, size, reverse)
 
     def spread(self, target: Array, values: Array, offsets: Array, reverse: bool) -> None:
-        segments.spread(self.queue, target, values, offsets, reverse)
+        segments.spread(self.queue, _as_row(target), _as_row(values), offsets, reverse)
 
     def close(self) -> None:
         self.queue.close()
@@ -85,10 +89,15 @@ def scan_directly(
         if not isinstance(target, Array):
             target = source.adapter.empty(target, source.device, queue)
             queue.keep(target)
-        launch.scan(queue, problem, (source.address,), (target.address,), None, 0)
+        scans.scan(queue, problem, (source.address,), (target.address,), None, 0)
     finally:
         queue.close()
     return target
+
+
+def _as_row(vector: Array) -> Array:
+    dtype, (length,), (stride,) = vector.layout
+    return vector.view(Layout(dtype, (1, length, 1), (0, stride, 0)))
 
 
 def _host_copy(array: Array, layout: Layout) -> Array:

@@ -33,8 +33,8 @@ def _version(package: str) -> str | None:
 
 
 def _litmus() -> bool:
-    from numba_scan.cuda import litmus
     from numba_scan.cuda.runtime import driver
+    from numba_scan.cuda.scan import litmus
 
     gpu = driver.current_gpu()
     print(f"{gpu.name}, sm_{gpu.architecture}, driver for CUDA {gpu.driver_version}")

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from numba_scan.cli import check
-from numba_scan.cuda import litmus
+from numba_scan.cuda.scan import litmus
 
 
 def test_the_gpu_shows_no_forbidden_outcome(real_gpu):

@@ -39,7 +39,7 @@ def main():
     keys = rng.standard_normal(100_003, "f4")
     scans(x)
     sorts(keys)
-    with retuned(scan={"patience": 0, "short_patience": 0}):
+    with retuned(scan={"spin_limit": 0, "short_spin_limit": 0}):
         on_gpu = cupy.asarray(x)
         check(scan(on_gpu, out=on_gpu), np.cumsum(x))
     print("workload done")

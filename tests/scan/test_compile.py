@@ -7,8 +7,8 @@ import pytest
 
 from numba_scan import cumprod, linear_recurrence, scan
 from numba_scan.cuda import tuning
-from numba_scan.cuda.kernels import scan as scan_kernel
 from numba_scan.cuda.runtime import compiler, driver
+from numba_scan.cuda.scan import two_pass
 
 
 class Compiling:
@@ -60,7 +60,6 @@ CASES += [(name, other) for name in EVERYWHERE for other in tuning.ARCHITECTURES
 @pytest.mark.parametrize(("name", "architecture"), CASES)
 def test_compiles(interpreter, name, architecture):
     interpreter.use_full_tiles()
-    interpreter.tune("scan", halved_from=2**20)
     interpreter.pretend(architecture=architecture)
     gpu = driver.GPUS[0] = Compiling(interpreter.gpu)
     call, allowed = CALLS[name]
@@ -70,7 +69,7 @@ def test_compiles(interpreter, name, architecture):
         kernel = build(spec)
         binary = compiler.compile_uncached(kernel, architecture)
         assert binary.registers > 0
-        assert binary.starts_early == (build is scan_kernel.build and architecture >= 90)
+        assert binary.starts_early == (build is not two_pass.build_fold and architecture >= 90)
         assert binary.local_bytes <= allowed
         needed = binary.static_shared_bytes + binary.dynamic_shared_bytes
         assert needed <= tuning.hardware(architecture).shared_bytes

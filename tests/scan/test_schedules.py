@@ -8,7 +8,7 @@ import pytest
 from numba import cuda
 
 from numba_scan import scan
-from numba_scan.cuda.block import exchange, lookback, posts
+from numba_scan.cuda.scan import lookback, protocol, tile_state
 from tests.interpreter import HangError, RaceError
 from tests.scan.reference import matrix_product, matrix_products, unimodular_matrices
 
@@ -35,7 +35,7 @@ CASES = {
     "segments": ("f4", (9000,), {"offsets": [0, 5, 512, 7000, 7001, 9000]}),
     "columns": ("f4", (500, 40), {"axis": 0}),
     "narrow columns": ("f4", (3000, 3), {"axis": 0}),
-    "interleaved sheets": ("f4", (3, 1000, 3), {"axis": 1}),
+    "interleaved batches": ("f4", (3, 1000, 3), {"axis": 1}),
 }
 
 
@@ -57,7 +57,7 @@ def test_no_schedule_swaps_operands(interpreter, rng, method):
 
 
 def test_the_two_pass_method_never_waits(interpreter, rng):
-    interpreter.tune("scan", patience=2**30, short_patience=2**30)
+    interpreter.tune("scan", spin_limit=2**30, short_spin_limit=2**30)
     interpreter.schedule(order="reverse", resident=1)
     x = rng.integers(0, 9, 150 * 512, np.int32)
     got = scan(interpreter.put(x), dtype="i4", method="two_pass")
@@ -81,7 +81,7 @@ class TestSeededFaults:
 
     @pytest.fixture
     def count_wrong(self, interpreter, rng):
-        interpreter.tune("scan", patience=0, short_patience=0)
+        interpreter.tune("scan", spin_limit=0, short_spin_limit=0)
         x = rng.integers(1, 9, 8 * 512).astype("f4")
         return lambda: wrong_schedules(interpreter, [x], [np.cumsum(x)], 60, in_place=True)
 
@@ -90,39 +90,39 @@ class TestSeededFaults:
 
     def test_the_owners_fence_removed(self, interpreter, monkeypatch, count_wrong):
         monkeypatch.setattr(
-            exchange, "order_post_before_overwrite", cuda.jit(lambda: None, device=True)
+            protocol, "fence_before_overwriting", cuda.jit(lambda: None, device=True)
         )
         interpreter.recompile()
         assert count_wrong() > 0
 
     def test_the_ranks_swapped(self, interpreter, monkeypatch, count_wrong):
-        """A helper's aggregate now outranks the owner's."""
-        monkeypatch.setattr(exchange, "HELPED", posts.OWNED)
-        monkeypatch.setattr(exchange, "OWNED", posts.HELPED)
+        """A fallback's aggregate now outranks the owner's."""
+        monkeypatch.setattr(protocol, "BY_FALLBACK", tile_state.BY_OWNER)
+        monkeypatch.setattr(protocol, "BY_OWNER", tile_state.BY_FALLBACK)
         interpreter.recompile()
         assert count_wrong() > 0
 
     def test_the_spin_unbounded(self, interpreter, count_wrong):
-        interpreter.tune("scan", patience=2**30, short_patience=2**30)
+        interpreter.tune("scan", spin_limit=2**30, short_spin_limit=2**30)
         with pytest.raises(HangError):
             count_wrong()
 
     @pytest.mark.parametrize("broken", [False, True])
     def test_the_epoch_ignored(self, interpreter, monkeypatch, rng, broken):
         if broken:
-            any_epoch = cuda.jit(lambda board, word: word != 0, device=True)
-            for module in (posts, lookback):
-                monkeypatch.setattr(module, "is_current", any_epoch)
+            any_epoch = cuda.jit(lambda states, word: word != 0, device=True)
+            for module in (tile_state, lookback):
+                monkeypatch.setattr(module, "is_valid", any_epoch)
             interpreter.recompile()
         inputs = [rng.integers(1, 9, 8 * 512).astype("f4") for _ in range(3)]
         wrong = sum(wrong_schedules(interpreter, [x], [np.cumsum(x)], 3, False) for x in inputs)
         assert (wrong > 0) == broken
 
 
-def test_the_helpers_fence_is_in_the_ptx(interpreter, monkeypatch):
+def test_the_fallbacks_fence_is_in_the_ptx(interpreter, monkeypatch):
     """The interpreter's loads are never stale, so only the code can show this fence."""
 
-    def fences_around_the_first_post():
+    def fences_around_the_first_word():
         scan(interpreter.put(np.ones(2000, "f4")))
         events = re.findall(
             r"membar\.gl|fence\.sc\.gpu|bar\.sync|atom\.global\.max", interpreter.launches[-1].ptx
@@ -130,7 +130,7 @@ def test_the_helpers_fence_is_in_the_ptx(interpreter, monkeypatch):
         runs = [event[:4] for event, _ in itertools.groupby(events)]
         return runs[: runs.index("atom") + 2]
 
-    assert fences_around_the_first_post() == ["bar.", "memb", "atom", "memb"]
-    monkeypatch.setattr(exchange, "order_reads_before_post", cuda.jit(lambda: None, device=True))
+    assert fences_around_the_first_word() == ["bar.", "memb", "atom", "memb"]
+    monkeypatch.setattr(protocol, "fence_after_reading", cuda.jit(lambda: None, device=True))
     interpreter.recompile()
-    assert fences_around_the_first_post()[:2] == ["bar.", "atom"]
+    assert fences_around_the_first_word()[:2] == ["bar.", "atom"]

@@ -119,10 +119,3 @@ def test_host_arrays_go_through_the_gpu_on_request(gpu, rng):
     assert scan(x.astype(">f4"), out=out, device="cuda") is out
     assert_same(out.astype("f4"), np.cumsum(x))
     assert gpu.is_real or gpu.launches
-
-
-@pytest.mark.parametrize("exclusive", [False, True])
-def test_int64_in_the_half_tiles_of_a_long_sum(gpu, on_gpu, rng, exclusive):
-    gpu.tune("scan", halved_from=0)
-    x = rng.integers(-(2**63), 2**63, 7_000_001 if gpu.is_real else 5001)
-    assert_same(on_gpu(scan, x, exclusive=exclusive), np.cumsum(x) - exclusive * x)

@@ -1,1 +1,1 @@
-"""Scans on the GPU: choosing tiles, laying out scratch, and launching."""
+"""Scans on the GPU. Start with `kernel.py` for the algorithm, and `plan.py` for the host's part."""

@@ -8,11 +8,10 @@ or a piece of a long one. Within a tile, each warp has a stretch of its own, and
     round 1   | lane 0          | lane 1          | ... | lane 31 |
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32, uint64
 
-from numba_scan.cuda.block.tile import Job, Operand, element
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import multiply_high
@@ -29,6 +28,7 @@ from numba_scan.cuda.ptx.memory import (
 )
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import blend, opaque, shuffle
+from numba_scan.cuda.scan.tile import Arrays, Operand, element, load_flags
 from numba_scan.operators.algebra import Algebra
 from numba_scan.operators.dialect import Compiled
 
@@ -38,18 +38,21 @@ class RowShape(NamedTuple):
 
     vector: int
     rounds: int
-    heads: Literal["none", "rows", "bitmap"]  # what starts a segment, apart from element 0
+    many_rows: bool
+    segmented: bool
     source_direction: int  # 1 or -1 if the arrays are contiguous that way, else 0
     target_direction: int
     broadcast: int  # a bit for each source that is one value throughout
 
 
 class RowGrid(NamedTuple):
-    size: int
-    length: int
-    period: int  # `length`, but at most one more than a tile
-    reciprocal: int  # ceil(2**31 / period)
-    pattern: int  # a bit at each multiple of `period` below 32
+    """The array's size, and what finds the starts of rows within a tile without dividing."""
+
+    size: int = 0
+    length: int = 0  # of a row
+    period: int = 0  # `length`, but at most one more than a tile
+    reciprocal: int = 0  # ceil(2**31 / period)
+    pattern: int = 0  # a bit at each multiple of `period` below 32
 
 
 class Span(NamedTuple):
@@ -57,7 +60,7 @@ class Span(NamedTuple):
 
     first: int  # the number of the first, counting through all rows
     size: int
-    row: int  # of the first
+    row: int  # where the first lies
     column: int
     phase: int  # the tile's element `p` starts a row if `p + phase` is a multiple of the period
 
@@ -65,11 +68,11 @@ class Span(NamedTuple):
 class RowLayout(NamedTuple):
     span_of: Compiled  # (grid, tile number) -> Span
     first_position: Compiled  # () -> the position in the tile of this thread's first element
-    rows_crossed: Compiled  # (grid, span, position) -> the rows between it and the tile's first
-    load_heads: Compiled  # (job, span) -> words
-    find_heads: Compiled  # (job, span, words) -> a bit for each item that starts a segment
-    load_tile: Compiled  # (job, span, elements)
-    store_round: Compiled  # (job, span, first position, round, results)
+    rows_crossed: Compiled  # (grid, span, position) -> how many rows start after position 0
+    load_heads: Compiled  # (arrays, span) -> this lane's two words of head flags
+    find_heads: Compiled  # (arrays, span, words) -> a bit for each item that starts a segment
+    load_tile: Compiled  # (arrays, span, elements)
+    store_round: Compiled  # (arrays, span, first position, round, results)
 
 
 def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool) -> RowLayout:
@@ -77,7 +80,7 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
     VECTOR, ROUNDS, BROADCAST = shape.vector, shape.rounds, shape.broadcast
     ROUND, STAGE = 32 * VECTOR, threads * VECTOR
     TILE, VECTOR_BITS = STAGE * ROUNDS, (1 << VECTOR) - 1
-    MANY_ROWS, BITMAP = shape.heads == "rows", shape.heads == "bitmap"
+    MANY_ROWS, SEGMENTED = shape.many_rows, shape.segmented
     SOURCE_SIZES = tuple(0 if BROADCAST >> i & 1 else t.bitwidth // 8 for i, t in enumerate(Source))
     TARGET_SIZES = tuple(kind.bitwidth // 8 for kind in Target)
 
@@ -107,25 +110,40 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
         return uint32(grid.pattern << min(ahead, int32(VECTOR)))
 
     @device
-    def load_heads(job: Job, span: Span) -> Any:
-        """The warp's stretch of the bitmap, which is at most two words for each lane."""
-        if not BITMAP:
+    def heads_in_rows(arrays: Arrays, span: Span, position: int32) -> uint32:
+        """The head flags of the 32 elements from `position` on. Every row has the same flags."""
+        grid, position = arrays.grid, min(position, int32(span.size - 1))
+        column = span.column + position - rows_crossed(grid, span, position) * grid.length
+        in_this_row = min(grid.length - column, 32)
+        flags = load_flags(arrays.heads, column) & ((1 << in_this_row) - 1)
+        # Any rows that follow start from flag 0. Multiplying repeats the flags of a short row.
+        first_flags = load(arrays.heads, uint32) & ((1 << min(grid.length, 32)) - 1)
+        return uint32(flags | ((first_flags | 1) * grid.pattern) << in_this_row)
+
+    @device
+    def load_heads(arrays: Arrays, span: Span) -> Any:
+        """The flags of the warp's stretch, which fill at most two words for each lane."""
+        if not SEGMENTED:
             return uint32(0), uint32(0)
         thread = thread_index()
-        own = job.heads + (span.first >> 3) + 4 * ((thread >> 5) * VECTOR * ROUNDS + (thread & 31))
+        word = (thread >> 5) * VECTOR * ROUNDS + (thread & 31)
+        if MANY_ROWS:
+            first, second = int32(32 * word), int32(32 * (word + 32))
+            return heads_in_rows(arrays, span, first), heads_in_rows(arrays, span, second)
+        own = arrays.heads + (span.first >> 3) + 4 * word
         return load(own, uint32), load(own + 128, uint32)
 
     @device
-    def find_heads(job: Job, span: Span, words: Any) -> uint64:
+    def find_heads(arrays: Arrays, span: Span, words: Any) -> uint64:
         start, lane = first_position(), int32(thread_index() & 31)
         heads = uint64(span.first == 0 and start == 0)
-        for turn in unrolled(ROUNDS if MANY_ROWS or BITMAP else 0):
+        for turn in unrolled(ROUNDS if MANY_ROWS or SEGMENTED else 0):
             first = turn * VECTOR
-            if BITMAP:
+            if SEGMENTED:
                 word = shuffle(words[1] if first >= 32 else words[0], first + (lane * VECTOR >> 5))
                 bits = uint32(word >> (lane * VECTOR & 31))
             else:
-                bits = heads_of_rows(job.grid, span, int32(start + turn * ROUND))
+                bits = heads_of_rows(arrays.grid, span, int32(start + turn * ROUND))
             heads |= uint64(bits & VECTOR_BITS) << uint64(first)
         return heads
 
@@ -155,21 +173,26 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
 
         return locate, takes_vectors
 
-    # A long vector is loaded in pieces, which L1 joins up, and stored as single elements.
+    # A vector of more than 16 bytes is loaded in pieces, and stored as single elements.
     PIECE = min(VECTOR, 16 // max(*SOURCE_SIZES, 1))
     IN_PIECES, FITS_ONE_STORE = int(PIECE < VECTOR), VECTOR * max(TARGET_SIZES) <= 16
     STORED = VECTOR if FITS_ONE_STORE else 1
     source_at, loads_vectors = addressing(SOURCE_SIZES, shape.source_direction, PIECE)
     target_at, stores_vectors = addressing(TARGET_SIZES, shape.target_direction, VECTOR)
-    # The item of a vector that lies lowest in memory. With it, `index ^ ...` runs in memory order.
+    # A reversed scan's vectors lie backwards in memory, so item `i` is element `i ^ FLIP` there.
     SOURCE_FLIP = 0 if shape.source_direction > 0 else PIECE - 1
     TARGET_FLIP = 0 if shape.target_direction > 0 else VECTOR - 1
 
-    policy_of = device((lambda job: job.policy) if has_policy else (lambda job: None))
+    policy_of = device((lambda arrays: arrays.policy) if has_policy else (lambda arrays: None))
 
     @device
-    def load_tile(job: Job, span: Span, elements: Any) -> None:
-        source, grid, start, policy = job.source, job.grid, first_position(), policy_of(job)
+    def load_tile(arrays: Arrays, span: Span, elements: Any) -> None:
+        source, grid, start, policy = (
+            arrays.source,
+            arrays.grid,
+            first_position(),
+            policy_of(arrays),
+        )
         if loads_vectors(source, span):
             piece = registers(Source, PIECE)
             for number in unrolled(VECTOR * ROUNDS // PIECE):
@@ -179,7 +202,7 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
                 load_vectors(addresses, piece, PIECE, BROADCAST, IN_PIECES, policy)
                 for index in unrolled(PIECE):
                     elements[item + index] = piece[index ^ SOURCE_FLIP]
-        else:  # L1 joins these loads up. Past the end, the last element is read again.
+        else:  # L1 merges these small loads. Past the end, the last element is read again.
             for item in unrolled(VECTOR * ROUNDS):
                 position = int32(start + item // VECTOR * ROUND + item % VECTOR)
                 addresses = source_at(source, grid, span, min(position, int32(span.size - 1)), 0)
@@ -190,8 +213,8 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
                 elements[item] = blend(elements[item], constants, BROADCAST)
 
     @device
-    def store_round(job: Job, span: Span, start: int32, turn: int64, results: Any) -> None:
-        target, grid = job.target, job.grid
+    def store_round(arrays: Arrays, span: Span, start: int32, turn: int64, results: Any) -> None:
+        target, grid = arrays.target, arrays.grid
         if FITS_ONE_STORE and stores_vectors(target, span):
             vector = registers(Target, VECTOR)
             for index in range(VECTOR):
@@ -199,7 +222,8 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
             addresses = target_at(target, grid, span, start, turn * ROUND + TARGET_FLIP)
             store_vectors(addresses, vector, STORED)
             return
-        # Nothing joins stores up, so the warp regroups: neighbouring lanes, neighbouring elements.
+        # No cache merges small stores. So the warp transposes its results through shared memory,
+        # after which neighbouring lanes store neighbouring elements.
         thread = thread_index()
         lane, stage = int32(thread & 31), offset(shared(Target, STAGE), (thread >> 5) * ROUND)
         for index in range(VECTOR):

@@ -3,26 +3,25 @@
 Threads lie side by side across `width` columns, in `groups` one below the other. Each holds `rows`
 consecutive elements of its column. Where columns are very short, it holds several `runs` of them.
 
-Columns that fit one tile are numbered through all of (outer, inner), so no thread idles at the edge
-of a narrow array. Longer ones form chains, and tiles are numbered in memory order: sheet (the outer
-index), band (down the columns), strip (across them). Narrow sheets are *interleaved* instead, band
-by band, so that a tile does not start right behind the one that it depends on.
+Columns that fit one tile are numbered through all of (outer, inner), so that no thread idles at the
+edge of a narrow array. Longer columns take several tiles, which are numbered in memory order: by
+*batch* (the outer index), then down the columns, then across them. Batches that are only one tile
+wide are *interleaved* instead, so that a tile does not start right behind its own predecessor.
 
-Rows of a few bytes would give a warp scattered scraps of memory. Such a tile is one contiguous
-range, though, so it is *staged*: copied as a whole through shared memory.
+If rows have only a few bytes, a warp's loads would be scattered. Such a tile is one contiguous
+range of memory, though, so it is *staged*: copied as a whole through shared memory.
 """
 
 from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32
 
-from numba_scan.cuda.block.lookback import Place
-from numba_scan.cuda.block.tile import Job, Operand, element
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import advance, load_each, registers, shared, store_each
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque, reinterpret
+from numba_scan.cuda.scan.tile import Arrays, Operand, Tile, element
 from numba_scan.operators.algebra import Algebra
 from numba_scan.operators.dialect import Compiled
 
@@ -33,17 +32,18 @@ class ColumnShape(NamedTuple):
     rows: int
     runs: int  # more than 1 only if a column fits one thread
     staged: bool
+    segmented: bool
 
 
 class ColumnGrid(NamedTuple):
-    length: int
-    inner: int
-    width: int
-    groups: int
-    strips: int
-    cycle: int  # the bands of a sheet, or if interleaved, the sheets
-    interleaved: int
-    sheet_columns: int  # `inner`, or all columns if there is one band
+    length: int = 0
+    inner: int = 0
+    width: int = 0
+    groups: int = 0
+    tiles_across: int = 0  # one batch
+    cycle: int = 0  # the tiles down a column or, if interleaved, the batches
+    interleaved: int = 0
+    batch_columns: int = 0  # `inner`, or all the columns if each fits one tile
 
 
 class Share(NamedTuple):
@@ -59,11 +59,11 @@ class Share(NamedTuple):
 
 
 class ColumnLayout(NamedTuple):
-    locate: Compiled  # (job, tile number) -> Place
-    share_of: Compiled  # (grid, place) -> Share
+    locate: Compiled  # (arrays, tile number) -> Tile
+    share_of: Compiled  # (grid, tile) -> Share
     column_of: Compiled  # (grid, share, run) -> (outer, inner)
-    load_tile: Compiled  # (job, share, elements)
-    store_tile: Compiled  # (job, share, results)
+    load_tile: Compiled  # (arrays, share, elements)
+    store_tile: Compiled  # (arrays, share, results)
 
 
 def staged_elements(items: int, threads: int) -> int:
@@ -83,26 +83,26 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
     NO_BITS = (0, 0) * len(Source)
 
     @device
-    def locate(job: Job, tile: int64) -> Place:
-        grid = job.grid
-        rest, strip = divide(tile, grid.strips)
+    def locate(arrays: Arrays, number: int64) -> Tile:
+        grid = arrays.grid
+        rest, across = divide(number, grid.tiles_across)
         slow, fast = divide(rest, grid.cycle)
-        sheet, band = (fast, slow) if grid.interleaved else (slow, fast)
-        start = strip * grid.width * RUNS
-        width = min(grid.sheet_columns - start, grid.width * RUNS)
-        return Place(sheet * grid.sheet_columns + start, band, width)
+        batch, index = (fast, slow) if grid.interleaved else (slow, fast)
+        start = across * grid.width * RUNS
+        width = min(grid.batch_columns - start, grid.width * RUNS)
+        return Tile(batch * grid.batch_columns + start, index, width)
 
     @device
-    def share_of(grid: ColumnGrid, place: Place) -> Share:
+    def share_of(grid: ColumnGrid, tile: Tile) -> Share:
         thread = uint32(opaque(thread_index()))
         group = int32(thread // uint32(grid.width))
-        first_row = place.band * grid.groups * ROWS
+        first_row = tile.idx * grid.groups * ROWS
         tile_rows = int32(min(grid.length - first_row, grid.groups * ROWS))
         rows = int32(max(min(tile_rows - group * ROWS, ROWS), 0))
         lane = int32(thread - group * grid.width)
-        if lane >= place.width:
+        if lane >= tile.width:
             rows = int32(0)
-        return Share(lane, group, place.chain, first_row, int32(place.width), tile_rows, rows)
+        return Share(lane, group, tile.column, first_row, int32(tile.width), tile_rows, rows)
 
     # Past the tile's edge, a thread holds zeros or a repeated element, and stores nothing.
 
@@ -128,27 +128,27 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
         return element(operand, outer, share.first_row + own_row(share), inner)
 
     @device
-    def load_direct(job: Job, share: Share, elements: Any) -> None:
+    def load_direct(arrays: Arrays, share: Share, elements: Any) -> None:
         for item in unrolled(ITEMS):
             elements[item] = reinterpret(NO_BITS, Source)
         # Without this branch, `ptxas` starts scanning between the loads, and so waits for each.
         if opaque(share.rows) > 0:
             for run in unrolled(RUNS):
-                addresses = run_addresses(job.source, job.grid, share, run)
+                addresses = run_addresses(arrays.source, arrays.grid, share, run)
                 for row in unrolled(ROWS):
                     if row < share.rows:
                         elements[run * ROWS + row] = load_each(addresses, Source)
-                    addresses = opaque(advance(addresses, job.source.strides.along, 1))
+                    addresses = opaque(advance(addresses, arrays.source.strides.along, 1))
 
     @device
-    def store_direct(job: Job, share: Share, results: Any) -> None:
+    def store_direct(arrays: Arrays, share: Share, results: Any) -> None:
         for run in unrolled(RUNS):
-            addresses = run_addresses(job.target, job.grid, share, run)
-            count = rows_to_store(job.grid, share, run)
+            addresses = run_addresses(arrays.target, arrays.grid, share, run)
+            count = rows_to_store(arrays.grid, share, run)
             for row in unrolled(ROWS):
                 if row < count:
                     store_each(addresses, results[run * ROWS + row])
-                addresses = advance(addresses, job.target.strides.along, 1)
+                addresses = advance(addresses, arrays.target.strides.along, 1)
 
     @device
     def range_addresses(operand: Operand, grid: ColumnGrid, share: Share) -> Any:
@@ -158,17 +158,17 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
     def stage_index(grid: ColumnGrid, share: Share, run: int64) -> int32:
         """Where in the tile's range this thread's run starts. `width` is a multiple of `inner`."""
         inner = uint32(share.lane) % uint32(grid.inner)
-        sheets_start = (run * grid.width + share.lane - inner) * share.tile_rows
-        return int32(sheets_start + own_row(share) * grid.inner + inner)
+        batch_start = (run * grid.width + share.lane - inner) * share.tile_rows
+        return int32(batch_start + own_row(share) * grid.inner + inner)
 
     @device
-    def load_staged(job: Job, share: Share, elements: Any) -> None:
-        grid, stage, stored = job.grid, shared(Source, 0), registers(Source, ITEMS)
-        start, thread = range_addresses(job.source, grid, share), int32(opaque(thread_index()))
+    def load_staged(arrays: Arrays, share: Share, elements: Any) -> None:
+        grid, stage, stored = arrays.grid, shared(Source, 0), registers(Source, ITEMS)
+        start, thread = range_addresses(arrays.source, grid, share), int32(opaque(thread_index()))
         last = int32(share.columns * share.tile_rows - 1)
         for item in unrolled(ITEMS):
             index = uint32(min(int32(item * THREADS + thread), last))
-            stored[item] = load_each(advance(start, job.source.strides.inner, index), Source)
+            stored[item] = load_each(advance(start, arrays.source.strides.inner, index), Source)
         for item in unrolled(ITEMS):
             stage[padded(thread) + item * (THREADS + THREADS // 32)] = stored[item]
         cuda.syncthreads()
@@ -179,16 +179,16 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
                 elements[run * ROWS + row] = stage[padded(index)]
 
     @device
-    def store_staged(job: Job, share: Share, results: Any) -> None:
-        grid, stage, thread = job.grid, shared(Target, 0), thread_index()
+    def store_staged(arrays: Arrays, share: Share, results: Any) -> None:
+        grid, stage, thread = arrays.grid, shared(Target, 0), thread_index()
         for run in unrolled(RUNS):
             top, count = stage_index(grid, share, run), rows_to_store(grid, share, run)
             for row in unrolled(ROWS):
                 if row < count:
                     stage[padded(int32(top + row * grid.inner))] = results[run * ROWS + row]
         cuda.syncthreads()
-        step, size = job.target.strides.inner, int32(share.columns * share.tile_rows)
-        addresses = advance(range_addresses(job.target, grid, share), step, thread)
+        step, size = arrays.target.strides.inner, int32(share.columns * share.tile_rows)
+        addresses = advance(range_addresses(arrays.target, grid, share), step, thread)
         for item in unrolled(ITEMS):
             result = stage[padded(thread) + item * (THREADS + THREADS // 32)]
             if int32(item * THREADS + thread) < size:

@@ -2,12 +2,13 @@
 
 Every level does the same thing: it combines the last value of a left part into the right part.
 
-A float sum is *nested*: each level goes into every element, innermost first. An element followed by
-a zero then meets the same additions in the same order as that zero does, and rounding is monotone,
-so the sum never steps down. The usual "exclusive prefix plus local scan" has no such property.
+A float sum is *nested*: every level is added to every element, innermost level first. An element
+and a zero that follows it then go through the same additions, and come out equal. Rounding is
+monotone, so a sum of non-negative numbers never steps down. The usual "exclusive prefix plus local
+scan" does step down, at the seams between its parts.
 
-Other operators take the levels only into each vector's last element. The rest of the vector
-waits as it was loaded, and is scanned at the end, starting from the vector before it.
+Other operators apply the levels only to each vector's last element, which is cheaper. The rest of
+the vector stays as it was loaded, and is scanned at the end, starting from the vector before it.
 
 A *head* is the first element of a segment. Nothing from the left reaches it or what follows it.
 """
@@ -16,63 +17,63 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32, uint64
 
-from numba_scan.cuda.block.lookback import Place
-from numba_scan.cuda.block.row_layout import RowShape, Span, row_layout
-from numba_scan.cuda.block.tile import (
-    Ends,
-    Held,
-    Job,
-    Summary,
-    Tile,
-    condition_remover,
-    initial_reader,
-)
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, lowest_bit
 from numba_scan.cuda.ptx.memory import registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque, shuffle
-from numba_scan.cuda.tuning import ScanTuning
+from numba_scan.cuda.scan.row_layout import RowShape, Span, row_layout
+from numba_scan.cuda.scan.tile import (
+    Aggregate,
+    Arrays,
+    Items,
+    Start,
+    Tile,
+    TileCode,
+    condition_remover,
+    initial_reader,
+)
+from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
 
 _HAS_HEAD, _STARTS_WITH_HEAD = 1, 2
 
 
-class Notes(NamedTuple):
-    """What a thread keeps from `scan` for `finish`."""
+class WarpPrefix(NamedTuple):
+    """What comes before a thread's warp in the tile, and which of the thread's items it reaches."""
 
-    heads: int  # a bit for each item
+    heads: int  # a bit for each item, set if it starts a segment
     reach: int  # how many items come before the warp's first head
-    earlier_warps: Any  # their last value
+    earlier_warps: Any  # the aggregate of the warps before this one
     takes_prefix: bool  # whether the tile's prefix reaches this warp
 
 
 def row_tile(
-    algebra: Algebra, shape: RowShape, ends: Ends, tuning: ScanTuning, has_policy: bool
-) -> Tile:
+    algebra: Algebra, shape: RowShape, start: Start, tuning: ScanTuning, has_policy: bool
+) -> TileCode:
     State, Target = algebra.State, algebra.Target
     lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
     span_of, first_position, rows_crossed, load_heads, find_heads, load_tile, store_round = (
         row_layout(algebra, shape, tuning.threads, has_policy)
     )
-    read_initial, unconditional = initial_reader(algebra, ends), condition_remover(algebra)
+    read_initial, unconditional = initial_reader(algebra, start), condition_remover(algebra)
     VECTOR, ROUNDS, WARPS = shape.vector, shape.rounds, tuning.threads // 32
     ITEMS, ROUND, LAST = VECTOR * ROUNDS, 32 * VECTOR, VECTOR - 1
     FIRST_NESTED = 0 if algebra.nested else LAST
-    EXCLUSIVE, SEEDED, HIDE_PADDING = ends.exclusive, ends.seeded, algebra.foreign
-    SEGMENTED = shape.heads != "none" or HIDE_PADDING
+    EXCLUSIVE, SEEDED, HIDE_PADDING = start.exclusive, start.seeded, algebra.foreign
+    SEGMENTED = shape.many_rows or shape.segmented or HIDE_PADDING
 
     @device
-    def initial_at(job: Job, span: Span, position: int32) -> Any:
+    def initial_at(arrays: Arrays, span: Span, position: int32) -> Any:
         position = min(position, int32(span.size - 1))
-        rows = rows_crossed(job.grid, span, position)
-        column = span.column + position - rows * job.grid.length
-        return read_initial(job, span.row + rows, column, 0)
+        rows = rows_crossed(arrays.grid, span, position)
+        column = span.column + position - rows * arrays.grid.length
+        return read_initial(arrays, span.row + rows, column, 0)
 
     @device
     def padding(span: Span) -> uint64:
-        """Items past the end. They become segments of one, to which no operator is applied."""
+        """Heads for the items past the end, so that a user's operator is never applied to them."""
         rounds, rest = divmod(max(span.size - first_position(), 0), ROUND)
         real = rounds * VECTOR + min(rest, VECTOR)
         return uint64(int64(-1) << real) if real < ITEMS else uint64(0)
@@ -82,49 +83,49 @@ def row_tile(
         return (SEGMENTED or item == 0) and (heads >> uint64(item)) & uint64(1) != 0
 
     @device
-    def begin(job: Job, span: Span, item: int64, element: Any) -> Any:
+    def begin(arrays: Arrays, span: Span, item: int64, element: Any) -> Any:
         """The state at a head."""
         if SEEDED:
             position = int32(first_position() + item // VECTOR * ROUND + item % VECTOR)
             if position < span.size:
-                return append(initial_at(job, span, position), element)
+                return append(initial_at(arrays, span, position), element)
         return lift(element)
 
     @device
-    def extend(items: Any, first: int64, reach: int32, left: Any, joins: bool) -> None:
+    def extend(states: Any, first: int64, reach: int32, left: Any, joins: bool) -> None:
         """If `joins`, combine `left` into the vector at `first`, as far as item `reach`."""
         left, joins = unconditional(left, joins)
         for index in unrolled(VECTOR - FIRST_NESTED):
             item = first + FIRST_NESTED + index
             if joins and (not SEGMENTED or item < reach):
-                items[item] = combine(left, items[item])
+                states[item] = combine(left, states[item])
 
     @device
-    def scan_vector(job: Job, span: Span, held: Held, first: int64, heads: uint64) -> None:
-        running = lift(held.elements[first])
+    def scan_vector(arrays: Arrays, span: Span, items: Items, first: int64, heads: uint64) -> None:
+        running = lift(items.elements[first])
         for index in unrolled(VECTOR):
             item = first + index
             if starts_segment(heads, item):
-                running = begin(job, span, item, held.elements[item])
+                running = begin(arrays, span, item, items.elements[item])
             elif index > 0:
-                running = append(running, held.elements[item])
-            held.items[item] = running
+                running = append(running, items.elements[item])
+            items.states[item] = running
 
     @device
-    def scan_lanes(items: Any, first: int64, reach: int32, heads_below: uint32) -> None:
+    def scan_lanes(states: Any, first: int64, reach: int32, heads_below: uint32) -> None:
         """Sklansky's scan: in groups of 2, 4, ..., 32 lanes, the left half joins the right half."""
         lane = int32(thread_index() & 31)
         for level in unrolled(5):
             half_start = int32(lane >> level << level)
-            left = shuffle(items[first + LAST], half_start - 1)
+            left = shuffle(states[first + LAST], half_start - 1)
             joins = (lane >> level) & 1 != 0 and uint32(heads_below >> half_start) == 0
-            extend(items, first, reach, left, joins)
+            extend(states, first, reach, left, joins)
 
     @device
-    def scan_warp(job: Job, span: Span, held: Held, heads: uint64) -> Any:
-        """Returns the warp's last value, whether it has a head, and `Notes.reach`."""
-        items, below = held.items, uint32((1 << (thread_index() & 31)) - 1)
-        last, has_head, warp_reach = lift(held.elements[0]), False, int32(0)
+    def scan_warp(arrays: Arrays, span: Span, items: Items, heads: uint64) -> Any:
+        """Returns the warp's last value, whether it has a head, and `WarpPrefix.reach`."""
+        states, below = items.states, uint32((1 << (thread_index() & 31)) - 1)
+        last, has_head, warp_reach = lift(items.elements[0]), False, int32(0)
         for turn in unrolled(ROUNDS):
             first = turn * VECTOR
             reach, lanes_with_heads = int32(first + VECTOR), uint32(0)
@@ -133,30 +134,30 @@ def row_tile(
                 reach = int32(first + lowest_bit(mine | (1 << VECTOR)))
                 lanes_with_heads = ballot(mine)
             heads_below = uint32(lanes_with_heads & below)
-            scan_vector(job, span, held, first, heads)
-            scan_lanes(items, first, reach, heads_below)
+            scan_vector(arrays, span, items, first, heads)
+            scan_lanes(states, first, reach, heads_below)
             if turn > 0:
-                extend(items, first, reach, last, heads_below == 0)
-            last = shuffle(items[first + LAST], 31)
+                extend(states, first, reach, last, heads_below == 0)
+            last = shuffle(states[first + LAST], 31)
             if SEGMENTED and not has_head and not heads_below:
                 warp_reach = reach
             has_head |= lanes_with_heads != 0
         return last, has_head, warp_reach
 
     @device
-    def locate(job: Job, tile: int64) -> Place:
-        return Place(0, tile, 1)
+    def locate(arrays: Arrays, number: int64) -> Tile:
+        return Tile(0, number, 1)
 
     @device
-    def scan(job: Job, place: Place, held: Held) -> Any:
+    def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
         lasts, marks = shared(State, WARPS), shared(uint32, WARPS)
-        span, thread = span_of(job.grid, place.band), thread_index()
-        words = load_heads(job, span)
-        load_tile(job, span, held.elements)
-        heads = find_heads(job, span, words)
+        span, thread = span_of(arrays.grid, tile.idx), thread_index()
+        words = load_heads(arrays, span)
+        load_tile(arrays, span, items.elements)
+        heads = find_heads(arrays, span, words)
         if HIDE_PADDING and span.size < 32 * WARPS * ITEMS:
             heads |= padding(span)
-        last, has_head, reach = scan_warp(job, span, held, heads)
+        last, has_head, reach = scan_warp(arrays, span, items, heads)
         warp = int32(thread >> 5)
         if thread & 31 == 0:
             lasts[warp] = last
@@ -173,38 +174,38 @@ def row_tile(
                 aggregate, is_open = lasts[other], False
             else:
                 aggregate = combine(aggregate, lasts[other])
-        notes = Notes(heads, reach, earlier_warps, takes_prefix)
-        return Summary(aggregate, not is_open, needs_prefix), notes
+        before = WarpPrefix(heads, reach, earlier_warps, takes_prefix)
+        return Aggregate(aggregate, not is_open, needs_prefix), before
 
     @device
-    def finish(job: Job, place: Place, held: Held, notes: Notes, prefixes: Any) -> None:
-        span, start, thread = span_of(job.grid, place.band), first_position(), thread_index()
-        items, prefix, results = held.items, prefixes[0], registers(Target, VECTOR)
-        carried = notes.earlier_warps  # in lane 0, the result before this round's first
-        if notes.takes_prefix:
+    def finish(arrays: Arrays, tile: Tile, items: Items, before: WarpPrefix, prefixes: Any) -> None:
+        span, start, thread = span_of(arrays.grid, tile.idx), first_position(), thread_index()
+        states, prefix, results = items.states, prefixes[0], registers(Target, VECTOR)
+        carried = before.earlier_warps  # in lane 0, the result before this round's first
+        if before.takes_prefix:
             carried = combine(prefix, carried) if thread >= 32 else prefix
         for turn in unrolled(ROUNDS):
             first, position = turn * VECTOR, int32(start + turn * ROUND)
-            extend(items, first, notes.reach, notes.earlier_warps, thread >= 32)
-            extend(items, first, notes.reach, prefix, notes.takes_prefix)
+            extend(states, first, before.reach, before.earlier_warps, thread >= 32)
+            extend(states, first, before.reach, prefix, before.takes_prefix)
             previous = carried
             if EXCLUSIVE or FIRST_NESTED > 0:
-                carried = shuffle(items[first + LAST], thread - 1)
+                carried = shuffle(states[first + LAST], thread - 1)
                 previous = carried if thread & 31 else previous
             for index in unrolled(VECTOR):
                 item = first + index
-                at_head = starts_segment(notes.heads, item)
+                at_head = starts_segment(before.heads, item)
                 if index >= FIRST_NESTED:
-                    result = items[item]
+                    result = states[item]
                 else:
-                    element = opaque(held.elements[item])
+                    element = opaque(items.elements[item])
                     result = (
-                        begin(job, span, item, element) if at_head else append(previous, element)
+                        begin(arrays, span, item, element) if at_head else append(previous, element)
                     )
                 if EXCLUSIVE and at_head:
-                    previous = initial_at(job, span, int32(position + index))
+                    previous = initial_at(arrays, span, int32(position + index))
                 results[index] = lower(previous if EXCLUSIVE else result)
                 previous = result
-            store_round(job, span, start, turn, results)
+            store_round(arrays, span, start, turn, results)
 
-    return Tile(locate, scan, finish, ITEMS, chains=1, reads=1)
+    return TileCode(locate, scan, finish, ITEMS, columns=1, reads=1)

@@ -4,11 +4,11 @@ import contextlib
 
 import numpy as np
 
-from numba_scan.cuda.kernels import litmus as kernel
-from numba_scan.cuda.kernels.litmus import Outcomes
 from numba_scan.cuda.runtime import staging
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.queue import Queue
+from numba_scan.cuda.scan import litmus_kernel as kernel
+from numba_scan.cuda.scan.litmus_kernel import Outcomes
 
 
 def run(gpu: Gpu, fenced: bool, launches: int = 100, rounds: int = 32) -> Outcomes:

@@ -1,10 +1,10 @@
 """Fetching a later tile into L2, so that DRAM stays busy while blocks scan and look back.
 
-A block does so once its own tile has arrived. Any sooner, and the fetch would hold up the first
-wave of blocks, and then leave DRAM idle while they all look back at once.
+A block prefetches only once its own tile has arrived. If it did so sooner, the first wave of
+blocks would wait longer for their own tiles, and DRAM would idle while they all look back.
 
 A long scan also *pins* what it fetches: L2 evicts those lines last, until the load of their own
-tile makes them ordinary again. None is then lost before it is used, and none stays pinned.
+tile makes them ordinary again. So no line is evicted before its use, and none stays pinned.
 """
 
 from typing import Any, NamedTuple
@@ -19,16 +19,17 @@ from numba_scan.cuda.ptx.instructions import (
     evict_normal,
     prefetch_range_with,
 )
+from numba_scan.operators.dialect import Compiled
 
 
 class Prefetch(NamedTuple):
     """For contiguous sources, which the tiles work through from one end to the other."""
 
-    ahead: int  # in tiles
-    tiles: int  # how many fetch anything
-    elements: int  # a tile's share, though a column tile's own elements lie elsewhere in its band
-    pins: int
     steps: tuple[int, ...]  # each source's stride from one element to the next
+    ahead: int = 0  # how many tiles ahead a block fetches
+    tiles: int = 0  # how many blocks fetch anything
+    elements: int = 0  # how many a block fetches. Column tiles share out whole rows this way.
+    pins: int = 0
 
 
 @device
@@ -36,8 +37,12 @@ def load_policy(plan: Prefetch) -> uint64:
     return evict_normal() if plan.pins else evict_first()
 
 
+def prefetcher(enabled: bool) -> Compiled:
+    return _prefetch if enabled else device(lambda sources, plan, tile: None)
+
+
 @device
-def prefetch(sources: Any, plan: Prefetch, tile: int64) -> None:
+def _prefetch(sources: Any, plan: Prefetch, tile: int64) -> None:
     if thread_index() == 0 and tile < plan.tiles:
         first = (tile + plan.ahead) * plan.elements
         for array in range(len(sources)):

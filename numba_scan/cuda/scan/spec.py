@@ -1,0 +1,99 @@
+"""What the single-pass and two-pass kernels share: their spec, their arguments and their parts."""
+
+from typing import Any, NamedTuple
+
+from numba import int64
+
+from numba_scan.cuda.dialect import dialect
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.instructions import follow_earlier_kernels
+from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape
+from numba_scan.cuda.scan.column_tile import column_tile
+from numba_scan.cuda.scan.prefetch import Prefetch, load_policy
+from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
+from numba_scan.cuda.scan.row_tile import row_tile
+from numba_scan.cuda.scan.tile import Arrays, Operand, Start, Strides, TileCode
+from numba_scan.cuda.scan.tile_state import TileStates
+from numba_scan.cuda.scan.tuning import ScanTuning
+from numba_scan.cuda.tuning import hardware
+from numba_scan.operators.algebra import Algebra, Operator, algebra
+from numba_scan.operators.dialect import Compiled
+
+
+class ScanSpec(NamedTuple):
+    """What a kernel is compiled for."""
+
+    operator: Operator
+    shape: RowShape | ColumnShape
+    start: Start
+    tuning: ScanTuning
+    architecture: int
+
+
+class Setup(NamedTuple):
+    """A kernel's arguments other than addresses."""
+
+    source: Strides
+    target: Strides
+    initial: Strides
+    grid: RowGrid | ColumnGrid
+    prefetch: Prefetch
+    tiles: int  # in each column
+    columns: int
+    window: int
+    in_place: int
+
+
+class KernelParts(NamedTuple):
+    algebra: Algebra
+    code: TileCode
+    unpack: Compiled  # (the kernel's arguments) -> (Arrays, TileStates)
+    wait_for_stream: Compiled  # () -> None. It must come before any access to global memory.
+
+
+def kernel_parts(spec: ScanSpec, prefetches: bool = False) -> KernelParts:
+    rules = algebra(spec.operator, dialect(spec.architecture))
+    if isinstance(spec.shape, RowShape):
+        code = row_tile(rules, spec.shape, spec.start, spec.tuning, has_policy=prefetches)
+    else:
+        code = column_tile(rules, spec.shape, spec.start, spec.tuning)
+    ONE_COLUMN, STARTS_EARLY = code.columns == 1, hardware(spec.architecture).starts_early
+
+    @device
+    def unpack(
+        sources: Any, targets: Any, initial: Any, heads: int64, memory: Any, setup: Setup
+    ) -> tuple[Arrays, TileStates]:
+        source, target = Operand(sources, setup.source), Operand(targets, setup.target)
+        policy = load_policy(setup.prefetch) if prefetches else 0
+        arrays = Arrays(source, target, Operand(initial, setup.initial), heads, setup.grid, policy)
+        address, epoch = memory
+        return arrays, TileStates(address, epoch, setup.tiles, 1 if ONE_COLUMN else setup.columns)
+
+    @device
+    def wait_for_stream() -> None:
+        if STARTS_EARLY:
+            follow_earlier_kernels()
+
+    return KernelParts(rules, code, unpack, wait_for_stream)
+
+
+def scan_kernel(function: Any, spec: ScanSpec, code: TileCode) -> Kernel:
+    """`function` takes the same arguments as `unpack`."""
+    operator, tuning = spec.operator, spec.tuning
+    sources, initial, targets = (
+        (0,) * len(arrays) for arrays in (operator.sources, operator.dtypes, operator.targets)
+    )
+    strides = (Strides(zeros, zeros, zeros) for zeros in (sources, targets, initial))
+    grid = RowGrid() if isinstance(spec.shape, RowShape) else ColumnGrid()
+    setup = Setup._make([*strides, grid, Prefetch(sources), 0, 0, 0, 0])
+    if spec.start.initial != "array":  # a scalar takes two arguments
+        initial *= 2
+    return Kernel(
+        function,
+        parameters=(sources, targets, initial, 0, (0, 0), setup),
+        threads=tuning.threads,
+        blocks_per_sm=tuning.blocks_per_sm,
+        dynamic_shared_bytes=code.dynamic_shared_bytes,
+        starts_early=hardware(spec.architecture).starts_early,
+    )

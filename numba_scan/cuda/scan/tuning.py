@@ -1,0 +1,43 @@
+"""Tile shapes and other figures that change a scan's speed, as data.
+
+`scan_tuning` is the only way in, so tests can swap in small tiles.
+"""
+
+import functools
+from typing import NamedTuple
+
+from numba_scan.cuda.tuning import FaultInjection
+
+
+class ScanTuning(NamedTuple):
+    threads: int = 256
+    blocks_per_sm: int = 2
+    state_words: int = 64  # the 32-bit registers that a thread fills with its part of the tile
+    long_vector_bytes: int = 32  # of results, where a lane takes more than 16 bytes in a round
+    column_bytes: int = 128  # the width of a column tile, if its columns continue in the next tile
+
+    window: int = 128  # the predecessors that a look-back reads at once; at most `threads`
+    column_window: int = 64  # the same for column tiles
+    column_reads: int = 4  # the most descriptors that one thread reads for that
+    spin_limit: int = 32  # the polls after which a block falls back
+    short_spin_limit: int = 4  # the same, once any block of the launch has fallen back
+    checkpoint_batch: int = 992  # the aggregates that the two-pass method folds between barriers
+
+    # How far ahead of its own tile a block prefetches, counted in bytes read and written.
+    prefetch_bytes: int = 26 << 20
+    column_prefetch_bytes: int = 16 << 20  # less, since L2 keeps what a column tile stores
+    pin_from: int = 96 << 20  # a scan of rows that moves this much pins what it prefetches
+    pinned_bytes: tuple[int, int] = (16 << 20, 22 << 20)  # how far then: plain sums, and others
+
+    injection: FaultInjection = FaultInjection()
+
+
+@functools.cache
+def scan_tuning(architecture: int) -> ScanTuning:
+    if architecture == 90:
+        return ScanTuning()
+    # The others have not been measured. Their compilers spill a full tile, and prefetching would
+    # overrun a small L2.
+    if architecture == 100:
+        return ScanTuning(state_words=40)
+    return ScanTuning(state_words=40 if architecture > 100 else 48, prefetch_bytes=0)

@@ -1,0 +1,132 @@
+"""The two-pass method, reduce-then-scan, in which no block ever waits for another.
+
+1. `reduce_tiles` publishes the aggregate of every tile.
+2. `fold_checkpoints` folds the aggregates from left to right. This is the one serial step, so it
+   publishes an inclusive prefix only for every `SPACING`th tile.
+3. `scan_tiles` reads the input again. Its look-back finds every descriptor valid.
+
+The tiles and the order of the fold are those of the single pass, so the bits are the same too.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import cuda, int32, int64, uint32
+
+from numba_scan.cuda.dialect import dialect
+from numba_scan.cuda.indexing import thread_index
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.instructions import ballot
+from numba_scan.cuda.ptx.memory import offset, registers, shared
+from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.scan.lookback import prefix_finder
+from numba_scan.cuda.scan.protocol import protocol
+from numba_scan.cuda.scan.spec import ScanSpec, Setup, kernel_parts, scan_kernel
+from numba_scan.cuda.scan.tile import Items
+from numba_scan.cuda.scan.tile_state import TileStates, descriptors
+from numba_scan.operators.algebra import Operator, algebra
+
+SPACING = 32
+
+
+def build_reduce(spec: ScanSpec) -> Kernel:
+    rules, code, unpack, wait_for_stream = kernel_parts(spec)
+    publish_aggregate = protocol(rules, spec.tuning, code).publish_aggregate
+    locate, load_and_scan = code.locate, code.scan
+    Source, State, ITEMS = rules.Source, rules.State, code.items
+
+    @cuda.jit
+    def reduce_tiles(
+        sources: Any, targets: Any, initial: Any, heads: int64, memory: Any, setup: Setup
+    ) -> None:
+        arrays, states = unpack(sources, targets, initial, heads, memory, setup)
+        items = Items(registers(Source, ITEMS), registers(State, ITEMS))
+        tile = locate(arrays, int64(cuda.blockIdx.x))
+        wait_for_stream()
+        aggregate, _ = load_and_scan(arrays, tile, items)
+        publish_aggregate(states, tile, aggregate, False, False)
+
+    return scan_kernel(reduce_tiles, spec, code)
+
+
+def build_scan(spec: ScanSpec) -> Kernel:
+    rules, code, unpack, wait_for_stream = kernel_parts(spec)
+    find_prefix = prefix_finder(rules, spec.tuning, code)
+    locate, load_and_scan, add_prefix_and_store = code.locate, code.scan, code.finish
+    Source, State, ITEMS, COLUMNS = rules.Source, rules.State, code.items, code.columns
+
+    @cuda.jit
+    def scan_tiles(
+        sources: Any, targets: Any, initial: Any, heads: int64, memory: Any, setup: Setup
+    ) -> None:
+        arrays, states = unpack(sources, targets, initial, heads, memory, setup)
+        items = Items(registers(Source, ITEMS), registers(State, ITEMS))
+        prefixes = shared(State, COLUMNS)
+        tile = locate(arrays, int64(cuda.blockIdx.x))
+        wait_for_stream()
+        aggregate, partial = load_and_scan(arrays, tile, items)
+        if aggregate.needs_prefix:
+            find_prefix(states, tile, int32(setup.window), int64(0), prefixes)
+        cuda.syncthreads()
+        add_prefix_and_store(arrays, tile, items, partial, prefixes)
+
+    return scan_kernel(scan_tiles, spec, code)
+
+
+class CheckpointSpec(NamedTuple):
+    operator: Operator
+    batch: int
+    architecture: int
+
+
+def build_fold(spec: CheckpointSpec) -> Kernel:
+    rules = algebra(spec.operator, dialect(spec.architecture))
+    State, combine, settle = rules.State, rules.combine, rules.settle
+    access = descriptors(State)
+    address_of, publish_inclusive, read = access.address_of, access.publish_inclusive, access.read
+    BATCH, STRETCHES = spec.batch, spec.batch // SPACING
+
+    @device
+    def fold(running: Any, stretch: Any, restarts: uint32) -> Any:
+        """Add `SPACING` values to `running`. `restarts` has a bit for each that is inclusive."""
+        if restarts:
+            last = int32(31 - cuda.clz(restarts))
+            running = stretch[last]
+            for index in range(last + 1, SPACING):
+                running = combine(running, stretch[index])
+        else:  # the same, but with a fixed count, which lets the loads run ahead
+            for index in unrolled(SPACING):
+                running = combine(running, stretch[index])
+        return settle(running)
+
+    @cuda.jit
+    def fold_checkpoints(states: TileStates) -> None:
+        """A block for each column. One thread folds a batch while other warps fetch the next."""
+        values, restarts = shared(State, BATCH), shared(uint32, STRETCHES)
+        sums = shared(State, STRETCHES)
+        column, thread = int64(cuda.blockIdx.x), thread_index()
+        end = (states.tiles - 1) & -SPACING  # no tile follows a checkpoint beyond this
+        _, inclusive, value = read(states, address_of(states, column, min(thread, end - 1)))
+        running = value
+        for start in range(0, end, BATCH):
+            if thread < BATCH:
+                values[thread], lanes = value, ballot(inclusive)
+                if thread & 31 == 0:
+                    restarts[thread >> 5] = lanes
+            cuda.syncthreads()
+            stretches = int32(min(end - start, BATCH) // SPACING)
+            if thread < BATCH:
+                following = min(start + BATCH + thread, end - 1)
+                _, inclusive, value = read(states, address_of(states, column, following))
+            elif thread == BATCH:
+                upcoming = restarts[0]
+                for stretch in range(stretches):
+                    lanes, upcoming = upcoming, restarts[min(stretch + 1, STRETCHES - 1)]
+                    running = fold(running, offset(values, stretch * SPACING), lanes)
+                    sums[stretch] = running
+            cuda.syncthreads()
+            if thread < stretches:
+                index = start + thread * SPACING + SPACING - 1
+                publish_inclusive(states, address_of(states, column, index), sums[thread])
+
+    return Kernel(fold_checkpoints, (TileStates(0, 0, 0, 0),), BATCH + 32)
