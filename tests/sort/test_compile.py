@@ -90,7 +90,7 @@ def test_every_type_gets_a_shape_within_shared_memory(architecture):
         )
         for values in (0, 1, 4, 8, 16):
             for length in (2**16, 2**33):
-                moved = shapes.Load(keys, values, wide=True)
+                moved = shapes.PassTypes(keys, values, wide=True)
                 shape = shapes.pass_spec(tuning, moved, task("int32", length), 100).shape
                 tile_bytes = shape.tile_size * (keys.size + values)
                 assert 0 < shape.blocks_per_sm * tile_bytes < tuning.shared_bytes

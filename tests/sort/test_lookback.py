@@ -88,7 +88,7 @@ def test_an_unbounded_spin_is_caught(interpreted):
     interpreted.device.schedule(resident=1, budget=300_000)
     interpreted.device.tune("sort", injection=FaultInjection(reverse=True))
     check_argsort(interpreted, KEYS)
-    interpreted.device.tune("sort", patience=2**31 - 1)
+    interpreted.device.tune("sort", spin_limit=2**31 - 1)
     with pytest.raises(HangError):
         check_argsort(interpreted, KEYS)
 
@@ -111,7 +111,7 @@ def test_an_unstable_ranking_is_caught(interpreted, monkeypatch):
 
 
 def test_state_that_leaks_between_passes_is_caught(interpreted, monkeypatch):
-    monkeypatch.setattr(lookback, "pass_disguise", device(lambda step: 0))
+    monkeypatch.setattr(lookback, "pass_parity", device(lambda step: 0))
     interpreted.device.recompile()
     with pytest.raises(CORRUPTION):
         for _ in hostile_schedules(interpreted, 30):
@@ -123,7 +123,7 @@ def test_a_helper_that_overwrites_the_owner_is_caught(interpreted):
         swap = r"atom\.global\.cas\.b32(\s+\S+, \[\S+\]), \S+,"
         return re.sub(swap, r"atom.global.exch.b32\1,", ptx)
 
-    interpreted.device.tune("sort", patience=1)
+    interpreted.device.tune("sort", spin_limit=1)
     for _ in hostile_schedules(interpreted, 20):
         check_argsort(interpreted, KEYS)
     interpreted.device.rewrite_ptx(store_instead_of_swapping)

@@ -11,7 +11,7 @@ SMALL = {
     ),
     "small_shape": TileShape(256, 2, 2, value_group=1),
     "window": 2,
-    "patience": 4,
+    "spin_limit": 4,
     "small_keys_per_sm": 0,
     "histogram_threads": (256, 256),
     "histogram_copies": (2, 2),

@@ -1,7 +1,7 @@
 """Counts every digit of every key in one read, and plans the passes of each part.
 
 The plan is made on the GPU, by whichever block finishes a part's counting last, so that passes can
-be skipped with no round trip to the host.
+be skipped with no round trip to the host. The kernel also clears the tile states for those passes.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from numba_scan.cuda.block.sums import warp_inclusive_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import byte_of
+from numba_scan.cuda.ptx.instructions import admit_next_kernel, byte_of
 from numba_scan.cuda.ptx.memory import (
     atomic_reference,
     load,
@@ -31,7 +31,16 @@ from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort import parts as at
-from numba_scan.cuda.sort.parts import Part, Parts, is_last_to_arrive, locate, tile_count, tiles_in
+from numba_scan.cuda.sort.parts import (
+    Part,
+    Parts,
+    clear,
+    is_last_to_arrive,
+    locate,
+    tile_count,
+    tiles_in,
+)
+from numba_scan.cuda.sort.passes import count_type
 
 MOST_DROPPED = 5  # digits that may be left to runs.py
 FEWEST_SAVED = 2  # passes that this must save, since it costs most of one
@@ -42,31 +51,32 @@ class HistogramSpec(NamedTuple):
     wide: bool  # counts take 64 bits
     threads: int
     copies: int  # of each bin in shared memory, so that lanes seldom meet in one bank
+    starts_early: int
 
 
-class Rules(NamedTuple):
+class PlanRules(NamedTuple):
     """What a plan must respect."""
 
-    fewest_steps: int = 0  # 0 in place; otherwise even sorted keys must be moved
-    even: int = 0  # in place, the first step must write to the spare memory, and the last back
+    fewest_passes: int = 0  # 0 in place; otherwise even sorted keys must be moved
+    even: int = 0  # in place, the first pass must write to the spare buffer, and the last back
     most_repeats: int = -1  # in the sample, for low digits to be left to runs.py
 
 
 @device
-def top_place(least: uint64, greatest: uint64) -> int64:
-    """The highest digit that must be sorted by.
+def top_digit(least: uint64, greatest: uint64) -> int64:
+    """The index of the highest digit that must be sorted by.
 
-    From there up, the ordinals span fewer than 256 values, so that digit alone tells them apart,
+    From there up, the radix keys span fewer than 256 values, so that digit alone tells them apart,
     though it may wrap around. This covers small numbers on both sides of zero.
     """
-    place = 0
+    index = 0
     while greatest - least >= uint64(BINS):
-        least, greatest, place = least >> uint64(8), greatest >> uint64(8), place + 1
-    return place
+        least, greatest, index = least >> uint64(8), greatest >> uint64(8), index + 1
+    return index
 
 
 @device
-def droppable(control: int64, varying: int64, rules: Rules) -> int64:
+def droppable(control: int64, varying: int64, rules: PlanRules) -> int64:
     """How many low digits are better left out, because keys seldom tie on the others."""
     saved = dropped = 0
     if rules.most_repeats >= 0:
@@ -80,29 +90,40 @@ def droppable(control: int64, varying: int64, rules: Rules) -> int64:
 
 
 @device
-def write_plan(parts: Parts, part: Part, varying: int64, rules: Rules) -> None:
+def write_plan(parts: Parts, part: Part, varying: int64, rules: PlanRules) -> None:
+    """`varying` has a bit for each digit index at which the keys differ."""
     dropped = droppable(parts.control, varying, rules)
-    steps = places = 0
-    for place in range(dropped, 8):
-        if varying >> place & 1:
-            places |= place << 4 * steps
-            steps += 1
-    while steps < rules.fewest_steps or steps & rules.even:
+    passes = indices = 0
+    for index in range(dropped, 8):
+        if varying >> index & 1:
+            indices |= index << 4 * passes
+            passes += 1
+    while passes < rules.fewest_passes or passes & rules.even:
         # An extra first pass, by the lowest digit, changes only which buffer the keys end in.
-        places, steps = places << 4, steps + 1
-    store(part.record + at.PLAN, places << 4 | steps)
-    cuda.atomic.max(atomic_reference(parts.control + at.MOST_STEPS, int64), 0, steps)
+        indices, passes = indices << 4, passes + 1
+    store(part.record + at.PLAN, indices << 4 | passes)
+    cuda.atomic.max(atomic_reference(parts.control + at.MOST_PASSES, int64), 0, passes)
     if dropped:
         store(parts.control + at.DROPPED, dropped)
 
 
+@device
+def warp_max(value: uint64) -> uint64:
+    for level in range(5):
+        value = max(value, shuffle(value, thread_index() ^ 1 << level))
+    return value
+
+
 def _planner(spec: HistogramSpec) -> Any:
-    Count, COUNT_BYTES = (uint64, 8) if spec.wide else (uint32, 4)
+    Count, COUNT_BYTES = count_type(spec.wide)
     WARPS, SHARE = spec.threads // 32, BINS // 32
 
     @device
     def start_bins(histogram: int64, first_bin: int64, length: int64) -> bool:
-        """One warp turns counts into positions. Returns whether a lane saw two bins in use."""
+        """One warp turns counts into positions, starting at `first_bin` and wrapping around.
+
+        Returns whether this lane saw a bin that holds some of the keys, but not all.
+        """
         first = first_bin + (thread_index() & 31) * SHARE
         counts, total, varies = registers(Count, SHARE), Count(0), False
         for item in unrolled(SHARE):
@@ -117,14 +138,14 @@ def _planner(spec: HistogramSpec) -> Any:
         return varies
 
     @device
-    def plan(parts: Parts, part: Part, rules: Rules, varying: Any) -> None:
+    def plan(parts: Parts, part: Part, rules: PlanRules, varying: Any) -> None:
         least = ~load_relaxed(part.record + at.INVERTED_LEAST, uint64)
-        top = top_place(least, load_relaxed(part.record + at.GREATEST, uint64))
-        for place in range(thread_index() >> 5, top + 1, WARPS):
-            histogram = part.record + at.HISTOGRAMS + place * BINS * COUNT_BYTES
-            first_bin = int64(least) >> 8 * place & 255 if place == top else 0
+        top = top_digit(least, load_relaxed(part.record + at.GREATEST, uint64))
+        for index in range(thread_index() >> 5, top + 1, WARPS):
+            histogram = part.record + at.HISTOGRAMS + index * BINS * COUNT_BYTES
+            first_bin = int64(least) >> 8 * index & 255 if index == top else 0
             if start_bins(histogram, first_bin, part.length):
-                shared_or(varying, 0, 1 << place)
+                shared_or(varying, 0, 1 << index)
         cuda.syncthreads()
         if thread_index() == 0:
             write_plan(parts, part, int64(varying[0]), rules)
@@ -134,30 +155,39 @@ def _planner(spec: HistogramSpec) -> Any:
 
 def build(spec: HistogramSpec) -> Kernel:
     RadixKey, SIZE = spec.keys.radix_type, spec.keys.size
-    Count, COUNT_BYTES = (uint64, 8) if spec.wide else (uint32, 4)
-    THREADS, COPIES, PLACES = spec.threads, spec.copies, min(SIZE, 8)
+    Count, COUNT_BYTES = count_type(spec.wide)
+    THREADS, COPIES, DIGITS = spec.threads, spec.copies, min(SIZE, 8)
+    WARPS, STATE_BYTES, ADMITS = THREADS // 32, BINS * COUNT_BYTES, spec.starts_early > 1
     radix_key_of, plan = key_reader(spec.keys).radix_key_of, _planner(spec)
 
     @device
     def count_key(context: Any, extremes: Any, raw: Any, _: int64) -> Any:
         bins, order = context
-        ordinal = radix_key_of(raw, order)
-        for place in unrolled(PLACES):
-            digit = byte_of(ordinal >> RadixKey(place // 4 * 32), place % 4)
-            shared_add(shared_view(bins, digit * COPIES * 4, uint32), place * BINS * COPIES, 1)
-        return min(extremes[0], ordinal), max(extremes[1], ordinal)
+        key = radix_key_of(raw, order)
+        for index in unrolled(DIGITS):
+            digit = byte_of(key >> RadixKey(index // 4 * 32), index % 4)
+            shared_add(shared_view(bins, digit * COPIES * 4, uint32), index * BINS * COPIES, 1)
+        return min(extremes[0], key), max(extremes[1], key)
 
     sweep = sweeper(spec.keys, THREADS, count_key)
 
     @device
-    def add_to_record(record: int64, bins: Any, order: Order, least: Any, greatest: Any) -> None:
-        thread = thread_index()
-        for level in range(5):
-            least = min(least, shuffle(least, thread ^ 1 << level))
-            greatest = max(greatest, shuffle(greatest, thread ^ 1 << level))
+    def add_extremes(record: int64, least: Any, greatest: Any) -> None:
+        """Bring the record's least and greatest key up to date. This includes a barrier."""
+        thread, of_warps = thread_index(), shared(uint64, 64)
+        inverted_least, greatest = warp_max(~uint64(least)), warp_max(uint64(greatest))
         if thread & 31 == 0:
-            cuda.atomic.max(atomic_reference(record + at.INVERTED_LEAST, uint64), 0, ~uint64(least))
-            cuda.atomic.max(atomic_reference(record + at.GREATEST, uint64), 0, uint64(greatest))
+            of_warps[thread >> 5], of_warps[32 + (thread >> 5)] = inverted_least, greatest
+        cuda.syncthreads()
+        if thread < 64:  # one warp for each of the two words
+            extreme = warp_max(of_warps[(thread & 32) + (thread & 31) % WARPS])
+            if thread & 31 == 0:
+                word = record + (at.GREATEST if thread else at.INVERTED_LEAST)
+                cuda.atomic.max(atomic_reference(word, uint64), 0, extreme)
+
+    @device
+    def add_counts(record: int64, bins: Any, order: Order) -> None:
+        thread = thread_index()
         for index in range(thread, order.digits * BINS, THREADS):
             count = uint32(0)
             for copy in unrolled(COPIES):
@@ -168,8 +198,10 @@ def build(spec: HistogramSpec) -> Kernel:
                 )
 
     @cuda.jit
-    def histogram(source: int64, order: Order, parts: Parts, rules: Rules) -> None:
+    def histogram(source: int64, order: Order, parts: Parts, rules: PlanRules) -> None:
         bins, varying, thread = shared(uint32, 0), shared(uint32, 1), thread_index()
+        if ADMITS:
+            admit_next_kernel()
         tiles = tile_count(parts)
         share = divide(tiles + cuda.gridDim.x - 1, int64(cuda.gridDim.x))[0]
         tile = cuda.blockIdx.x * share
@@ -178,7 +210,8 @@ def build(spec: HistogramSpec) -> Kernel:
             part = locate(parts, tile)
             part_tiles = tiles_in(parts, part.length)
             taken = min(stop - tile, part_tiles - part.tile)
-            for index in range(thread, PLACES * BINS * COPIES, THREADS):
+            clear(parts.states + tile * STATE_BYTES, taken * STATE_BYTES, thread, THREADS)
+            for index in range(thread, DIGITS * BINS * COPIES, THREADS):
                 bins[index] = 0
             if thread == 0:
                 varying[0] = 0
@@ -189,12 +222,11 @@ def build(spec: HistogramSpec) -> Kernel:
             context = offset(bins, thread & (COPIES - 1)), order
             address = source + (part.start + first) * SIZE
             least, greatest = sweep(address, count, context, (RadixKey(-1), RadixKey(0)))
-            cuda.syncthreads()
-
-            add_to_record(part.record, bins, order, least, greatest)
+            add_extremes(part.record, least, greatest)
+            add_counts(part.record, bins, order)
             if is_last_to_arrive(part.record + at.TILES_COUNTED, taken, part_tiles):
                 plan(parts, part, rules, varying)
             tile += taken
 
-    parameters = 0, Order(), Parts(), Rules()
-    return Kernel(histogram, parameters, THREADS, 1024 // THREADS, PLACES * BINS * COPIES * 4)
+    parameters = 0, Order(), Parts(), PlanRules()
+    return Kernel(histogram, parameters, THREADS, 1024 // THREADS, DIGITS * BINS * COPIES * 4)

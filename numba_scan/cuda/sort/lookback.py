@@ -1,14 +1,17 @@
-"""The look-back of a sort pass: how many keys with each digit lie in a part's earlier tiles.
+"""Onesweep's look-back: how many keys with each digit lie in a part's earlier tiles.
 
-Each tile has one word for each digit, with a flag in the top two bits and a count below. A word is
-complete in itself, so nothing here needs a fence. docs/sort.md argues why it is correct.
+This is Merrill and Garland's decoupled look-back, once for each digit. A block whose predecessor
+has stalled counts that tile itself, which is the fallback of Smith, Levien and Owens.
+
+Each tile has one *descriptor* for each digit: a word with a flag in the top two bits, and a count
+below. It is complete in itself, so nothing here needs a fence. docs/sort.md has the argument.
 """
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint32, uint64
+from numba import cuda, int32, int64
 
-from numba_scan.cuda.block.digits import BINS
+from numba_scan.cuda.block.digits import BINS, Order, key_reader
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import (
@@ -20,137 +23,139 @@ from numba_scan.cuda.ptx.memory import (
     store_relaxed,
 )
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.sort.passes import Job
+from numba_scan.cuda.sort.faults import Faults, fault_hook
+from numba_scan.cuda.sort.passes import PassTypes, TileWork, count_type
+from numba_scan.cuda.sort.tile import SharedTile, TileShape, tile_counter
 from numba_scan.cuda.tuning import FaultInjection
 
 # The flags: nothing yet in this pass, the tile's own count, and the count up to and including it.
-STALE, OWN, INCLUSIVE = 0, 1, 2
+INVALID, AGGREGATE, INCLUSIVE = 0, 1, 2
 
 
-class Chain(NamedTuple):
-    """The words of one digit in one part, as one pass sees them."""
-
-    words: int  # the address of the first tile's
-    disguise: int
-
-
-class Waiting(NamedTuple):
+class LookBackPolicy(NamedTuple):
     window: int  # predecessors that are read in one round trip
-    patience: int  # fruitless polls before a block counts a late tile itself
+    spin_limit: int  # fruitless polls before a block counts a stalled predecessor itself
     injection: FaultInjection
 
 
-class LookBack(NamedTuple):
-    """Both are called by the whole block, and thread d passes the tile's `count` of digit d."""
+class Column(NamedTuple):
+    """The descriptors of one digit in all the tiles of one part, as one pass sees them."""
 
-    announce: Any  # (Job, states, count)
-    add_keys_before: Any  # (Job, states, count, shared sums, context); ends with a barrier
+    address: int  # of the first tile's
+    parity: int  # the bits that this pass inverts in each
+
+
+class LookBack(NamedTuple):
+    """The whole block calls the first two, and thread d passes the tile's `count` of digit d."""
+
+    publish_aggregate: Any  # (SharedTile, states, count)
+    look_back: Any  # (SharedTile, states, count, order) adds to `tile.offsets`; ends with a barrier
+    faults: Faults
 
 
 @device
-def pass_disguise(step: int64) -> int64:
-    """What to XOR with the flags of a pass.
+def pass_parity(pass_index: int64) -> int64:
+    """The bits to invert in the flags that a pass reads and writes.
 
-    A pass leaves every word INCLUSIVE. Inverting the top bit in every second pass makes just that
-    flag read as STALE, so the words are cleared only once, before the first pass.
+    A pass leaves every flag INCLUSIVE. Every second pass inverts that bit, so what the pass before
+    left reads as INVALID, and the descriptors need clearing only before the first.
     """
-    return (step & 1) * INCLUSIVE
+    return (pass_index & 1) * INCLUSIVE
 
 
-def look_back_functions(wide: bool, waiting: Waiting, recount: Any) -> LookBack:
-    """`recount(context, tile)`, called by the whole block, gives each thread its digit's count."""
-    Word, WORD_BYTES = (uint64, 8) if wide else (uint32, 4)
+def look_back_functions(moved: PassTypes, shape: TileShape, policy: LookBackPolicy) -> LookBack:
+    Word, WORD_BYTES = count_type(moved.wide)
     FLAG_SHIFT, PITCH = 8 * WORD_BYTES - 2, BINS * WORD_BYTES
-    COUNT_MASK = (1 << FLAG_SHIFT) - 1
-    WINDOW, PATIENCE, injection = waiting
-    STALL_EVERY, STALL_POLLS, COUNTER = (
-        injection.stall_every,
-        injection.stall_polls,
-        injection.counter,
-    )
+    COUNT_MASK, TILE, KEY = (1 << FLAG_SHIFT) - 1, shape.tile_size, moved.keys.size
+    WINDOW, SPIN_LIMIT = policy.window, policy.spin_limit
+    count_tile, digit_at = tile_counter(moved.keys, shape.threads), key_reader(moved.keys).digit_at
 
     @device
-    def chain_of(job: Job, states: int64) -> Chain:
-        words = states + (job.number - job.tile) * PITCH + thread_index() * WORD_BYTES
-        return Chain(words, Word(pass_disguise(job.step) << FLAG_SHIFT))
+    def column_of(work: TileWork, states: int64) -> Column:
+        address = states + (work.number - work.tile) * PITCH + thread_index() * WORD_BYTES
+        return Column(address, Word(pass_parity(work.pass_index) << FLAG_SHIFT))
 
     @device
-    def read(chain: Chain, tile: int32) -> Any:
-        return Word(load_relaxed(chain.words + int64(tile) * PITCH, Word) ^ chain.disguise)
+    def read(column: Column, index: int32) -> Any:
+        return Word(load_relaxed(column.address + int64(index) * PITCH, Word) ^ column.parity)
 
     @device
-    def encode(chain: Chain, flag: int64, count: Any) -> Any:
-        return Word(Word(flag << FLAG_SHIFT | int64(count)) ^ chain.disguise)
+    def encode(column: Column, flag: int64, count: Any) -> Any:
+        return Word(Word(flag << FLAG_SHIFT | int64(count)) ^ column.parity)
 
     @device
-    def stall(chain: Chain, tile: int32) -> None:
-        if thread_index() == 0:
-            polls = 0
-            while read(chain, tile) >> Word(FLAG_SHIFT) == STALE and polls < STALL_POLLS:
-                polls += 1
-        cuda.syncthreads()
+    def is_published(work: TileWork, states: int64) -> bool:
+        return read(column_of(work, states), int32(work.tile)) >> Word(FLAG_SHIFT) != INVALID
+
+    faults = fault_hook(policy.injection, is_published)
+    before_publishing, on_fallback = faults.before_publishing, faults.on_fallback
 
     @device
-    def announce(job: Job, states: int64, count: int32) -> None:
-        chain, tile = chain_of(job, states), int32(job.tile)
-        if STALL_EVERY:  # noqa: SIM102 - Numba prunes only a bare constant
-            if job.has_successor and tile % STALL_EVERY == 0:
-                stall(chain, tile)
+    def publish_aggregate(tile: SharedTile, states: int64, count: int32) -> None:
+        work = tile.work[0]
+        column, index = column_of(work, states), int32(work.tile)
+        before_publishing(work, states)
         if thread_index() < BINS:
-            store_relaxed(chain.words + int64(tile) * PITCH, encode(chain, OWN, count))
+            store_relaxed(column.address + int64(index) * PITCH, encode(column, AGGREGATE, count))
 
     @device
-    def walk(chain: Chain, tile: int32, before: Any) -> Any:
-        """Add up the counts from `tile` back. Returns -1 or a tile that is late, and the sum."""
+    def walk(column: Column, index: int32, prefix: Any) -> Any:
+        """Add the counts from tile `index` back to `prefix`, as far as an inclusive one.
+
+        Returns -1, or the index of a tile that has stalled, and then the sum so far.
+        """
         words, polls = registers(Word, WINDOW), int32(0)
-        while tile >= 0 and polls < PATIENCE:
+        while index >= 0 and polls < SPIN_LIMIT:
             for distance in unrolled(WINDOW):
-                words[distance] = read(chain, max(int32(tile - distance), int32(0)))
-            polls = int32(polls + (words[0] >> Word(FLAG_SHIFT) == STALE))
+                words[distance] = read(column, max(int32(index - distance), int32(0)))
+            polls = int32(polls + (words[0] >> Word(FLAG_SHIFT) == INVALID))
             going = True
             for distance in unrolled(WINDOW):
                 flag = words[distance] >> Word(FLAG_SHIFT)
-                going &= (flag != STALE) & (tile >= 0)
+                going &= (flag != INVALID) & (index >= 0)
                 if going:
-                    before = Word(before + (words[distance] & Word(COUNT_MASK)))
-                    tile = int32(-1) if flag == INCLUSIVE else int32(tile - 1)
-        return tile, before
+                    prefix = Word(prefix + (words[distance] & Word(COUNT_MASK)))
+                    index = int32(-1) if flag == INCLUSIVE else int32(index - 1)
+        return index, prefix
 
     @device
-    def help_late_tile(chain: Chain, awaited: int32, context: Any) -> None:
-        """Count the nearest tile that any thread awaits, and post for its owner."""
-        late = shared(int32, 1)
+    def fall_back(tile: SharedTile, column: Column, awaited: int32, order: Order) -> None:
+        """Count the nearest tile that any thread awaits, and publish that on its block's behalf."""
+        nearest = shared(int32, 1)
+        on_fallback()
         if thread_index() == 0:
-            late[0] = 0
-            if COUNTER:
-                cuda.atomic.add(atomic_reference(COUNTER, uint64), 0, 1)
+            nearest[0] = 0
         cuda.syncthreads()
-        shared_max(late, 0, awaited)
+        shared_max(nearest, 0, awaited)
         cuda.syncthreads()
-        tile = late[0]
-        count = recount(context, tile)  # safe at any time: a pass never writes what it reads
+        index, work = nearest[0], tile.work[0]
+        # This is safe at any time, because a pass never writes the buffer that it reads.
+        digit = digit_at(order, work.digit_index)
+        count = count_tile(work.keys + index * TILE * KEY, TILE, digit, tile.counters)
         if thread_index() < BINS:
-            seen = read(chain, tile)
-            if seen >> Word(FLAG_SHIFT) == STALE:
+            seen = read(column, index)
+            if seen >> Word(FLAG_SHIFT) == INVALID:
                 # A plain store could land after the owner's INCLUSIVE, and spoil the next pass.
-                word = atomic_reference(chain.words + int64(tile) * PITCH, Word)
-                cuda.atomic.cas(word, 0, Word(seen ^ chain.disguise), encode(chain, OWN, count))
+                descriptor = atomic_reference(column.address + int64(index) * PITCH, Word)
+                aggregate = encode(column, AGGREGATE, count)
+                cuda.atomic.cas(descriptor, 0, Word(seen ^ column.parity), aggregate)
 
     @device
-    def add_keys_before(job: Job, states: int64, count: int32, sums: Any, context: Any) -> None:
-        chain, tile = chain_of(job, states), int32(job.tile)
-        before, awaited = Word(0), int32(tile - 1)
+    def look_back(tile: SharedTile, states: int64, count: int32, order: Order) -> None:
+        work = tile.work[0]
+        column, index = column_of(work, states), int32(work.tile)
+        prefix, awaited = Word(0), int32(index - 1)
         pending = thread_index() < BINS
         while True:
             if pending:
-                awaited, before = walk(chain, awaited, before)
+                awaited, prefix = walk(column, awaited, prefix)
                 pending = awaited >= 0
                 if not pending:
-                    inclusive = encode(chain, INCLUSIVE, int64(before) + count)
-                    store_relaxed(chain.words + int64(tile) * PITCH, inclusive)
-                    sums[thread_index()] += before
+                    inclusive = encode(column, INCLUSIVE, int64(prefix) + count)
+                    store_relaxed(column.address + int64(index) * PITCH, inclusive)
+                    tile.offsets[thread_index()] += prefix
             if not cuda.syncthreads_or(int32(pending)):
                 return
-            help_late_tile(chain, awaited if pending else int32(0), context)
+            fall_back(tile, column, awaited if pending else int32(0), order)
 
-    return LookBack(announce, add_keys_before)
+    return LookBack(publish_aggregate, look_back, faults)

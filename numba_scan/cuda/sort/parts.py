@@ -1,7 +1,8 @@
 """The bookkeeping of a sort that spans many blocks.
 
 A *part* is a row or a segment that is too long for one block. It is cut into *tiles*, which are
-numbered through all the parts. Each part has a *record*, with its histograms and its plan.
+numbered through all the parts. Each part has a *record*, with its histograms and its *plan*, which
+lists the digits to sort by. The *control block* holds what concerns all the parts.
 """
 
 from typing import NamedTuple
@@ -13,8 +14,8 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import atomic_reference, load, store
 
 # The control block: 64-bit words, by their byte offset. All start as 0.
-TICKETS = 0  # for each of up to 8 steps, how many tiles of segments have been handed out
-MOST_STEPS = 64  # of any part's plan
+TICKETS = 0  # for each of up to 8 passes, how many tiles of segments have been handed out
+MOST_PASSES = 64  # in any part's plan
 REGISTERED = 72  # the number of segments that became parts << 32 | the number of their tiles
 BAD_OFFSETS, NOT_ALL_TINY = 80, 88
 LISTED_RUNS = 96  # see runs.py, as for the next two
@@ -25,18 +26,18 @@ CONTROL_BYTES = 256
 # A record, likewise. The first three words are used only for segments.
 START, LENGTH, FIRST_TILE = 0, 8, 16
 TILES_COUNTED = 24
-INVERTED_LEAST, GREATEST = 32, 40  # of the ordinals
-PLAN = 48  # 4 bits for the number of steps, and 4 for the place of each step's digit
-HISTOGRAMS = 64  # 256 counts for each place, which the planner turns into starting positions
+INVERTED_LEAST, GREATEST = 32, 40  # of the radix keys
+PLAN = 48  # 4 bits for the number of passes, and then 4 for each one's digit index
+HISTOGRAMS = 64  # 256 counts for each digit index, which planning turns into starting positions
 
 
 class Parts(NamedTuple):
     control: int = 0
     records: int = 0
     record_bytes: int = 0
-    states: int = 0  # 256 look-back words for each tile
+    states: int = 0  # the tile states: 256 descriptors for each tile
     tile_size: int = 0
-    # Segments have a table with the part of each tile. Rows have none, and use the rest.
+    # Segments have a table that says which part owns each tile. Rows have none, and use the rest.
     owners: int = 0
     rows: int = 0
     length: int = 0
@@ -75,6 +76,13 @@ def tiles_in(parts: Parts, length: int64) -> int64:
 
 
 @device
+def clear(address: int64, size: int64, thread: int64, threads: int64) -> None:
+    """Do one thread's share of zeroing bytes. The address and the size are multiples of 16."""
+    for byte in range(16 * thread, size, 16 * threads):
+        store(address + byte, (uint64(0), uint64(0)))
+
+
+@device
 def register(parts: Parts, start: int64, length: int64) -> None:
     """Make a segment a part, for the kernels that follow. One thread calls this."""
     tiles = tiles_in(parts, length)
@@ -83,6 +91,7 @@ def register(parts: Parts, start: int64, length: int64) -> None:
     )
     part, first_tile = before >> 32, before & 0xFFFFFFFF
     record = parts.records + part * parts.record_bytes
+    clear(record, parts.record_bytes, 0, 1)
     store(record + START, start)
     store(record + LENGTH, length)
     store(record + FIRST_TILE, first_tile)
@@ -91,25 +100,26 @@ def register(parts: Parts, start: int64, length: int64) -> None:
 
 
 @device
-def planned_steps(plan: int64) -> int64:
+def planned_passes(plan: int64) -> int64:
     return plan & 15
 
 
 @device
-def planned_place(plan: int64, step: int64) -> int64:
-    return plan >> 4 * (step + 1) & 15
+def planned_digit(plan: int64, pass_index: int64) -> int64:
+    return plan >> 4 * (pass_index + 1) & 15
 
 
 @device
 def is_last_to_arrive(counter: int64, share: int64, total: int64) -> bool:
     """Add this block's `share` to a counter, and say whether that brought it to `total`.
 
-    The block that it did sees all that the others wrote before. No block waits for that.
+    The last block to arrive sees all that the others wrote, because each one fences before it adds
+    its share. No block waits.
     """
-    cuda.threadfence()  # this block's writes, before the word that announces them
+    cuda.threadfence()  # orders this block's writes before its share
     cuda.syncthreads()
     last = False
     if thread_index() == 0:
         last = int64(cuda.atomic.add(atomic_reference(counter, uint64), 0, share)) + share == total
-        cuda.threadfence()  # that word, before the reads of the other blocks' writes
+        cuda.threadfence()  # orders that before the reads of the other blocks' writes
     return cuda.syncthreads_or(int32(last)) != 0

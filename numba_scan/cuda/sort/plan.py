@@ -113,8 +113,8 @@ def sort_task(plan: GpuPlanner, task: Task) -> None:
             _sort_by_top_digits(plan, tuning, _keeping_keys(plan, task))
         else:
             passes = across_blocks.prepare(plan, tuning, task)
-            route = across_blocks.allocate_buffers(plan, task, passes)
-            across_blocks.launch(plan, tuning, task, passes, route)
+            buffers = across_blocks.allocate_buffers(plan, task, passes)
+            across_blocks.launch(plan, tuning, task, passes, buffers)
 
 
 def _sort_segments(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
@@ -123,9 +123,9 @@ def _sort_segments(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
         in_block.sort_segments(plan, tuning, task, Parts(plan.zeroed(CONTROL_BYTES)))
         return
     passes = across_blocks.prepare(plan, tuning, task, capacity + 1)
-    route = across_blocks.allocate_buffers(plan, task, passes)
+    buffers = across_blocks.allocate_buffers(plan, task, passes)
     in_block.sort_segments(plan, tuning, task, passes.parts)
-    across_blocks.launch(plan, tuning, task, passes, route)
+    across_blocks.launch(plan, tuning, task, passes, buffers)
 
 
 def _can_be_counted(tuning: SortTuning, task: Task) -> bool:
@@ -168,17 +168,17 @@ def _sort_by_top_digits(plan: GpuPlanner, tuning: SortTuning, task: Task) -> Non
         plan.launch(runs.build_sample, keys, blocks, *arguments)
     rules = passes.rules._replace(most_repeats=int(tuning.mean_run * samples**2 / (2 * length)))
     with plan.phase():
-        route = across_blocks.allocate_buffers(plan, task, passes)
-        across_blocks.launch(plan, tuning, task, passes._replace(rules=rules), route)
+        buffers = across_blocks.allocate_buffers(plan, task, passes)
+        across_blocks.launch(plan, tuning, task, passes._replace(rules=rules), buffers)
 
     # The long runs are sorted in place, by the digits that may have been dropped.
     rest = task.again_in_place(task.order._replace(width=min(task.order.width, 8 * MOST_DROPPED)))
     passes = across_blocks.prepare(plan, tuning, rest, in_block.capacity(tuning, rest) + 1)
-    route = across_blocks.allocate_buffers(plan, rest, passes)
-    listed = route.keys.far  # which is idle until the passes
+    buffers = across_blocks.allocate_buffers(plan, rest, passes)
+    listed = buffers.keys.spare  # which is idle until the passes
     spec = runs.FinishSpec(keys, task.value_size, tuning.finish_items)
     blocks = min(-(-length // spec.stride), 16 * plan.gpu.multiprocessors)
     work = runs.Finish(rest.keys, rest.values, length, control, passes.parts.control, listed)
     plan.launch(runs.build_finish, spec, blocks, *work, *order)
     in_block.sort_listed(plan, tuning, rest, listed, passes.parts)
-    across_blocks.launch(plan, tuning, rest, passes, route)
+    across_blocks.launch(plan, tuning, rest, passes, buffers)

@@ -6,15 +6,16 @@ from numba_scan.cuda.block.digits import BINS
 from numba_scan.cuda.block.rank import counter_bytes
 from numba_scan.cuda.sort.counting import CountSpec
 from numba_scan.cuda.sort.histogram import HistogramSpec
-from numba_scan.cuda.sort.lookback import Waiting
+from numba_scan.cuda.sort.lookback import LookBackPolicy
 from numba_scan.cuda.sort.onesweep import PassSpec
-from numba_scan.cuda.sort.passes import Load
+from numba_scan.cuda.sort.passes import PassTypes
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tile import TileShape
 from numba_scan.cuda.sort.tuning import SortTuning
 
 _RESERVED_BYTES = 1024  # that the driver takes for each further block
 _PASS_STATIC_BYTES = 512  # besides the positions of the digits
+_HISTOGRAM_STATIC_BYTES = 1024
 _WORKING_REGISTERS = 24  # that a pass needs besides those with keys
 _SMALL_TILE_COST = 1.3  # for each key, beside that of a large tile
 
@@ -29,7 +30,7 @@ def _power_of_two_within(limit: int) -> int:
 
 
 @functools.cache
-def fit_tile(tuning: SortTuning, moved: Load, shape: TileShape) -> TileShape:
+def fit_tile(tuning: SortTuning, moved: PassTypes, shape: TileShape) -> TileShape:
     threads, items, blocks = shape[:3]
     key, values = moved.keys.size, moved.value_size
     room = shared_budget(tuning, blocks) - counter_bytes(threads) - _PASS_STATIC_BYTES
@@ -45,7 +46,7 @@ def fit_tile(tuning: SortTuning, moved: Load, shape: TileShape) -> TileShape:
     )
 
 
-def pass_spec(tuning: SortTuning, moved: Load, task: Task, multiprocessors: int) -> PassSpec:
+def pass_spec(tuning: SortTuning, moved: PassTypes, task: Task, multiprocessors: int) -> PassSpec:
     sizes = moved.keys.size, moved.value_size
     large = next(s for key, values, s in tuning.shapes if sizes[0] <= key and sizes[1] <= values)
     large, small = fit_tile(tuning, moved, large), fit_tile(tuning, moved, tuning.small_shape)
@@ -54,17 +55,21 @@ def pass_spec(tuning: SortTuning, moved: Load, task: Task, multiprocessors: int)
         padded = [-(-task.length // shape.tile_size) * shape.tile_size for shape in (large, small)]
         is_small |= padded[0] > _SMALL_TILE_COST * padded[1]
     window = tuning.small_window if is_small else tuning.window
-    waiting = Waiting(window, tuning.patience, tuning.injection) if task.looks_back else None
-    return PassSpec(moved, small if is_small else large, waiting)
+    policy = LookBackPolicy(window, tuning.spin_limit, tuning.injection)
+    return PassSpec(moved, small if is_small else large, policy, tuning.starts_early)
 
 
 @functools.cache
-def histogram_spec(tuning: SortTuning, moved: Load, is_long: bool) -> HistogramSpec:
+def histogram_spec(tuning: SortTuning, moved: PassTypes, is_long: bool) -> HistogramSpec:
     threads = tuning.histogram_threads[is_long]
-    room = shared_budget(tuning, 1024 // threads) - _PASS_STATIC_BYTES
+    room = shared_budget(tuning, 1024 // threads) - _HISTOGRAM_STATIC_BYTES
     copies = _power_of_two_within(room // (min(moved.keys.size, 8) * BINS * 4))
     return HistogramSpec(
-        moved.keys, moved.wide, threads, min(tuning.histogram_copies[is_long], copies)
+        moved.keys,
+        moved.wide,
+        threads,
+        min(tuning.histogram_copies[is_long], copies),
+        tuning.starts_early,
     )
 
 

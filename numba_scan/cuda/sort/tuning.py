@@ -14,6 +14,7 @@ class SortTuning(NamedTuple):
     """A shape's `items` are cut down if shared memory or the registers have room for fewer."""
 
     shared_bytes: int  # that the blocks on one multiprocessor may use together
+    starts_early: int  # whether a pass is set up while the one before is still running
 
     # Passes take the first shape that is for at least their bytes of key and of values. Large tiles
     # pay, because they write longer runs.
@@ -23,7 +24,7 @@ class SortTuning(NamedTuple):
         (16, 16, TileShape(768, 32, 1, value_group=24, prefetch_tiles=16, whole_sectors=True)),
     )
     window: int = 2  # predecessors that a look-back reads at once
-    patience: int = 32  # fruitless polls before a block counts a late tile itself
+    spin_limit: int = 32  # fruitless polls before a block counts a stalled predecessor itself
     injection: FaultInjection = FaultInjection()
     wide_from: int = 2**30 - 2**16  # the length at which counts no longer fit beside a flag
 
@@ -50,7 +51,9 @@ class SortTuning(NamedTuple):
 
 @functools.cache
 def sort_tuning(architecture: int) -> SortTuning:
-    tuning = SortTuning(hardware(architecture).shared_bytes)
+    tuning = SortTuning(
+        hardware(architecture).shared_bytes, 2 * hardware(architecture).starts_early
+    )
     if architecture in (90, 100):
         return tuning
     # Only sm_90 has been measured. The others get a shape with registers to spare.
