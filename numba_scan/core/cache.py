@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import re
+import stat
 import sys
 import tempfile
 from pathlib import Path
@@ -49,10 +50,21 @@ def _seal(key: str, payload: bytes) -> bytes:
     return hashlib.sha256(key.encode() + payload).digest()
 
 
+def _is_trusted(status: os.stat_result) -> bool:
+    """Whether only this user or root can have written a file. Entries are run as machine code."""
+    if sys.platform == "win32":  # which has no such bits, and keeps each user's folder private
+        return True
+    others_may_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return status.st_uid in (os.geteuid(), 0) and not others_may_write
+
+
 def read(key: str) -> bytes | None:
-    """What `write` stored under `key`, unless it is absent or damaged."""
+    """What `write` stored under `key`, unless it is absent, damaged or open to another user."""
     try:
-        content = _path(key).read_bytes()
+        with _path(key).open("rb") as file:  # the file that is checked is the one that is read
+            if not _is_trusted(os.fstat(file.fileno())):
+                return None
+            content = file.read()
     except OSError:
         return None
     seal, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
@@ -60,7 +72,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, payload: bytes) -> None:
-    """Store `payload` if the disk allows. Readers see the whole entry or none of it."""
+    """Store `payload` for this user alone, if the disk allows. Readers see all of it or none."""
     path = _path(key)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from numba_scan.core import _compat
+
 Function = Callable[..., Any]
 
 
@@ -31,6 +33,10 @@ def reusing(jit: Callable[[Function], Any]) -> Callable[[Function], Any]:
         return _jitted(jit, _Closure(facts, frozen))
 
     return decorate
+
+
+# The decorator for a function that only compiled code on the CPU calls.
+inline_on_cpu = reusing(functools.partial(_compat.jit, forceinline=True, no_cpython_wrapper=True))
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ survive `fork`, and the third is seldom installed.
 import contextlib
 import os
 import queue
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import pairwise
+from types import FrameType
 from typing import TypeVar
 
 from numba import config
@@ -40,6 +42,24 @@ def sharing_cores() -> Iterator[None]:
         yield
     finally:
         _sharers.discard(sharer)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends, for work that must not stop halfway."""
+    is_main = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGINT) if is_main else None
+    if not callable(handler):  # then Python raises nothing in this thread
+        yield
+        return
+    held: list[tuple[int, FrameType | None]] = []
+    try:
+        signal.signal(signal.SIGINT, lambda number, frame: held.append((number, frame)))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
 
 
 def worthwhile(work: int, least: int) -> int:

@@ -12,11 +12,9 @@ from typing import Any
 
 import numba
 from llvmlite import binding as llvm
-from numba.core import config
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+from numba import config
 
-from numba_scan.core import cache
+from numba_scan.core import _compat, cache
 
 Kernel = Callable[..., None]
 
@@ -43,8 +41,9 @@ def compile_kernel(build: Builder, spec: Hashable, foreign: bool = False) -> Ker
     """
     if foreign:
         return _compile(build(spec))
-    with global_compiler_lock:
-        toolchain = numba.__version__, _processor(), [getattr(config, name) for name in _SETTINGS]
+    with _compat.compiler_lock:
+        settings = [getattr(config, name) for name in _SETTINGS]
+        toolchain = numba.__version__, _compat.processor(), settings
         source = cache.source_digest(__name__, build.__module__)
         key = repr((source, toolchain, build.__module__, build.__qualname__, spec))
         stored = cache.read(key)
@@ -58,37 +57,23 @@ def compile_kernel(build: Builder, spec: Hashable, foreign: bool = False) -> Ker
 
 def has_features(*names: str) -> bool:
     """Whether kernels may use all these extensions of the instruction set, by LLVM's names."""
-    return {f"+{name}" for name in names} <= set(_processor()[2].split(","))
-
-
-def jit(function: Callable[..., Any], *signature: Any, **options: bool) -> Any:
-    """`numba.njit`, even under NUMBA_DISABLE_JIT: code that uses addresses cannot run as Python.
-
-    Division by zero gives NumPy's result.
-    """
-    decorate = numba.njit(*signature, error_model="numpy", no_cfunc_wrapper=True, **options)
-    with global_compiler_lock:
-        disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
-        try:
-            return decorate(function)
-        finally:
-            config.DISABLE_JIT = disabled
+    return {f"+{name}" for name in names} <= set(_compat.processor().features.split(","))
 
 
 def _compile(function: Kernel, **options: bool) -> Any:
     signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
-    return jit(function, signature, nogil=True, **options)
+    return _compat.jit(function, signature, nogil=True, **options)
 
 
 def _machine_code(compiled: Any) -> bytes | None:
     """What `_load` takes, or None if the code needs something that another process may lack."""
-    ((parameters, result),) = compiled.overloads.items()
+    (parameters,) = compiled.signatures
     module = llvm.parse_assembly(compiled.inspect_llvm(parameters))
     symbols = *module.functions, *module.global_variables
     needed = {symbol.name for symbol in symbols if symbol.is_declaration}
     if not all(name.startswith("llvm.") for name in needed - _C_LIBRARY):
         return None
-    facts = json.dumps([result.fndesc.mangled_name, len(parameters)])
+    facts = json.dumps([_compat.symbol_name(compiled), len(parameters)])
     return facts.encode() + b"\n" + _machine().emit_object(module)
 
 
@@ -105,13 +90,8 @@ def _load(stored: bytes) -> Kernel:
     return functools.partial(function, *[ctypes.addressof(_UNREAD)] * 2)
 
 
-def _processor() -> tuple[str, str, str]:
-    """The triple, name and features of what Numba compiles for."""
-    return cpu_target.target_context.codegen().magic_tuple()
-
-
 def _machine() -> llvm.TargetMachine:
-    triple, name, features = _processor()
+    triple, name, features = _compat.processor()
     return llvm.Target.from_triple(triple).create_target_machine(
         name, features, opt=3, codemodel="jitdefault", jit=True
     )

@@ -1,16 +1,11 @@
 """How operators and the steps of kernels are compiled for the CPU."""
 
-import functools
-
 from numba import float32, uint16, uint32
 
-from numba_scan.core.reuse import reusing
-from numba_scan.cpu.compiler import has_features, jit
+from numba_scan.core.reuse import inline_on_cpu as inline
+from numba_scan.cpu.compiler import has_features
 from numba_scan.cpu.intrinsics import extend_half, extend_one_half, reinterpret, round_to_half
 from numba_scan.operators.dialect import Dialect
-
-# For a function that only kernels call.
-inline = reusing(functools.partial(jit, forceinline=True, no_cpython_wrapper=True))
 
 
 def dialect(vectorised: bool) -> Dialect:

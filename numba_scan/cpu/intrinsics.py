@@ -6,8 +6,9 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import float32, int64, types, uint16
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from numba_scan.core._compat import cgutils
 
 COMPARED = 32
 _BYTE = ir.IntType(8)

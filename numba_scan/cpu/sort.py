@@ -21,6 +21,15 @@ Pair = tuple[NDArray[Any], NDArray[Any]]  # a source and its target
 
 def sort(problem: SortProblem, at: SortAddresses, numpy_allowed: bool) -> None:
     """Do `problem`. Unless `numpy_allowed`, our kernels do it even where NumPy is faster."""
+    if at.source == at.target or not set(at.value_sources).isdisjoint(at.value_targets):
+        # Between two steps, keys may be inverted, or apart from their values.
+        with threads.uninterrupted():
+            _sort(problem, at, numpy_allowed)
+    else:
+        _sort(problem, at, numpy_allowed)
+
+
+def _sort(problem: SortProblem, at: SortAddresses, numpy_allowed: bool) -> None:
     rows, length = problem.rows, problem.length
     size = rows * length
     keys = view(at.source, size, problem.dtype)
@@ -45,7 +54,7 @@ def sort(problem: SortProblem, at: SortAddresses, numpy_allowed: bool) -> None:
         order = numpy_sort.stable_order(table, problem.descending, problem.bits, offsets)
         if indices is not None:
             indices[:] = order.ravel()
-        _gather(values if target is None else [(keys, target), *values], order)
+        _gather(_apart(values if target is None else [(keys, target), *values]), order)
     elif not values:
         radix_sort(problem.orders, Records(keys), Records(target, indices), parts)
     elif len(values) == 1 and indices is None and _fits_payload(values[0]):
@@ -54,6 +63,7 @@ def sort(problem: SortProblem, at: SortAddresses, numpy_allowed: bool) -> None:
         )
     else:
         order = np.empty(size, np.intp)
+        values = _apart(values)  # first, so that a lack of memory cannot part keys from values
         radix_sort(problem.orders, Records(keys), Records(target, order), parts)
         if indices is not None:
             indices[:] = order
@@ -95,6 +105,11 @@ def radix_sort(
         source = target
 
 
+def _apart(pairs: list[Pair]) -> list[Pair]:
+    """`pairs`, with a copy in place of each source that is its own target."""
+    return [(a.copy() if np.may_share_memory(a, b) else a, b) for a, b in pairs]
+
+
 def _gather(pairs: list[Pair], order: NDArray[np.intp]) -> None:
     """Fill each target from its source. `order` has indices into each row, and is used up."""
     rows, length = order.shape
@@ -110,4 +125,4 @@ def _gather(pairs: list[Pair], order: NDArray[np.intp]) -> None:
         )
 
     for source, target in pairs:
-        move(source.copy() if np.may_share_memory(source, target) else source, target)
+        move(source, target)

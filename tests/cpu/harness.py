@@ -65,14 +65,15 @@ def sort(
     bits=None,
     offsets=None,
     in_place=(),
+    copies=True,
     numpy_allowed=False,
 ):
     """The indices if `index` is a dtype. Or else the sorted keys and then each array of values.
 
     `with_keys` gives those too, before the indices. `in_place` numbers those of the keys and values
-    whose copies are to be sorted in place.
+    that are to be sorted in place, after they are copied if `copies`.
     """
-    sources = [a.copy() if i in in_place else a for i, a in enumerate([keys, *values])]
+    sources = [a.copy() if copies and i in in_place else a for i, a in enumerate([keys, *values])]
     targets = [a if i in in_place else np.empty_like(a) for i, a in enumerate(sources)]
     indices = np.empty(keys.shape, index)
     problem = SortProblem(

@@ -4,6 +4,7 @@ import pytest
 from numba import int64
 from numba.core import config
 
+from numba_scan.core import _compat
 from numba_scan.cpu import compiler
 from numba_scan.cpu.intrinsics import pointer
 
@@ -42,8 +43,10 @@ def test_a_damaged_entry_is_compiled_again(tmp_path):
 
 def test_another_processor_does_not_get_this_ones_code(tmp_path, monkeypatch):
     added_by(4)
-    triple, name, features = compiler._processor()
-    monkeypatch.setattr(compiler, "_processor", lambda: (triple, name, "" if features else ","))
+    triple, name, features = _compat.processor()
+    monkeypatch.setattr(
+        _compat, "processor", lambda: _compat.Processor(triple, name, "" if features else ",")
+    )
     assert added_by(4) == 4
     assert len(list(tmp_path.iterdir())) == 2
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -38,6 +39,7 @@ def test_a_kernel_compiles_once_for_each_architecture(folder, compilations):
     assert len(compilations) == len(list(folder.iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_kernels_that_compile_together_are_cached_apart(folder, compilations):
     kernels = [(copy.build, SPEC._replace(axes=axes)) for axes in (1, 2, 3)]
     together = compiler.compile_together(kernels, 90)
@@ -56,6 +58,7 @@ def test_a_damaged_entry_is_compiled_again_and_mended(folder, compilations, dama
     assert len(compilations) == 2
 
 
+@pytest.mark.slow
 def test_another_versions_entries_are_ignored(folder, compilations, monkeypatch):
     fetch()
     monkeypatch.setattr(compiler, "VERSION", "0.0.1")
@@ -70,6 +73,33 @@ def test_a_cache_that_cannot_be_written_is_no_error(folder):
     assert cache.read("anything") is None
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs owners and modes")
+class TestTrust:
+    @pytest.fixture
+    def entry(self, folder):
+        before = os.umask(0)
+        cache.write("key", b"code")
+        os.umask(before)
+        assert cache.read("key") == b"code"
+        (path,) = folder.iterdir()
+        return path
+
+    @pytest.mark.parametrize(("mode", "found"), [(0o644, b"code"), (0o664, None), (0o646, None)])
+    def test_an_entry_that_others_may_write_is_ignored_and_replaced(self, entry, mode, found):
+        entry.chmod(mode)
+        assert cache.read("key") == found
+        cache.write("key", b"new")
+        assert cache.read("key") == b"new"
+
+    @pytest.mark.parametrize(("owner", "found"), [(1000, b"code"), (0, b"code"), (1001, None)])
+    def test_only_our_own_and_roots_entries_are_used(self, entry, monkeypatch, owner, found):
+        status = SimpleNamespace(st_uid=owner, st_mode=entry.stat().st_mode)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "geteuid", lambda: 1000)
+            patch.setattr(os, "fstat", lambda _: status)
+            assert cache.read("key") == found
+
+
 SCRIPT = """
 import numpy as np, numba_scan
 x = np.arange(100_000, dtype="i4")
@@ -77,6 +107,7 @@ assert np.array_equal(numba_scan.scan(x, device="{device}"), np.cumsum(x))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_two_processes_fill_an_empty_cache_and_a_third_finds_it_truncated(folder, device):
     command = [sys.executable, "-c", SCRIPT.format(device=device)]

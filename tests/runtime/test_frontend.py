@@ -4,7 +4,7 @@ import gc
 
 import pytest
 from numba import cuda, types
-from numba.cuda import dispatcher
+from numba.cuda import compiler, dispatcher
 from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core.typed_passes import NopythonRewrites
 from numba.cuda.core.untyped_passes import InlineClosureLikes
@@ -17,12 +17,13 @@ from tests.test_package import run_python
 # A process of its own, because helpers that an earlier test compiled would be reused.
 COMPILE_A_SORT = """
 import contextlib, hashlib, sys
-from numba_scan.cuda.runtime import compiler, frontend
+from numba_scan.cuda import _compat
+from numba_scan.cuda.runtime import compiler
 from tests.sort.test_compile import Recorder, Workspace, plan_for, task
 
 for name in {without}:
-    vars(frontend)[name]
-    setattr(frontend, name, lambda *_: contextlib.nullcontext())
+    vars(_compat)[name]
+    setattr(_compat, name, lambda *_: contextlib.nullcontext())
 gpu = Recorder(90)
 plan_for(gpu, task("int32", 2**22), Workspace())
 codes = [compiler.compile_uncached(build(spec), 90).code for build, spec in gpu.kernels]
@@ -44,7 +45,7 @@ def usual():
 
 
 def test_the_savings_change_no_machine_code(usual):
-    savings = "_integer_calls_typed_once", "_skipping", "_scipy_unloaded"
+    savings = "integer_calls_typed_once", "passes_skipped", "scipy_unloaded"
     assert compile_a_sort(*savings)[0] == usual[0]
 
 
@@ -59,6 +60,7 @@ def test_scipy_is_not_loaded(usual):
 
 def replaceable():
     return (
+        compiler.compile_extra,
         dispatcher.get_current_device,
         types.BaseFunction.get_call_type,
         InlineClosureLikes.run_pass,

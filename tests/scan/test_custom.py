@@ -1,16 +1,21 @@
 """A user's own function as the operator."""
 
+import functools
+import gc
 import itertools
 import math
+import pickle
 import sys
+import tracemalloc
 import types
 
 import numba
 import numpy as np
 import pytest
+from numba.extending import overload, register_jitable
 
 from numba_scan import scan
-from numba_scan.operators.snapshot import Snapshot
+from numba_scan.operators.snapshot import snapshot
 from tests.scan.reference import (
     assert_same,
     matrix_product,
@@ -18,6 +23,7 @@ from tests.scan.reference import (
     unimodular_matrices,
     whole_numbers,
 )
+from tests.test_package import run_python
 
 MODULUS = 1000
 
@@ -127,15 +133,168 @@ def test_snapshots_differ_exactly_when_something_that_is_read_does():
 
     def snapshots():
         functions = (lambda a, b: min(a + b, module.limit)), (lambda a, b: table[a] + b)
-        return [Snapshot(function) for function in functions]
+        return [snapshot(function) for function in functions]
 
     limits = [1, 2, 1.0, True, np.float32(1), 0.0, -0.0, (1,), capped(1), capped(2)]
-    assert len({repr(Snapshot(capped(limit))) for limit in limits}) == len(limits)
-    assert Snapshot(capped(1)) == Snapshot(capped(1))
+    assert len({repr(snapshot(capped(limit))) for limit in limits}) == len(limits)
+    assert snapshot(capped(1)) is snapshot(capped(1))
     before = snapshots()
     assert snapshots() == before
     module.limit, table[0] = 2, 5
     assert all(new != old for new, old in zip(snapshots(), before, strict=True))
+
+
+def test_operators_that_differ_have_different_snapshots():
+    def from_text(text, **names):
+        return eval(f"lambda {text}", vars(math) | names)  # its module seems to be `math`
+
+    def typed(*signature, **options):
+        return numba.njit(*signature, **options)(hypot)
+
+    functions = [
+        from_text("a, b: a + b"),
+        from_text("a, b: max(a, b)"),
+        numba.njit(from_text("a, b: min(a, b)")),
+        functools.wraps(np.cumsum)(from_text("a, b: a * b")),
+        functools.wraps(np.cumsum)(from_text("a, b: a | b")),
+        *[from_text("a, b: f(x=a, y=b)", f=from_text(f)) for f in ("x, y: x", "y, x: y")],
+        *[from_text(f"a, b, *, most={most}: min(a, most)") for most in (1, 2)],
+        *[from_text(f"a, b, most={most}: min(a, most)") for most in (1, 2)],
+        *[
+            from_text("a, b: t[a]", t=np.zeros(s, d))
+            for s, d in ((2, "i4"), (2, "f4"), ((2, 1), "i4"))
+        ],
+        *[from_text("a, b: f(a, b)", f=np.frompyfunc(f, 2, 1)) for f in (max, max)],
+        *[from_text("a, b: c", c=c) for c in (math.nan, -math.nan, "1", b"1", np.dtype("i1"))],
+        typed(),
+        typed(locals={"square": numba.int8}),
+        typed("i1(i1, i1)"),
+        typed("i2(i1, i1)"),
+        max,
+        min,
+    ]
+    snapshots = [snapshot(function) for function in functions]
+    assert len(set(snapshots)) == len(set(map(repr, snapshots))) == len(functions)
+
+
+def test_an_object_that_is_gone_does_not_pass_its_kernel_on():
+    def reading(value):
+        return lambda a, b: value
+
+    assert len({repr(snapshot(reading(object()))) for _ in range(20)}) == 20
+
+
+PICKLED = """
+import math, numba, numpy as np, pickle
+from numba_scan.operators.snapshot import snapshot
+
+table, cap = np.array([5, 9, 1]), 2.5
+score = numba.njit("f8(i8)")(lambda at: math.fabs(table[at] - cap))
+taken = snapshot(lambda a, b: a if score(a) >= score(b) else b)
+table[:] = 0
+"""
+
+
+def test_a_pickled_snapshot_keeps_its_values_and_its_token_in_another_process():
+    said = run_python(PICKLED, "print(pickle.dumps(taken).hex())")
+    loaded = pickle.loads(bytes.fromhex(said))
+    assert scan(np.array([2, 0, 1, 0]), loaded).tolist() == [2, 0, 1, 1]
+    exec(PICKLED, here := {})
+    assert here["taken"] is loaded is snapshot(loaded) is pickle.loads(pickle.dumps(loaded))
+    assert loaded.__dask_tokenize__() == repr(loaded)
+
+
+def test_a_table_is_kept_once_for_all_lengths():
+    table = np.random.default_rng(0).random(200_000)
+
+    def best(a, b):
+        return a if table[a] >= table[b] else b
+
+    assert scan(np.arange(9), best)[-1] == table[:9].argmax()
+    tracemalloc.start()
+    try:
+        for length in range(10, 30):
+            scan(np.arange(length), best)
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < table.nbytes
+
+
+def hypot(a, b):
+    square = a * a + b * b
+    return math.sqrt(square)
+
+
+def wide_hypot(a, b):
+    x, y = a, b
+    return math.sqrt(x * x + y * y)
+
+
+def overloaded(a, b):
+    raise NotImplementedError
+
+
+@overload(overloaded)
+def _overloaded(a, b):
+    return lambda a, b: math.hypot(a, b)
+
+
+DOUBLES = {"x": numba.float64, "y": numba.float64}
+DECLARED = {
+    "signature": lambda: numba.njit("f8(f8, f8)")(hypot),
+    "signatures": lambda: numba.njit(["i8(i8, i8)", "f8(f8, f8)"])(hypot),
+    "locals": lambda: numba.njit(locals=DOUBLES)(wide_hypot),
+    "vectorize": lambda: numba.vectorize(["i4(i4, i4)", "f8(f8, f8)"])(hypot),
+    "register_jitable": lambda: register_jitable(lambda a, b: math.hypot(a, b)),
+    "overload": lambda: overloaded,
+}
+HUGE = np.float32([3e20, 4e20, 12e20])  # whose squares overflow
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", DECLARED)
+def test_a_jitted_operator_keeps_its_declared_types(place, how):
+    np.testing.assert_allclose(place(scan, HUGE, DECLARED[how]()), [3e20, 5e20, 13e20], 1e-6)
+
+
+def test_helpers_keep_their_declared_types(place):
+    first, second, third, fourth, fifth, sixth = (make() for make in DECLARED.values())
+
+    def mean_of_all(a, b):
+        total = first(b=b, a=a) + second(a, b) + third(a, b) + fourth(a, b)
+        return (total + fifth(a, b) + sixth(a, b)) / 6
+
+    np.testing.assert_allclose(place(scan, HUGE, mean_of_all), [3e20, 5e20, 13e20], 1e-6)
+
+
+@pytest.mark.slow
+def test_a_declared_result_is_narrowed(place):
+    add_bytes = numba.njit("u1(i8, i8)")(lambda a, b: a + b)
+    assert place(scan, np.array([200, 100, 1]), add_bytes).tolist() == [200, 44, 45]
+
+
+@pytest.mark.slow
+def test_a_device_function_keeps_its_signature(interpreter):
+    from numba import cuda
+
+    from numba_scan.cuda import _compat
+
+    with _compat.compiler_lock, _compat.targeting((9, 0)):
+        op = cuda.jit("f8(f8, f8)", device=True)(hypot)
+    for result in (scan(HUGE, op), interpreter.get(scan(interpreter.put(HUGE), op))):
+        np.testing.assert_allclose(result, [3e20, 5e20, 13e20], 1e-6)
+
+
+@pytest.mark.slow
+def test_defaults_and_keywords(place):
+    def capped(a, b, *, most=5):
+        return min(a + b, most)
+
+    x = np.array([2, 2, 2])
+    assert place(scan, x, capped).tolist() == [2, 4, 5]
+    assert place(scan, x, lambda a, b, most=3: min(a + b, most)).tolist() == [2, 3, 3]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from numba_scan.interop import Adapter
 from numba_scan.interop.numpy import import_dtype
 from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
-from numba_scan.operators.snapshot import Snapshot
+from numba_scan.operators.snapshot import Snapshot, snapshot
 
 _NAMES = {key: name for name, ufunc in builtin.UFUNCS.items() for key in (name, ufunc)}
 
@@ -46,9 +46,9 @@ def resolve_op(op: Any) -> str | Snapshot:
             known = ", ".join(builtin.UFUNCS)
             raise ValueError(f"op must be one of {known}, or a Python function, not {op!r}")
         return _NAMES[op]
-    if not callable(op):
+    if not (callable(op) or isinstance(op, Snapshot)):
         raise TypeError(f"op must be a name, a NumPy ufunc or a function, not {type(op).__name__}")
-    return Snapshot(op)
+    return snapshot(op)
 
 
 def may_cast_first(given: DType, own: DType) -> bool:

@@ -14,10 +14,13 @@ import numba
 import numba_cuda
 from cuda.bindings import nvjitlink
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+from numba import cuda
 
 from numba_scan._version import VERSION
 from numba_scan.core import cache, threads
 from numba_scan.cuda.runtime import frontend
+
+_OLDEST_ARCHITECTURE = 75
 
 
 class Kernel(NamedTuple):
@@ -41,6 +44,10 @@ class Kernel(NamedTuple):
 # A builder makes a kernel from a spec. The spec's `repr` is part of the key of the disk cache, so
 # it must be the same in every process, and must show everything that changes the code.
 Builder = Callable[[Any], Kernel]
+
+
+class _LinkError(RuntimeError):
+    """nvJitLink has refused a kernel."""
 
 
 class Binary(NamedTuple):
@@ -151,7 +158,7 @@ def _link(ir: bytes, architecture: int, output: str) -> tuple[bytes, str]:
             return fetch("linked_ptx").rstrip(b"\0"), ""
         return fetch("linked_cubin"), fetch("info_log").decode()
     except nvjitlink.nvJitLinkError as error:
-        raise RuntimeError(f"cannot link a kernel: {fetch('error_log').decode()}") from error
+        raise _LinkError(f"cannot link a kernel: {fetch('error_log').decode()}") from error
     finally:
         nvjitlink.destroy(linker)
 
@@ -173,21 +180,68 @@ def as_arguments(values: Sequence[bytes]) -> tuple[int, ...]:
     return struct.unpack(f"{2 * len(values)}q", packed.ljust(16 * len(values), b"\0"))
 
 
-def check_toolchain() -> None:
-    """Raise RuntimeError if the libraries that compile kernels are missing."""
-    _toolchain()
+def check_toolchain(driver_version: int) -> None:
+    """Raise RuntimeError unless kernels can be compiled here, and run by this driver.
+
+    `driver_version` is as `cuDriverGetVersion` gives it, such as 12080 for CUDA 12.8.
+    """
+    _libraries()
+    major, minor = nvjitlink.version()
+    driver = f"{driver_version // 1000}.{driver_version % 1000 // 10}"
+    # A driver runs machine code from any release with its own major version, or an earlier one.
+    if driver_version // 1000 < major:
+        fix = (
+            ", or install numba_scan with its cu12 extra" if 12000 <= driver_version < 13000 else ""
+        )
+        raise RuntimeError(
+            f"the NVIDIA driver supports CUDA {driver}, but the compiler libraries are from CUDA "
+            f"{major}.{minor}; update the driver{fix}"
+        )
+    # NVVM reports no release number, and some pairs work though the linker is older. So try them.
+    try:
+        compile_kernel(_build_empty_kernel, None, _OLDEST_ARCHITECTURE)
+    except _LinkError as error:
+        suffix = "-cu12" if major == 12 else ""
+        nvvm = "nvidia-cuda-nvcc-cu12" if major == 12 else "nvidia-nvvm"
+        raise RuntimeError(
+            f"nvJitLink {major}.{minor} cannot link what NVVM compiles, as happens when it is the "
+            f"older of the two. Run `pip install '{nvvm}=={major}.{minor}.*'`, or "
+            f"`pip install --upgrade nvidia-nvjitlink{suffix}` if nothing else pins that. "
+            f"In use: {describe_toolchain()}"
+        ) from error
+
+
+def describe_toolchain() -> str:
+    """The libraries that compile kernels, for people to read. RuntimeError if one is missing."""
+    libraries = _libraries()
+    major, minor = nvjitlink.version()
+    return f"NVVM at {libraries.nvvm}, nvJitLink {major}.{minor} at {libraries.linker}"
+
+
+def _build_empty_kernel(_: None) -> Kernel:
+    return Kernel(cuda.jit(lambda unused: None), (0,), threads=32)
+
+
+class _Libraries(NamedTuple):
+    nvvm: Path
+    linker: Path
 
 
 @functools.cache
-def _toolchain() -> str:
-    """The versions of everything that compiles a kernel."""
+def _libraries() -> _Libraries:
     try:
-        libraries = [load_nvidia_dynamic_lib(name).abs_path for name in ("nvvm", "nvJitLink")]
+        found = [load_nvidia_dynamic_lib(name).abs_path for name in ("nvvm", "nvJitLink")]
     except DynamicLibNotFoundError as error:
         raise RuntimeError(
             "the CUDA compiler libraries (NVVM and nvJitLink) were not found; "
             "install numba_scan with its cu12 or cu13 extra"
         ) from error
-    compilers = [Path(path).stat().st_size for path in libraries]  # NVVM reports no release number
+    return _Libraries(*map(Path, found))
+
+
+@functools.cache
+def _toolchain() -> str:
+    """The versions of everything that compiles a kernel."""
+    compilers = [path.stat().st_size for path in _libraries()]  # NVVM reports no release number
     versions = VERSION, sys.version_info[:2], numba.__version__, numba_cuda.__version__, compilers
     return repr(versions)

@@ -103,7 +103,7 @@ class Gpu:
         self.driver_version = f"{release // 1000}.{release % 1000 // 10}"
         if self.architecture < OLDEST_ARCHITECTURE:
             raise RuntimeError(f"{self.name} is too old: compute capability 7.5 is needed")
-        check_toolchain()
+        check_toolchain(release)
         self._context = check(driver.cuDevicePrimaryCtxRetain(device))
         self._context_handle = int(self._context)
         self._has_pools = attribute("MEMORY_POOLS_SUPPORTED")

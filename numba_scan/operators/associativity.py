@@ -1,0 +1,144 @@
+"""Refuses a custom operator that the first elements of its input show not to be associative.
+
+A short scan on one thread goes from left to right, so such an operator would seem to work until
+the input grew. Each trial here compares `(x op y) op z` with `x op (y op z)`, where y and z are
+neighbours and x is the total before them. Any parallel scan may group them in either way.
+"""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from numba_scan.core import _compat, dtypes
+from numba_scan.core.dtypes import BFLOAT16, DType
+from numba_scan.core.reuse import inline_on_cpu
+from numba_scan.operators import custom
+from numba_scan.operators.algebra import Operator
+from numba_scan.operators.casts import working_type
+from numba_scan.operators.dialect import Dialect
+from numba_scan.operators.snapshot import Snapshot
+
+ELEMENTS = 8  # no more than these are looked at
+
+_RELATIVE_ERROR = 2.0**-12  # far more than a few operations in single precision make
+_ABSOLUTE_ERROR = 1e-5  # likewise, for an operator that adds its operands to 1 and subtracts it
+_JITTER = 2.0**-7
+_LARGEST_INTEGER, _LARGEST_FLOAT = 2**31, 1e150  # the product of two does not overflow 64 bits
+_WIDEST = {"u": np.dtype("u8"), "i": np.dtype("i8"), "f": np.dtype("f8"), "c": np.dtype("c16")}
+
+State = tuple[Any, ...]  # a Python number for each array
+
+
+class _Trial(NamedTuple):
+    x: State
+    y: State
+    z: State
+    xy: State
+    yz: State
+    from_left: State
+    from_right: State
+
+
+def check(operator: Operator, first_elements: Sequence[np.ndarray]) -> None:
+    """Raise ValueError if `operator` is clearly not associative.
+
+    `first_elements` has a 1-D array for each source: neighbours from one row or segment, in the
+    order in which they are scanned.
+    """
+    if len(first_elements[0]) < 3:
+        return
+    columns = list(map(_as_operands, first_elements, operator.dtypes))
+    is_exact = all(dtypes.kind(dtype) not in "fc" for dtype in operator.dtypes)
+    failure = _counterexample(operator, operator.dtypes, columns, is_exact)
+    if failure is None:
+        return
+
+    # Overflow in a narrow type can make a valid operator fail. So can rounding, where the operator
+    # has a jump just at these values, as `(a + b) % 1.0` may. Neither survives a second look in
+    # 64 bits, with every float moved a little.
+    wide = tuple(_WIDEST.get(dtypes.kind(dtype), dtype) for dtype in operator.dtypes)
+    if _counterexample(operator, wide, _jittered(columns), is_exact) is None:
+        return
+    x, y, z, _, _, from_left, from_right = (s if operator.tuples else s[0] for s in failure)
+    assert operator.function is not None
+    raise ValueError(
+        f"the operator {operator.function.name} is not associative, as a parallel scan needs: "
+        f"op(op({x}, {y}), {z}) is {from_left}, but op({x}, op({y}, {z})) is {from_right}. "
+        "For h = a * h + b, use linear_recurrence."
+    )
+
+
+def _as_operands(elements: np.ndarray, dtype: DType) -> list[Any]:
+    """The numbers that the operator would get from a scan in `dtype`."""
+    elements = elements[:ELEMENTS]
+    if elements.dtype == dtype and dtype.kind in "biufc":
+        return elements.tolist()
+    cast, working = (np.empty(len(elements), d) for d in (dtype, dtypes.working(dtype)))
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        dtypes.assign(cast, elements.view(BFLOAT16) if elements.dtype.kind == "V" else elements)
+        dtypes.assign(working, cast)
+    return working.tolist()
+
+
+def _jittered(columns: list[list[Any]]) -> list[list[Any]]:
+    random = np.random.default_rng(0).random
+    return [
+        [v if isinstance(v, int) else v + _JITTER * random() * (1 + abs(v)) for v in column]
+        for column in columns
+    ]
+
+
+def _counterexample(
+    operator: Operator, of: tuple[DType, ...], columns: list[list[Any]], is_exact: bool
+) -> _Trial | None:
+    """One failure condemns an operator on integers. With floats, most trials must fail."""
+    combine = _compile(operator.function, of, operator.tuples)
+    if combine is None:
+        return None
+    x, y, *rest = zip(*columns, strict=True)
+    failures = []
+    try:
+        xy = combine(x, y)
+        for z in rest:
+            yz = combine(y, z)
+            from_left, from_right = combine(xy, z), combine(x, yz)
+            if from_left != from_right:
+                failures.append(_Trial(x, y, z, xy, yz, from_left, from_right))
+            x, y, xy = xy, z, from_left
+    except Exception:  # the operator's own, which is for the scan to raise
+        return None
+    needed = 1 if is_exact else len(rest) // 2 + 1
+    if len(failures) >= needed:
+        failures = [trial for trial in failures if _clearly_fails(trial)]
+    return failures[0] if len(failures) >= needed else None
+
+
+def _clearly_fails(trial: _Trial) -> bool:
+    """Whether two results differ by more than rounding explains, with nothing near overflow."""
+    differs = False
+    for values in zip(*trial, strict=True):  # those that belong to one array
+        sizes = [math.hypot(value.real, value.imag) for value in values]
+        is_integer = isinstance(values[-1], int)
+        if not all(size < (_LARGEST_INTEGER if is_integer else _LARGEST_FLOAT) for size in sizes):
+            return False  # as for NaN and the infinities
+        allowed = 0 if is_integer else _RELATIVE_ERROR * max(sizes) + _ABSOLUTE_ERROR
+        differs |= abs(values[-1] - values[-2]) > allowed
+    return differs
+
+
+@functools.lru_cache(256)
+def _compile(
+    function: Snapshot, of: tuple[DType, ...], tuples: bool
+) -> Callable[[State, State], State] | None:
+    """The operator as Python can call it. The CPU's scan kernel reuses all but this wrapper."""
+    combine = custom.combiner(function, of, tuples, Dialect(inline_on_cpu, None, None, None))
+    state = types.Tuple([working_type(dtype) for dtype in of])
+    try:
+        return _compat.jit(lambda left, right: combine(left, right)).compile((state, state))
+    except Exception:  # either it is meant for a GPU, or the scan will say what is wrong
+        return None

@@ -1,0 +1,96 @@
+"""An operator that is clearly not associative is refused, and a valid one never is."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from numba_scan.core.dtypes import BFLOAT16
+from numba_scan.operators import associativity
+from numba_scan.operators.algebra import Operator
+from numba_scan.operators.snapshot import snapshot
+
+
+def check(function, *arrays, dtype=None):
+    given = tuple(BFLOAT16 if array.dtype.kind == "V" else array.dtype for array in arrays)
+    own = given if dtype is None else (np.dtype(dtype),)
+    frozen, tuples = snapshot(function), len(arrays) > 1
+    associativity.check(Operator("custom", given, own, own, function=frozen, tuples=tuples), arrays)
+
+
+def moving_average(a, b):
+    return 0.9 * a + 0.1 * b
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", ml_dtypes.bfloat16, "c8", "i4", "m8[s]"])
+def test_a_moving_average_is_refused(dtype):
+    with pytest.raises(ValueError, match="moving_average is not associative"):
+        check(moving_average, np.arange(10, 1000, 70).astype(dtype))
+
+
+def test_the_error_has_the_counterexample():
+    message = r"op\(op\(9, 4\), 2\) is 3, but op\(9, op\(4, 2\)\) is 7"
+    with pytest.raises(ValueError, match=message):
+        check(lambda a, b: a - b, np.float32([9.5, 4, 2]), dtype="i8")
+
+
+def test_one_wrong_part_of_a_tuple_is_refused():
+    def forgets_the_factor(p, q):
+        return q[0], q[0] * p[1] + q[1]
+
+    with pytest.raises(ValueError, match="not associative"):
+        check(forgets_the_factor, *np.random.default_rng(0).random((2, 8)))
+
+
+def hard_floats(dtype):
+    rng = np.random.default_rng(0)
+    special = [0, 0.1, 0.2, 0.3, 1 / 3, 1, -1, 1e-30, 1e-7, 1e8, -1e8, 3e38, math.inf, math.nan]
+    for _ in range(200):
+        length = rng.integers(3, 9)
+        yield rng.choice(special, length).astype(dtype)
+        yield rng.choice(special[:5], length).astype(dtype)
+        yield (rng.standard_normal(length) * 10.0 ** rng.integers(-30, 30)).astype(dtype)
+
+
+ONE = np.float32(1)
+VALID = {
+    "sum": lambda a, b: a + b,
+    "product": lambda a, b: a * b,
+    "maximum": lambda a, b: a if a >= b else b,
+    "phase": lambda a, b: (a + b) % ONE,
+    "norm": lambda a, b: math.sqrt(a * a + b * b),
+    "compound interest": lambda a, b: (ONE + a) * (ONE + b) - ONE,
+    "velocities": lambda a, b: (a + b) / (ONE + a * b),
+    "log of a sum": lambda a, b: math.log(math.exp(a) + math.exp(b)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("f8", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", VALID)
+def test_rounding_overflow_and_nan_are_allowed_for(name, dtype):
+    refused = []
+    for x in hard_floats(dtype):
+        try:
+            check(VALID[name], x)
+        except ValueError as error:
+            refused.append(error)
+    assert refused == []
+
+
+def test_integer_overflow_is_allowed_for():
+    def lcm(a, b):
+        return a // math.gcd(a, b) * b
+
+    assert check(lcm, np.int8([11, 13, 6, 17, 4])) is None
+    assert check(lambda a, b: a * b % (2**61 - 1), np.arange(5) + 2**40) is None
+
+
+def test_an_operator_that_raises_or_does_not_compile_is_left_to_the_scan():
+    def refuses(a, b):
+        if b > 1:
+            raise ValueError("too large")
+        return a - b
+
+    assert check(refuses, np.arange(5)) is None
+    assert check(lambda a, b: (a - b, b), np.arange(5)) is None
