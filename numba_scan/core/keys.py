@@ -1,9 +1,9 @@
-"""How the keys of each dtype map to *ordinals*: unsigned integers that sort as the keys should.
+"""How the keys of each dtype map to *radix keys*: unsigned integers that sort as the keys do.
 
-Keys that tie have the same ordinal, so the map cannot be undone. A sort therefore moves each key's
-own bits, its *raw* form, and works out the ordinal whenever it needs a digit:
+Keys that tie, such as 0.0 and -0.0, have the same radix key, so the map cannot be undone. A sort
+therefore moves each key's own bits, its *raw* form, and works out the radix key when it needs it:
 
-    ordinal = ((monotone(raw, order.flip) ^ order.flip) >> order.low) & (2**order.width - 1)
+    radix_key = ((monotone(raw, order.flip) ^ order.flip) >> order.low) & (2**order.width - 1)
 
 Only `monotone` is compiled, once for each `KeyFormat`. Direction, signedness and `bits` are
 run-time numbers.
@@ -47,11 +47,11 @@ class KeyOrder(NamedTuple):
     format: KeyFormat
     flip: int  # the bits to invert: all when descending, and the sign bit of a signed integer
     low: int
-    width: int  # of an ordinal, in bits
+    width: int  # of a radix key, in bits
 
     @property
     def last_raw(self) -> int:
-        """The bits of a key whose ordinal is all ones, which is what pads a tile."""
+        """The bits of a key whose radix key is all ones, which is what pads a tile."""
         ones = (1 << 8 * self.format.size) - 1
         if self.format.family == "integer":
             return ones ^ self.flip
@@ -104,7 +104,7 @@ def monotone_function(keys: KeyFormat, jit: Jit) -> Any:
 
 
 def _monotone_time(raw: uint64, flip: uint64) -> uint64:
-    # NaT is the least int64. Removing it leaves a free ordinal at whichever end comes last.
+    # NaT is the least int64. Removing it leaves a free value at whichever end comes last.
     rising = raw ^ uint64(1 << 63)
     return rising if flip else rising - uint64(1)
 

@@ -1,4 +1,4 @@
-"""Reading keys as ordinals and as 8-bit digits. `numba_scan.core.keys` says what an ordinal is."""
+"""Reading keys as radix keys, which core/keys.py explains, and as the 8-bit digits of those."""
 
 import functools
 from typing import Any, NamedTuple
@@ -30,14 +30,14 @@ class Digit(NamedTuple):
     flip: int
     mask: int
     order_flip: int
-    # The compiler cannot tell that this is 0. Mixed into a float, it keeps the compiler from saving
-    # its tests for NaN from one use of a key to the next, in registers that it does not have.
+    # Always 0, but the compiler cannot tell. Mixing it into a float key makes each step of a pass
+    # test for NaN afresh. Otherwise the compiler would keep the answers, and run out of registers.
     zero: int
 
 
 class KeyReader(NamedTuple):
-    radix_key_of: Any  # (raw, Order) -> ordinal
-    digit_at: Any  # (Order, place) -> Digit; place 0 is the least significant
+    radix_key_of: Any  # (raw, Order) -> its radix key
+    digit_at: Any  # (Order, digit index) -> Digit; index 0 is the least significant
     digit_of: Any  # (raw, Digit) -> int32
     padding: Any  # (Order) -> raw
 
@@ -47,8 +47,8 @@ def order_arguments(order: KeyOrder) -> Order:
     def signed(bits: int) -> int:
         return (bits + 2**63) % 2**64 - 2**63
 
-    mask, places = (1 << order.width) - 1, -(-order.width // 8)
-    return Order(signed(order.flip), order.low, signed(mask), places, signed(order.last_raw))
+    mask, digits = (1 << order.width) - 1, -(-order.width // 8)
+    return Order(signed(order.flip), order.low, signed(mask), digits, signed(order.last_raw))
 
 
 def key_reader(keys: KeyFormat) -> KeyReader:
@@ -64,11 +64,11 @@ def key_reader(keys: KeyFormat) -> KeyReader:
         return RadixKey(RadixKey(flipped >> RadixKey(order.low & WRAP)) & RadixKey(order.mask))
 
     @device
-    def digit_at(order: Order, place: int32) -> Digit:
-        shift = order.low + 8 * place
-        mask = uint32(order.mask >> 8 * place & 255)
+    def digit_at(order: Order, index: int32) -> Digit:
+        shift = order.low + 8 * index
+        mask = uint32(order.mask >> 8 * index & 255)
         flip = uint32(order.flip >> shift)
-        return Digit(uint32(shift), flip, mask, RadixKey(order.flip), uint32(place >> 8))
+        return Digit(uint32(shift), flip, mask, RadixKey(order.flip), uint32(index >> 8))
 
     @device
     def digit_of(raw: Any, digit: Digit) -> int32:

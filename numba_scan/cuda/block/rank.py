@@ -28,7 +28,7 @@ def counter_bytes(threads: int) -> int:
 
 @device
 def own_row(counters: Any) -> Any:
-    # Were its parts in view, the compiler would add them to every digit afresh.
+    # Hiding how the row's address is made stops the compiler from remaking it for every key.
     return shared_view(counters, opaque((thread_index() >> 5) * BINS * 4), int32)
 
 
@@ -71,7 +71,7 @@ def start_bins(counters: Any, warps: int32, total: int32) -> int32:
 
 @device
 def lanes_with_same_digit(digit: int32) -> Any:
-    """Those below this lane and those above it, as two masks.
+    """The lower lanes and the higher lanes that have this lane's digit, as two masks.
 
     Eight ballots take the same time for any input, whereas `match.any` is slow when lanes differ.
     """
@@ -86,10 +86,13 @@ def lanes_with_same_digit(digit: int32) -> Any:
 
 @device
 def take_rank(row: Any, digit: int32) -> int32:
-    """The position of this lane's key. An atomic add would serve the lanes in no promised order."""
+    """The position of this lane's key in the sorted block.
+
+    An atomic add would be shorter, but CUDA promises no order among lanes, so it is not stable.
+    """
     lower, higher = lanes_with_same_digit(digit)
     rank = int32(row[digit] + count_bits(lower))
-    cuda.syncwarp()  # all those lanes read the counter before the last of them moves it on
+    cuda.syncwarp()  # all lanes with this digit read its counter before the last one moves it on
     if higher == 0:
         row[digit] = rank + 1
     cuda.syncwarp()

@@ -1,4 +1,4 @@
-"""Running sums of integers over a warp or a block."""
+"""Inclusive scans of integers over a warp or a block."""
 
 from typing import Any
 

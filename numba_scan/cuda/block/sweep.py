@@ -31,27 +31,29 @@ def sweeper(keys: KeyFormat, threads: int, visit: Any) -> Any:
         done = head
         while done + ROUND <= count:
             first = done + thread * WIDTH
-            for load in unrolled(IN_FLIGHT):
-                vectors[load] = load_once(address + (first + load * threads * WIDTH) * SIZE, Vector)
-            for load in unrolled(IN_FLIGHT):
+            for index in unrolled(IN_FLIGHT):
+                vectors[index] = load_once(
+                    address + (first + index * threads * WIDTH) * SIZE, Vector
+                )
+            for index in unrolled(IN_FLIGHT):
                 for item in unrolled(WIDTH):
-                    position = first + load * threads * WIDTH + item
-                    state = visit(context, state, vectors[load][item], position)
+                    position = first + index * threads * WIDTH + item
+                    state = visit(context, state, vectors[index][item], position)
             done += ROUND
 
-        # Less than a round is left, at the two ends.
+        # Less than a round is left, at the two ends. Those keys are numbered as if they adjoined.
         singles, left = registers(Raw, IN_FLIGHT), int32(head + count - done)
-        index = thread
-        while index < left:
-            for load in unrolled(IN_FLIGHT):
-                other = min(index + load * threads, left - 1)
+        number = thread
+        while number < left:
+            for index in unrolled(IN_FLIGHT):
+                other = min(number + index * threads, left - 1)
                 position = other if other < head else other - head + done
-                singles[load] = load_once(address + position * SIZE, Raw)
-            for load in unrolled(IN_FLIGHT):
-                if index < left:
-                    position = index if index < head else index - head + done
-                    state = visit(context, state, singles[load], position)
-                index = int32(index + threads)
+                singles[index] = load_once(address + position * SIZE, Raw)
+            for index in unrolled(IN_FLIGHT):
+                if number < left:
+                    position = number if number < head else number - head + done
+                    state = visit(context, state, singles[index], position)
+                number = int32(number + threads)
         return state
 
     return sweep

@@ -1,4 +1,4 @@
-"""Sorts 8- and 16-bit integers by counting them: equal keys are alike, so none need be moved.
+"""Counting sort, for 8- and 16-bit integers. Equal keys are alike, so none need be moved.
 
 One kernel counts the values, and another writes each value out as often as it was seen.
 """
@@ -32,11 +32,12 @@ VECTOR = types.UniTuple(uint64, 2)
 
 class CountSpec(NamedTuple):
     size: int  # of a key
-    bins: int  # that one block counts. If there are more values, several blocks read each key.
+    bins: int  # how many different values one block counts
     copies: int  # of each bin in shared memory
 
     @property
     def slices(self) -> int:
+        """How many blocks read each key, each to count its own slice of the values."""
         return 256**self.size // self.bins
 
 
@@ -72,7 +73,7 @@ def build_count(spec: CountSpec) -> Kernel:
 
     @cuda.jit
     def count_values(source: int64, length: int64, flip: int64, totals: int64) -> None:
-        """`totals` is a zeroed int64 for each ordinal, and one more to count finished blocks."""
+        """`totals` is a zeroed int64 for each radix key, and one more to count finished blocks."""
         bins, thread = shared(uint32, 0), thread_index()
         reader, lowest = cuda.blockIdx.x // SLICES, cuda.blockIdx.x % SLICES * BINS
         share = divide(length, int64(cuda.gridDim.x // SLICES))[0] + 1
@@ -103,30 +104,31 @@ def build_fill(size: int) -> Kernel:
     REPEAT = (2**64 - 1) // (2**BITS - 1)  # times a key, gives a word full of that key
 
     @device
-    def ordinal_at(position: int64, ends: int64) -> int64:
-        ordinal = 0
+    def radix_key_at(position: int64, ends: int64) -> int64:
+        """Search `ends`, which has the position at which each radix key's copies end."""
+        radix_key = 0
         for bit in range(BITS - 1, -1, -1):
-            if load(ends + 8 * (ordinal + (1 << bit) - 1), int64) <= position:
-                ordinal += 1 << bit
-        return ordinal
+            if load(ends + 8 * (radix_key + (1 << bit) - 1), int64) <= position:
+                radix_key += 1 << bit
+        return radix_key
 
     @cuda.jit
     def fill(target: int64, length: int64, flip: int64, ends: int64) -> None:
         """Each thread writes aligned vectors, the first of which may begin before the array."""
         vector = int64(cuda.blockIdx.x) * (FILL_THREADS * FILL_VECTORS) + thread_index()
-        ordinal = end = 0
+        radix_key = end = 0
         for _ in range(FILL_VECTORS):
             first = vector * WIDTH - (target & 15) // size
             position, stop = max(first, 0), min(first + WIDTH, length)
             while position < stop:
                 if position >= end:
-                    ordinal = ordinal_at(position, ends)
-                    end = load(ends + 8 * ordinal, int64)
+                    radix_key = radix_key_at(position, ends)
+                    end = load(ends + 8 * radix_key, int64)
                 if position == first and end >= first + WIDTH:
-                    word = (ordinal ^ flip) * REPEAT
+                    word = (radix_key ^ flip) * REPEAT
                     store(target + first * size, reinterpret((word, word), VECTOR))
                     break
-                store(target + position * size, Raw(ordinal ^ flip))
+                store(target + position * size, Raw(radix_key ^ flip))
                 position += 1
             vector += FILL_THREADS
 

@@ -14,10 +14,10 @@ from numba_scan.cuda.sort.tile import TileShape
 from numba_scan.cuda.sort.tuning import SortTuning
 
 _RESERVED_BYTES = 1024  # that the driver takes for each further block
-_PASS_STATIC_BYTES = 512  # besides the positions of the digits
+_PASS_STATIC_BYTES = 512  # of shared memory, besides the digits' offsets
 _HISTOGRAM_STATIC_BYTES = 1024
 _WORKING_REGISTERS = 24  # that a pass needs besides those with keys
-_SMALL_TILE_COST = 1.3  # for each key, beside that of a large tile
+_SMALL_TILE_COST = 1.3  # what a key costs in a small tile, if it costs 1 in a large one
 
 
 def shared_budget(tuning: SortTuning, blocks: int) -> int:
@@ -31,6 +31,7 @@ def _power_of_two_within(limit: int) -> int:
 
 @functools.cache
 def fit_tile(tuning: SortTuning, moved: PassTypes, shape: TileShape) -> TileShape:
+    """`shape`, with no more items than shared memory and the registers hold."""
     threads, items, blocks = shape[:3]
     key, values = moved.keys.size, moved.value_size
     room = shared_budget(tuning, blocks) - counter_bytes(threads) - _PASS_STATIC_BYTES
@@ -41,7 +42,7 @@ def fit_tile(tuning: SortTuning, moved: PassTypes, shape: TileShape) -> TileShap
     return shape._replace(
         items=items,
         value_group=min(shape.value_group, items) if values else 1,
-        # It works out more digits, which costs more than it gains unless they come cheaply.
+        # Writing whole sectors works out some digits twice, which only integers can afford.
         whole_sectors=shape.whole_sectors and moved.keys.family == "integer",
     )
 

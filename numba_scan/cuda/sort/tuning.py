@@ -11,13 +11,13 @@ from numba_scan.cuda.tuning import FaultInjection, hardware
 
 
 class SortTuning(NamedTuple):
-    """A shape's `items` are cut down if shared memory or the registers have room for fewer."""
+    """Where shared memory or the registers cannot hold a shape's `items`, shapes.py cuts them."""
 
     shared_bytes: int  # that the blocks on one multiprocessor may use together
     starts_early: int  # whether a pass is set up while the one before is still running
 
-    # Passes take the first shape that is for at least their bytes of key and of values. Large tiles
-    # pay, because they write longer runs.
+    # Each entry has the most bytes of a key and of a value that its shape is for, and a pass takes
+    # the first that will do. Large tiles pay, because they write longer runs.
     shapes: tuple[tuple[int, int, TileShape], ...] = (
         (4, 0, TileShape(384, 52, 2, prefetch_tiles=56)),
         (8, 0, TileShape(384, 28, 2, prefetch_tiles=32, whole_sectors=True)),
@@ -33,7 +33,7 @@ class SortTuning(NamedTuple):
     small_shape: TileShape = TileShape(512, 12, 2, value_group=4)
     small_window: int = 8
 
-    # Histograms of long parts take the most threads and copies, to keep up with memory.
+    # Histograms of parts with so many keys take the second of each pair, to keep up with memory.
     long_part: int = 1 << 22
     histogram_threads: tuple[int, int] = (512, 1024)
     histogram_copies: tuple[int, int] = (2, 32)
