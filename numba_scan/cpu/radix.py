@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_scan.core import threads
+from numba_scan.core.dtypes import DType
 from numba_scan.core.keys import KeyOrder
-from numba_scan.cpu.compiler import compile_kernel
+from numba_scan.cpu.compiler import Builder, compile_kernel
 from numba_scan.cpu.sort_kernels import (
     DIGIT_BITS,
     Spec,
@@ -28,20 +29,20 @@ _TASKS_PER_THREAD = 4
 class Records(NamedTuple):
     """Flat arrays of keys and of what moves with them.
 
-    A source with no payload stands for indices from `first_index`, if the target has one. A target
+    If the target has values and the source has none, they are indices from `first_index`. A target
     with no keys does not want them.
     """
 
     keys: NDArray[Any] | None
-    payload: NDArray[Any] | None = None
+    values: NDArray[Any] | None = None
     first_index: int = 0
 
     def part(self, start: int, stop: int) -> "Records":
-        keys, payload = (None if a is None else a[start:stop] for a in self[:2])
-        return Records(keys, payload, self.first_index + start)
+        keys, values = (None if a is None else a[start:stop] for a in (self.keys, self.values))
+        return Records(keys, values, self.first_index + start)
 
     def addresses(self) -> list[int]:
-        return [0 if a is None else a.ctypes.data for a in self[:2]]
+        return [0 if a is None else a.ctypes.data for a in (self.keys, self.values)]
 
 
 def sort(order: KeyOrder, source: Records, target: Records, parts: int | NDArray[np.int64]) -> None:
@@ -67,12 +68,12 @@ def pack_job(order: KeyOrder, source: Records, target: Records) -> "array[int]":
 
 def _all_or_none_in_place(source: Records, target: Records, count: int) -> Records:
     """The kernels tell from the keys alone whether they work in place."""
-    (keys, payload), (target_keys, target_payload) = source.addresses(), target.addresses()
-    if target.payload is None or (keys == target_keys) == (payload == target_payload):
+    (keys, values), (target_keys, target_values) = source.addresses(), target.addresses()
+    if target.values is None or (keys == target_keys) == (values == target_values):
         return source
     if keys == target_keys:
         return source._replace(keys=_duplicate(source.keys, count))
-    return source._replace(payload=_duplicate(source.payload, count))
+    return source._replace(values=_duplicate(source.values, count))
 
 
 def _duplicate(original: NDArray[Any] | None, count: int) -> NDArray[Any] | None:
@@ -84,10 +85,12 @@ def _duplicate(original: NDArray[Any] | None, count: int) -> NDArray[Any] | None
 
 
 class _Sorter:
-    def __init__(self, order: KeyOrder, key_dtype: Any, target: Records, size: int) -> None:
+    """Deals rows or segments out to threads, and lets all threads share those that are long."""
+
+    def __init__(self, order: KeyOrder, key_dtype: DType, target: Records, size: int) -> None:
         self.order = order
         self.key_dtype = key_dtype
-        self.spec = Spec(order.format, 0 if target.payload is None else target.payload.itemsize)
+        self.spec = Spec(order.format, 0 if target.values is None else target.values.itemsize)
         self.kernel = compile_kernel(build_sort, self.spec)
         self.threads = threads.worthwhile(size, KEYS_PER_THREAD)
         most_tasks = 1 if self.threads == 1 else _TASKS_PER_THREAD * self.threads
@@ -107,6 +110,7 @@ class _Sorter:
         threads.run([partial(self._sort, job, 0, *share, length) for share in shares], self.threads)
 
     def sort_segments(self, source: Records, target: Records, offsets: NDArray[np.int64]) -> None:
+        """Each task gets neighbouring segments with about as many keys as any other task."""
         lengths = np.diff(offsets)
         long = np.flatnonzero(lengths > self.most_alone).tolist()
         even = [start for start, _ in threads.shares(int(offsets[-1]), self.tasks)]
@@ -131,9 +135,12 @@ class _Sorter:
         """Let all threads order one stretch by its leading digit, and then sort each bucket."""
         count = threads.worthwhile(length, KEYS_PER_THREAD)
         shares = threads.shares(length, count)
-        in_place = source.addresses()[0] == target.addresses()[0]
+        (keys, _), (target_keys, _) = source.addresses(), target.addresses()
+        in_place = keys == target_keys
 
-        def on_shares(build: Any, parts: Any, *arguments: int, table: NDArray[Any]) -> None:
+        def on_shares(
+            build: Builder, parts: list[tuple[int, int]], *arguments: int, table: NDArray[Any]
+        ) -> None:
             kernel, job = compile_kernel(build, self.spec), pack_job(self.order, source, target)
             tasks = [
                 partial(kernel, job.buffer_info()[0], *part, *arguments, row.ctypes.data)
@@ -141,25 +148,27 @@ class _Sorter:
             ]
             threads.run(tasks, count)
 
+        # Each share also looks at the key before it, so that no pair of neighbours is missed.
         found = np.empty((len(shares), 3), np.uint64)
         on_shares(build_survey, [(max(a - 1, 0), b) for a, b in shares], table=found)
-        if not found[:, 2].any():  # in order already, so any cut will do
+        lows, highs, disordered = found.T
+        if not disordered.any():  # in order already, so any cut will do
             if not in_place:
                 self.sort_segments(source, target, np.r_[0:length:KEYS_PER_THREAD, length])
             return
-        least = found[:, 0].min()
-        shift = max(int(found[:, 1].max() - least).bit_length() - DIGIT_BITS, 0)
-        place = int(least.view(np.int64)), shift
+        least = lows.min()
+        shift = max(int(highs.max() - least).bit_length() - DIGIT_BITS, 0)
+        digit = int(least.view(np.int64)), shift
 
         counts = np.empty((len(shares), 1 << DIGIT_BITS), np.int64)
-        on_shares(build_count, shares, *place, table=counts)
+        on_shares(build_count, shares, *digit, table=counts)
         ends = counts.T.cumsum().reshape(-1, len(shares)).T  # by digit, and then by share
         if in_place:
-            source = Records(_duplicate(source.keys, count), _duplicate(source.payload, count))
+            source = Records(_duplicate(source.keys, count), _duplicate(source.values, count))
         if target.keys is None:
             target = target._replace(keys=np.empty(length, self.key_dtype))
-        on_shares(build_scatter, shares, *place, table=np.ascontiguousarray(ends - counts))
-        if shift:
+        on_shares(build_scatter, shares, *digit, table=np.ascontiguousarray(ends - counts))
+        if shift:  # there are lower bits
             source = target  # which frees the duplicate
             self.sort_segments(target, target, np.append(0, ends[-1]))
 

@@ -1,11 +1,12 @@
 """The scan kernels, for every operator, dtype and layout.
 
-A *line* is one row, or a band of neighbouring columns that are scanned side by side. Lines are cut
-into *tiles* at fixed places. A *run* is the part of one row or segment that lies in one tile.
+A *line* is one row, or some neighbouring columns that are scanned side by side. Lines are cut into
+*tiles* at fixed places. A tile's *aggregate* is the total of its elements from its last segment
+head on, and its *prefix* is the running result just before it.
 
 `scan` does a stretch of tiles from left to right, and one thread needs nothing else. To share a
-line among threads, `reduce` finds each tile's total and `fold` turns the totals into carries, with
-the very operations that `scan` would have used.
+line among threads, `reduce` finds the aggregates and `fold` turns them into prefixes, with the very
+operations that `scan` would have used.
 """
 
 import math
@@ -45,8 +46,8 @@ class Spec(NamedTuple):
     """What is fixed when a kernel is compiled."""
 
     operator: Operator
-    # Whether each tile is scanned from nothing, and the carry then combined into every result.
-    # If not, the carry is the first operand, which is cheaper but rounds differently.
+    # Whether each tile is scanned by itself, and its prefix then combined into every result.
+    # If not, the prefix is the tile's first operand, which is cheaper but rounds differently.
     nested: bool
     exclusive: bool
     segmented: bool
@@ -56,14 +57,20 @@ class Spec(NamedTuple):
     target_steps: tuple[int | None, ...]
 
 
+class Line(NamedTuple):
+    outer: int  # its index along the outer axis
+    left: int  # its first column
+    width: int
+
+
 class Job(NamedTuple):
     """What a kernel is told when it runs, as consecutive 64-bit words."""
 
     length: int
     inner: int
     width: int  # columns in a line
-    seeded: int
-    heads: int
+    seeded: int  # whether the initial value is the first operand of each row or segment
+    heads: int  # the address of the bitmap of `segments`, or 0
     totals: int  # the address of a state for each tile of each column, or 0
     sources: Any  # for each array, its address and three strides
     targets: Any
@@ -73,15 +80,15 @@ class Job(NamedTuple):
 class _Steps(NamedTuple):
     """The compiled functions that the kernels share."""
 
-    read_job: Any
-    new_states: Any
-    locate: Any
-    totals: Any
-    starts_afresh: Any
-    element: Any
-    seed: Any
-    combine: Any
-    store: Any
+    read_job: Compiled  # (address) -> Job
+    new_states: Compiled  # () -> a state for each column of a line, on the caller's stack
+    locate: Compiled  # (job, number) -> Line
+    totals: Compiled  # (job, number, position) -> a state for each column of the line
+    starts_afresh: Compiled  # (job, position) -> whether a row or a segment starts there
+    element: Compiled  # (job, outer, position, column) -> state
+    seed: Compiled  # the same, for the initial value
+    combine: Compiled  # (state, state) -> state
+    store: Compiled  # (job, outer, position, column, state)
 
 
 def _in_double_precision(narrow: Algebra) -> Algebra:
@@ -121,7 +128,7 @@ def _one_nan(target: DType, to: Any) -> Compiled:
 def _steps(spec: Spec) -> _Steps:
     operator, segmented, is_row = spec.operator, spec.segmented, spec.widest == 1
     cpu = dialect(vectorised=spec.widest > NARROW)
-    rules = algebra(operator, cpu, False)  # the operators that mind are never split
+    rules = algebra(operator, cpu, False)  # products and recurrences are never regrouped here
     if spec.nested and operator.is_float_sum and dtypes.working(operator.dtypes[0]).char in "fF":
         rules = _in_double_precision(rules)
     makes_nans = operator.name not in (*EXTREMES, "custom")
@@ -140,21 +147,20 @@ def _steps(spec: Spec) -> _Steps:
     job_type = types.NamedTuple([int64] * (len(Job._fields) - len(views)) + views, Job)
 
     @inline
-    def locate(job: Job, line: int64) -> tuple[int64, int64, int64]:
-        """The line's outer index, its first column, and how many columns it has."""
+    def locate(job: Job, number: int64) -> Line:
         if widest <= NARROW:
-            return line, 0, widest
+            return Line(number, int64(0), int64(widest))
         if job.width == job.inner:
-            return line, 0, job.width
-        bands = (job.inner + job.width - 1) // job.width
-        left = line % bands * job.width
-        return line // bands, left, min(job.width, job.inner - left)
+            return Line(number, int64(0), job.width)
+        across = (job.inner + job.width - 1) // job.width
+        left = number % across * job.width
+        return Line(number // across, left, min(job.width, job.inner - left))
 
     @inline
-    def totals(job: Job, line: int64, position: int64) -> Any:
-        """The states that are kept for the tile around `position`."""
+    def totals(job: Job, number: int64, position: int64) -> Any:
+        """For the tile around `position`: first its aggregates, then its inclusive prefixes."""
         tiles = (job.length + TILE - 1) // TILE
-        return pointer(job.totals + (line * tiles + position // TILE) * job.width * room, state)
+        return pointer(job.totals + (number * tiles + position // TILE) * job.width * room, state)
 
     return _Steps(
         inline(lambda address: pointer(address, job_type)[0]),
@@ -174,7 +180,7 @@ def _steps(spec: Spec) -> _Steps:
 
 
 def _prefetching(spec: Spec) -> tuple[Compiled, Compiled]:
-    """Make `lead(job)`, in elements, and `fetch(views, outer, position)`.
+    """Make `lead(job)`, which says how many elements to look ahead, and the `fetch` that does.
 
     The processor's own prefetching stops at each page, and falls behind on a long row. Only nested
     rows are helped: they are never short, and their arithmetic leaves time to spare.
@@ -185,8 +191,8 @@ def _prefetching(spec: Spec) -> tuple[Compiled, Compiled]:
     @inline
     def lead(job: Job) -> int64:
         widest = 1
-        for view in job.sources + job.targets:
-            widest = max(widest, abs(view[2]))
+        for _, _, along, _ in job.sources + job.targets:
+            widest = max(widest, abs(along))
         return max(_AHEAD_BYTES // widest, _LEAST_AHEAD)
 
     @inline
@@ -205,74 +211,78 @@ def build_scan(spec: Spec) -> Kernel:
     lead, fetch = _prefetching(spec)
 
     @inline
-    def open_segment(job: Job, line: Any, position: int64, running: Any) -> None:
+    def open_segment(job: Job, line: Line, position: int64, running: Any) -> None:
+        """Scan the first element of a row or segment, which has nothing before it."""
         outer, left, width = line
-        for lane in range(width):
-            value = first = element(job, outer, position, left + lane)
+        for column in range(width):
+            value = first = element(job, outer, position, left + column)
             if exclusive or job.seeded:
-                first = seed(job, outer, position, left + lane)
+                first = seed(job, outer, position, left + column)
                 if job.seeded:
                     value = combine(first, value)
-            running[lane] = value
-            store(job, outer, position, left + lane, first if exclusive else value)
+            running[column] = value
+            store(job, outer, position, left + column, first if exclusive else value)
 
     @inline
-    def open_tile(job: Job, line: Any, position: int64, running: Any, carry: Any) -> None:
+    def open_tile(job: Job, line: Line, position: int64, running: Any, prefix: Any) -> None:
+        """Scan the first element of a tile, whose running results leave the prefix out."""
         outer, left, width = line
-        for lane in range(width):
-            running[lane] = element(job, outer, position, left + lane)
-            result = carry[lane] if exclusive else combine(carry[lane], running[lane])
-            store(job, outer, position, left + lane, result)
+        for column in range(width):
+            running[column] = element(job, outer, position, left + column)
+            result = prefix[column] if exclusive else combine(prefix[column], running[column])
+            store(job, outer, position, left + column, result)
 
     @inline
     def sweep(
-        job: Job, line: Any, start: int64, stop: int64, ahead: int64, running: Any, carry: Any
+        job: Job, line: Line, start: int64, stop: int64, ahead: int64, running: Any, prefix: Any
     ) -> None:
+        """Scan onwards from `running`. Each result is stored with `prefix`, unless None."""
         outer, left, width = line
         for position in range(start, stop):
             fetch(job.sources, outer, position + ahead)
             fetch(job.targets, outer, position + ahead)
-            for lane in range(width):
-                before = running[lane]
-                after = combine(before, element(job, outer, position, left + lane))
-                running[lane] = after
+            for column in range(width):
+                before = running[column]
+                after = combine(before, element(job, outer, position, left + column))
+                running[column] = after
                 result = before if exclusive else after
-                if carry is not None:
-                    result = combine(carry[lane], result)
-                store(job, outer, position, left + lane, result)
+                if prefix is not None:
+                    result = combine(prefix[column], result)
+                store(job, outer, position, left + column, result)
 
     def scan(address: int64, first_line: int64, end_line: int64, start: int64, stop: int64) -> None:
         job = read_job(address)
         ahead, running = lead(job), new_states()
-        carry = new_states() if nested else running
+        prefix = new_states() if nested else running
         for number in range(first_line, end_line):
             line = locate(job, number)
-            width = line[2]
+            width = line.width
             if start:
-                for lane in range(width):
-                    carry[lane] = totals(job, number, start - 1)[lane]
+                for column in range(width):
+                    prefix[column] = totals(job, number, start - 1)[column]
             position = start
             while position < stop:
+                # Each round ends at the next segment head or, if nested, the next tile.
                 end = min((position | TILE - 1) + 1, stop) if nested else stop
                 if segmented:
                     end = next_head(job.heads, position + 1, end)
                 afresh = starts_afresh(job, position)
                 if nested and not afresh:
-                    # The carry is the last result so far, which is why a sum never steps down.
-                    open_tile(job, line, position, running, carry)
-                    sweep(job, line, position + 1, end, ahead, running, carry)
-                    for lane in range(width):
-                        carry[lane] = combine(carry[lane], running[lane])
+                    # The prefix is exactly the last result so far, so a sum never steps down.
+                    open_tile(job, line, position, running, prefix)
+                    sweep(job, line, position + 1, end, ahead, running, prefix)
+                    for column in range(width):
+                        prefix[column] = combine(prefix[column], running[column])
                 else:
                     if afresh:
                         open_segment(job, line, position, running)
                     sweep(job, line, position + afresh, end, ahead, running, None)
-                    for lane in range(width if nested else 0):
-                        carry[lane] = running[lane]
+                    for column in range(width if nested else 0):
+                        prefix[column] = running[column]
                 position = end
             if stop < job.length:
-                for lane in range(width):
-                    totals(job, number, stop - 1)[lane] = carry[lane]
+                for column in range(width):
+                    totals(job, number, stop - 1)[column] = prefix[column]
 
     return scan
 
@@ -285,41 +295,44 @@ def build_reduce(spec: Spec) -> Kernel:
     def reduce(
         address: int64, first_line: int64, end_line: int64, start: int64, stop: int64
     ) -> None:
-        """Find the total of the last run of each tile."""
+        """Find the aggregate of each tile."""
         job = read_job(address)
         ahead, running = lead(job), new_states()
         for number in range(first_line, end_line):
             outer, left, width = locate(job, number)
             for tile in range(start, stop, TILE):
                 first = last_head(job.heads, tile, tile + TILE) if segmented else tile
-                for lane in range(width):
-                    running[lane] = element(job, outer, first, left + lane)
+                for column in range(width):
+                    running[column] = element(job, outer, first, left + column)
                     if job.seeded and starts_afresh(job, first):
-                        running[lane] = combine(seed(job, outer, first, left + lane), running[lane])
+                        running[column] = combine(
+                            seed(job, outer, first, left + column), running[column]
+                        )
                 for position in range(first + 1, tile + TILE):
                     fetch(job.sources, outer, position + ahead)
-                    for lane in range(width):
-                        value = element(job, outer, position, left + lane)
-                        running[lane] = combine(running[lane], value)
-                for lane in range(width):
-                    totals(job, number, tile)[lane] = running[lane]
+                    for column in range(width):
+                        value = element(job, outer, position, left + column)
+                        running[column] = combine(running[column], value)
+                for column in range(width):
+                    totals(job, number, tile)[column] = running[column]
 
     return reduce
 
 
 def build_fold(spec: Spec) -> Kernel:
-    read_job, _, locate, totals, _, _, _, combine, _ = _steps(spec)
+    steps = _steps(spec)
+    read_job, locate, totals, combine = steps.read_job, steps.locate, steps.totals, steps.combine
     segmented = spec.segmented
 
     def fold(address: int64, first_line: int64, end_line: int64, start: int64, stop: int64) -> None:
-        """Turn the totals of tiles into their last results. The tile before `start` has its own."""
+        """Turn aggregates into inclusive prefixes. The tile before `start` already has one."""
         job = read_job(address)
         for number in range(first_line, end_line):
             for tile in range(start, stop, TILE):
                 if segmented and next_head(job.heads, tile, tile + TILE) < tile + TILE:
-                    continue
-                carry, total = totals(job, number, tile - 1), totals(job, number, tile)
-                for lane in range(locate(job, number)[2]):
-                    total[lane] = combine(carry[lane], total[lane])
+                    continue  # a segment starts in it, so nothing before it counts
+                prefix, total = totals(job, number, tile - 1), totals(job, number, tile)
+                for column in range(locate(job, number).width):
+                    total[column] = combine(prefix[column], total[column])
 
     return fold

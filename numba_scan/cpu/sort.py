@@ -57,16 +57,13 @@ def _sort(problem: SortProblem, at: SortAddresses, numpy_allowed: bool) -> None:
         _gather(_apart(values if target is None else [(keys, target), *values]), order)
     elif not values:
         radix_sort(problem.orders, Records(keys), Records(target, indices), parts)
-    elif len(values) == 1 and indices is None and _fits_payload(values[0]):
-        radix_sort(
-            problem.orders, Records(keys, values[0][0]), Records(target, values[0][1]), parts
-        )
+    elif len(values) == 1 and _kernels_can_move(values[0]):
+        ((given, moved),) = values
+        radix_sort(problem.orders, Records(keys, given), Records(target, moved), parts)
     else:
         order = np.empty(size, np.intp)
         values = _apart(values)  # first, so that a lack of memory cannot part keys from values
         radix_sort(problem.orders, Records(keys), Records(target, order), parts)
-        if indices is not None:
-            indices[:] = order
         _gather(values, order.reshape(rows, length))
 
 
@@ -75,6 +72,7 @@ def view(address: int, count: int, dtype: Any) -> NDArray[Any]:
     return np.frombuffer(_Memory.from_address(address), dtype, count)
 
 
+# One type for any size, since ctypes keeps every array type that it makes.
 _Memory: Any = ctypes.c_char * (1 << 62)
 
 
@@ -89,7 +87,8 @@ def _quicksort_threads(problem: SortProblem) -> int:
     return count if count <= _MOST_QUICKSORT_THREADS * problem.rows else 0
 
 
-def _fits_payload(pair: Pair) -> bool:
+def _kernels_can_move(pair: Pair) -> bool:
+    """Whether each value is one aligned word, which can travel with its key."""
     width = pair[0].itemsize
     return width in (1, 2, 4, 8) and not any(array.ctypes.data % width for array in pair)
 

@@ -116,9 +116,9 @@ def build_select(spec: Spec) -> Kernel:
         indices: int64,
     ) -> None:
         """Find the best k in each piece of a row, from piece `first` to `end`."""
-        job, candidates = read_job(address), (keys, indices, 0)
+        job, candidates = read_job(address), Buffer(keys, indices, int64(0))
         for piece in range(first, end):
-            row = advance(job.source, piece // pieces * length)[0], 0, 0
+            row = Buffer(advance(job.source, piece // pieces * length).keys, int64(0), int64(0))
             part = piece % pieces
             position, stop = length * part // pieces, length * (part + 1) // pieces
             filled, bar = 0, uint64(0)

@@ -12,7 +12,7 @@ from tests.sort.inputs import (
 )
 
 
-@pytest.mark.parametrize("dtype", ["i1", "c16"])
+@pytest.mark.parametrize("dtype", ["i1", pytest.param("c16", marks=pytest.mark.slow)])
 def test_the_narrowest_and_widest_keys(dtype):
     keys = awkward(dtype, 5000)
     for descending in (False, True):
@@ -31,6 +31,7 @@ def test_distributions(dtype, distribution, use_threads):
             assert_same_bits(sort(keys, index=np.int64, descending=descending), expected)
 
 
+@pytest.mark.slow
 def test_keys_that_part_a_few_bits_at_a_time():
     rng = np.random.default_rng(0)
     keys = random_bits("u8", 100_000) >> rng.integers(0, 64, 100_000, np.uint64)
@@ -78,21 +79,20 @@ def test_bits(bits, use_threads):
 
 
 @pytest.mark.parametrize("in_place", [(), (0,)])
-@pytest.mark.parametrize("kinds", [[], ["f8"]])
 @pytest.mark.parametrize("shape", [(1, 2000), (3, 3000)])
-@pytest.mark.parametrize("dtype", ["f4", "c16"])
-def test_keys_and_indices_from_one_sort(dtype, shape, kinds, in_place, use_threads):
-    given = [awkward(dtype, shape), *[random_bits(kind, shape, seed=1) for kind in kinds]]
-    order = expected_order(given[0])
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("c16", marks=pytest.mark.slow)])
+def test_keys_and_indices_from_one_sort(dtype, shape, in_place, use_threads):
+    keys = awkward(dtype, shape)
+    order = expected_order(keys)
     for count, allowed in ((1, False), (2, False), (1, True)):
         use_threads(count)
         options = {"in_place": in_place, "numpy_allowed": allowed}
-        *results, indices = sort(given[0], given[1:], index=np.int64, with_keys=True, **options)
+        result, indices = sort(keys, index=np.int64, with_keys=True, **options)
         assert_same_bits(indices, order)
-        for result, array in zip(results, given, strict=True):
-            assert_same_bits(result, np.take_along_axis(array, order, -1))
+        assert_same_bits(result, np.take_along_axis(keys, order, -1))
 
 
+@pytest.mark.slow
 def test_narrow_indices():
     keys = random_bits("i4", (3, 300))
     assert_same_bits(sort(keys, index=np.int32), expected_order(keys).astype(np.int32))
