@@ -9,7 +9,7 @@ from numba import types
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
 from numba_scan.operators import builtin, custom, recurrence
-from numba_scan.operators.builtin import Semigroup
+from numba_scan.operators.builtin import Carrying, Semigroup
 from numba_scan.operators.casts import (
     converter,
     decoder,
@@ -23,10 +23,10 @@ from numba_scan.operators.snapshot import Snapshot
 
 
 class Operator(NamedTuple):
-    """Everything about a scan that happens to single elements. Each tuple has a dtype an array."""
+    """What a scan does to single elements. Each tuple holds one dtype for each array."""
 
     # A key of `builtin.UFUNCS`, "custom", or "recurrence". That one takes (a, b) to h, or
-    # (a, b, weights) to (h, h * weights), which is what its own gradient needs.
+    # (a, b, weights) to (h, h * weights), which its own gradient needs and which is never exclusive.
     name: str
     sources: tuple[DType, ...]
     dtypes: tuple[DType, ...]  # what it computes in, though 16-bit floats accumulate in float32
@@ -58,10 +58,19 @@ class Algebra(NamedTuple):
     combine: Compiled  # (State, State) -> State: associative, but perhaps not commutative
     lower: Compiled  # State -> Target
     append: Compiled  # (State, Source) -> State: `combine` with `lift`, or something cheaper
-    settle: Compiled  # State -> State, less what only matters if something is combined before it
+    carrying: Carrying
     neutral: Any  # a State that changes no bit of any other, or None
     nested: bool  # whether results must be monotone
     foreign: bool  # whether `combine` is the user's, and must not be given padding
+
+
+class _Parts(NamedTuple):
+    """A semigroup on working values, and the casts that connect it to stored tuples."""
+
+    group: Semigroup
+    read: Compiled  # Source -> what `group.enter` takes
+    read_initial: Compiled  # Initial -> the same
+    lower: Compiled  # State -> Target
 
 
 @functools.lru_cache(256)
@@ -70,83 +79,80 @@ def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Alg
     if operator.name == "recurrence" and len(operator.sources) == 3:
         return _weighted(operator, dialect, regrouped)
     make = {"custom": _custom, "recurrence": _recurrence}.get(operator.name, _builtin)
-    state, lift, seed, combine, lower = make(operator, dialect, regrouped)
-    source, initial, target = map(
-        stored_types, (operator.sources, operator.initials, operator.targets)
-    )
+    group, read, read_initial, lower = make(operator, dialect, regrouped)
+    combine, lift, same = group.combine, dialect.chain(read, group.enter), dialect.chain()
+    step, enter = (group.append, read) if group.append else (combine, lift)
     neutral = None
     if operator.name == "add" and operator.dtypes[0].kind != "m":
         neutral = -dtypes.working(operator.dtypes[0]).type(0)  # 0.0 would turn -0.0 into 0.0
-    nested, foreign = operator.is_float_sum, operator.name == "custom"
-    append, settle = dialect.jit(lambda left, stored: combine(left, lift(stored))), dialect.chain()
-    if operator.name == "recurrence" and regrouped:
-        read = _read_coefficients(operator, dialect)
-        step, settle = recurrence.shortcuts(operator.dtypes[0], dialect)
-        append = dialect.jit(lambda left, stored: step(left, read(stored)))
-    functions = lift, seed, combine, lower, append, settle
-    return Algebra(source, initial, state, target, *functions, neutral, nested, foreign)
+    return Algebra(
+        Source=stored_types(operator.sources),
+        Initial=stored_types(operator.initials),
+        State=group.state,
+        Target=stored_types(operator.targets),
+        lift=lift,
+        seed=dialect.chain(read_initial, group.enter),
+        combine=combine,
+        lower=lower,
+        append=dialect.jit(lambda left, stored: step(left, enter(stored))),
+        carrying=group.carrying or Carrying(group.state, same, same, same),
+        neutral=neutral,
+        nested=operator.is_float_sum,
+        foreign=operator.name == "custom",
+    )
 
 
-def _builtin(operator: Operator, dialect: Dialect, regrouped: bool) -> tuple[Any, ...]:
-    (source,), (dtype,) = operator.sources, operator.dtypes
-    group = builtin.semigroup(operator.name, dtype, dialect, regrouped)
-    jit, chain = dialect.jit, dialect.chain
+def _builtin(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
+    (source,), (dtype,), (initial,) = operator.sources, operator.dtypes, operator.initials
+    group, jit = builtin.semigroup(operator.name, dtype, dialect, regrouped), dialect.jit
     replace_nan = None
     if operator.skip_nan and dtypes.kind(source) in "fc":
         neutral = dtypes.working(source).type(builtin.UFUNCS[operator.name].identity)
         replace_nan = jit(lambda value: value if value == value else neutral)
-    read = chain(
-        decoder(source, dialect), replace_nan, converter(source, dtype, dialect), group.enter
-    )
-    start = chain(reader(*operator.initials * 2, dialect), group.enter)
-    write = _leave(operator, group, dialect, regrouped)
-    return (
-        group.state,
-        jit(lambda stored: read(stored[0])),
-        jit(lambda stored: start(stored[0])),
-        group.combine,
-        jit(lambda state: (write(state),)),
+    read = dialect.chain(decoder(source, dialect), replace_nan, converter(source, dtype, dialect))
+    start, write = reader(initial, initial, dialect), _leave(operator, group, dialect, regrouped)
+    return _Parts(
+        group,
+        read=jit(lambda stored: read(stored[0])),
+        read_initial=jit(lambda stored: start(stored[0])),
+        lower=jit(lambda state: (write(state),)),
     )
 
 
-def _custom(operator: Operator, dialect: Dialect, regrouped: bool) -> tuple[Any, ...]:
+def _custom(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
     assert operator.function is not None
     own = operator.dtypes
 
     def each(make: Any, before: tuple[DType, ...], after: tuple[DType, ...]) -> Compiled:
         return dialect.each([make(*pair, dialect) for pair in zip(before, after, strict=True)])
 
-    return (
-        types.Tuple([working_type(dtype) for dtype in own]),
-        each(reader, operator.sources, own),
-        each(reader, operator.initials, operator.initials),
-        custom.combiner(operator.function, own, operator.tuples, dialect),
-        each(writer, own, operator.targets),
+    combine = custom.combiner(operator.function, own, operator.tuples, dialect)
+    return _Parts(
+        Semigroup(types.Tuple([working_type(dtype) for dtype in own]), combine),
+        read=each(reader, operator.sources, own),
+        read_initial=each(reader, operator.initials, operator.initials),
+        lower=each(writer, own, operator.targets),
     )
 
 
-def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> tuple[Any, ...]:
-    (dtype,) = operator.dtypes
-    group = recurrence.affine_maps(dtype, dialect, regrouped)
-    jit, chain, one = dialect.jit, dialect.chain, dtypes.working(dtype).type(1)
-    start, write = (
-        reader(*operator.initials * 2, dialect),
-        _leave(operator, group, dialect, regrouped),
-    )
-    return (
-        group.state,
-        chain(_read_coefficients(operator, dialect), group.enter),
-        chain(jit(lambda stored: (one, start(stored[0]))), group.enter),
-        group.combine,
-        jit(lambda state: (write(state),)),
+def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
+    (dtype,), (initial,) = operator.dtypes, operator.initials
+    group, one = recurrence.affine_maps(dtype, dialect, regrouped), dtypes.working(dtype).type(1)
+    start, write = reader(initial, initial, dialect), _leave(operator, group, dialect, regrouped)
+    return _Parts(
+        group,
+        read=dialect.each([reader(source, initial, dialect) for source in operator.sources]),
+        read_initial=dialect.jit(lambda stored: (one, start(stored[0]))),
+        lower=dialect.jit(lambda state: (write(state),)),
     )
 
 
 def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
     """A recurrence whose state also holds the weight of its last element."""
-    name, sources, own, targets = operator[:4]
-    plain = algebra(Operator(name, sources[:2], own[:1], targets[:1]), dialect, regrouped)
-    lift, seed, combine, lower, append, settle = plain[4:10]
+    sources, own, targets = operator.sources, operator.dtypes, operator.targets
+    plain = algebra(Operator(operator.name, sources[:2], own[:1], targets[:1]), dialect, regrouped)
+    lift, seed, combine, lower = plain.lift, plain.seed, plain.combine, plain.lower
+    append, (Carry, shorten, restore, settle) = plain.append, plain.carrying
     jit, number = dialect.jit, working_type(own[1])
     read, write = reader(sources[2], own[1], dialect), writer(own[1], targets[1], dialect)
     return plain._replace(
@@ -159,13 +165,12 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
         combine=jit(lambda left, right: (combine(left[0], right[0]), right[1])),
         lower=jit(lambda state: (lower(state[0])[0], write(state[0][1] * state[1]))),
         append=jit(lambda left, stored: (append(left[0], stored[:2]), read(stored[2]))),
-        settle=jit(lambda state: (settle(state[0]), state[1])),
-    )
-
-
-def _read_coefficients(operator: Operator, dialect: Dialect) -> Compiled:
-    return dialect.each(
-        [reader(source, operator.initials[0], dialect) for source in operator.sources]
+        carrying=Carrying(  # an inclusive scan needs no weight from an earlier tile
+            Carry,
+            shorten=jit(lambda state: shorten(state[0])),
+            restore=jit(lambda carry: (restore(carry), number(0))),
+            settle=jit(lambda state: (settle(state[0]), state[1])),
+        ),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int32, types
+from numba import types
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
@@ -23,6 +23,15 @@ UFUNCS: dict[str, np.ufunc] = {
 EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 
 
+class Carrying(NamedTuple):
+    """How states pass from tile to tile. Each step may drop what cannot change a result."""
+
+    Carry: Any  # the Numba type of what a tile publishes
+    shorten: Compiled  # state -> carry
+    restore: Compiled  # carry -> state
+    settle: Compiled  # state -> state, for a prefix: nothing will be combined on its left
+
+
 class Semigroup(NamedTuple):
     """An associative `combine` on states, with the ways into a state and out of it.
 
@@ -33,14 +42,16 @@ class Semigroup(NamedTuple):
     combine: Compiled
     enter: Compiled | None = None
     leave: Compiled | None = None
+    append: Compiled | None = None  # (state, value) -> state, if cheaper than entering the value
+    carrying: Carrying | None = None  # by default, tiles pass on whole states
 
 
 def semigroup(name: str, dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
     """The operator `name` on `dtype`. Unless `regrouped`, it is only applied from left to right."""
     if name == "logaddexp":
         return _log_sum(dtype, dialect)
-    if name == "multiply" and dtypes.kind(dtype) == "f" and regrouped:
-        return _real_product(dtype, dialect)
+    if name == "multiply" and dtypes.kind(dtype) in "fc" and regrouped:
+        return _product(dtype, dialect)
     if name in EXTREMES:
         return Semigroup(working_type(dtype), _extreme(name, dtype, dialect))
     return Semigroup(working_type(dtype), dialect.jit(_arithmetic(name, dtype)))
@@ -98,12 +109,9 @@ def _extreme(name: str, dtype: DType, dialect: Dialect) -> Compiled:
     return jit(combine)
 
 
-def _real_product(dtype: DType, dialect: Dialect) -> Semigroup:
-    real = working_type(dtype)
-    split, multiply, apply = scaled(dtype, dialect)
-    return Semigroup(
-        types.Tuple((real, int32)), multiply, split, dialect.jit(lambda pair: apply(pair, real(1)))
-    )
+def _product(dtype: DType, dialect: Dialect) -> Semigroup:
+    numbers = scaled(dtype, dialect)
+    return Semigroup(numbers.Number, numbers.multiply, numbers.enter, numbers.leave, numbers.extend)
 
 
 def _log_sum(dtype: DType, dialect: Dialect) -> Semigroup:

@@ -12,6 +12,7 @@ class Dialect(NamedTuple):
     from_float16: Compiled  # uint16 -> float32
     to_float16: Compiled  # float32 -> uint16, rounding to nearest even
     to_bfloat16: Compiled | None = None  # likewise, if the hardware has an instruction for it
+    fma: Compiled | None = None  # float32 a * b + c, rounded once. Regrouped products need it.
 
     def chain(self, *steps: Compiled | None) -> Compiled:
         """The function of one argument that applies `steps` in order. None is no step."""

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from numba import int32, types
+from numba import types
 
 from numba_scan.core.dtypes import DType
-from numba_scan.operators.builtin import Semigroup
+from numba_scan.operators.builtin import Carrying, Semigroup
 from numba_scan.operators.casts import working_type
-from numba_scan.operators.dialect import Compiled, Dialect
+from numba_scan.operators.dialect import Dialect
 from numba_scan.operators.scaled import scaled
 
 
@@ -23,25 +23,26 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
             jit(lambda left, right: (right[0], right[0] * left[1] + right[1])),
             leave=jit(lambda state: state[1]),
         )
-    split, multiply, apply = scaled(dtype, dialect)
+    Factor, enter, _, extend, multiply, apply, Short, shorten, restore = scaled(dtype, dialect)
 
     def compose(left: Any, right: Any) -> Any:
         return multiply(left[0], right[0]), apply(right[0], left[1]) + right[1]
 
-    return Semigroup(
-        types.Tuple((types.Tuple((number, int32)), number)),
-        jit(compose),
-        jit(lambda pair: (split(pair[0]), pair[1])),
-        jit(lambda state: state[1]),
-    )
-
-
-def shortcuts(dtype: DType, dialect: Dialect) -> tuple[Compiled, Compiled]:
-    """For regrouped maps: one step of the recurrence itself, and forgetting the factor."""
-    split, multiply, _ = scaled(dtype, dialect)
-    one = working_type(dtype)(1)
-
     def step(left: Any, pair: Any) -> Any:
-        return multiply(left[0], split(pair[0])), pair[0] * left[1] + pair[1]
+        return extend(left[0], pair[0]), pair[0] * left[1] + pair[1]
 
-    return dialect.jit(step), dialect.jit(lambda state: ((one, int32(0)), state[1]))
+    # A tile's factor is only ever applied, so the short form will do. A prefix's is never used.
+    carrying = Carrying(
+        types.Tuple((Short, number)),
+        shorten=jit(lambda state: (shorten(state[0]), state[1])),
+        restore=jit(lambda carry: (restore(carry[0]), carry[1])),
+        settle=jit(lambda state: (enter(number(1)), state[1])),
+    )
+    return Semigroup(
+        types.Tuple((Factor, number)),
+        jit(compose),
+        enter=jit(lambda pair: (enter(pair[0]), pair[1])),
+        leave=jit(lambda state: state[1]),
+        append=jit(step),
+        carrying=carrying,
+    )

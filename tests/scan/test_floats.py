@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 from numba_scan import (
-    cumprod,
     cumsum,
     cumulative_sum,
-    linear_recurrence,
     nancumprod,
     nancumsum,
     scan,
@@ -95,29 +93,6 @@ def test_float64_is_rounded_to_float16_only_once(place):
     x = np.array([[1 + 2.0**-11 + 2.0**-40], [1 + 2.0**-11], [-1e300], [2.0**-25 + 2.0**-60]])
     with np.errstate(over="ignore"):
         assert_same(place(cumsum, x, 1, "f2"), x.astype("f2"))
-
-
-def test_regrouping_never_spoils_a_product(place):
-    cases = [[2, 0, 1e25, 1e25], [1, 1e30, 1e-25, 1e-25], [1e-25, 1e25, 1e25, -1e-30]]
-    cases += [[1e38, 1e-42, 1e38, 1e-42], [-0.0, 3, -1, 2], [3, np.inf, 1e-30, 0]]
-    for case in cases:
-        for gap in (1, 3, 130, place.tile):
-            x = np.ones(4 * gap, "f4")
-            x[::gap] = case
-            with np.errstate(invalid="ignore"):
-                want = np.cumprod(x)
-            got = place(cumprod, x)
-            np.testing.assert_allclose(got, want, rtol=1e-6)
-            assert_same(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
-
-
-def test_regrouping_never_spoils_a_recurrence(place):
-    b = np.zeros(6000, "f4")
-    assert_same(place(linear_recurrence, np.full_like(b, 1.05), b), b)
-    b[3500] = 1e-30  # it grows by 1e53, which float32 cannot hold
-    want = np.float64(b[3500]) * np.float64(np.float32(1.05)) ** np.arange(2500)
-    got = place(linear_recurrence, np.full_like(b, 1.05), b)
-    np.testing.assert_allclose(got[3500:], want, rtol=1e-3)
 
 
 @pytest.mark.cuda

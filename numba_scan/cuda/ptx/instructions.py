@@ -126,6 +126,11 @@ def byte_of(word: uint32, index: uint32) -> uint32:
 # Floats
 
 
+@instruction("fma.rn.f32 $0, $1, $2, $3;", pure=True)
+def fma(left: float32, right: float32, addend: float32) -> float32:
+    """`left * right + addend`, rounded only once."""
+
+
 @instruction("cvt.f32.f16 $0, $1;", pure=True)
 def from_float16(bits: uint16) -> float32:
     """The value of a float16's bits."""

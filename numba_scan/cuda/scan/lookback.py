@@ -29,8 +29,8 @@ _INVALID, _INCLUSIVE = 0, 2  # what a descriptor holds; 1 is an aggregate
 
 def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compiled:
     """Make `find_prefix`. A descriptor's *depth* in a window is 0 for the nearest predecessor."""
-    State, combine, settle = algebra.State, algebra.combine, algebra.settle
-    access = descriptors(State)
+    combine, (Carry, _, restore, settle) = algebra.combine, algebra.carrying
+    access = descriptors(Carry)
     address_of, read = access.address_of, access.read
     THREADS, COLUMNS, READS = tuning.threads, code.columns, code.reads
     SPIN_LIMIT, SHORT_SPIN_LIMIT = tuning.spin_limit, tuning.short_spin_limit
@@ -49,7 +49,7 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
         rounds = int32(uint32(THREADS) // width)
         if first >= min(rounds, window):
             return
-        seen, status = registers(State, READS), registers(uint32, READS)
+        seen, status = registers(Carry, READS), registers(uint32, READS)
         for turn in unrolled(READS):
             # Past the window or the first tile, a repeated read is harmless and saves a branch.
             depth = min(int32(first + turn * rounds), int32(window - 1))
@@ -71,16 +71,16 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
     @device
     def fold(prefix: Any, values: Any, width: int32, depth: int32) -> Any:
         """Add a column's aggregates that are nearer than `depth` to `prefix`, farthest first."""
-        step = registers(State, _FOLD_STEP)
+        step = registers(Carry, _FOLD_STEP)
         while depth >= _FOLD_STEP:
             for turn in unrolled(_FOLD_STEP):
                 step[turn] = values[int32((depth - 1 - turn) * width)]
             for turn in unrolled(_FOLD_STEP):
-                prefix = combine(prefix, step[turn])
+                prefix = combine(prefix, restore(step[turn]))
             depth = int32(depth - _FOLD_STEP)
         while depth > 0:
             depth = int32(depth - 1)
-            prefix = combine(prefix, values[int32(depth * width)])
+            prefix = combine(prefix, restore(values[int32(depth * width)]))
         return settle(prefix)
 
     @device
@@ -105,7 +105,7 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
         fallback, pass that number as `resume`. All threads call this, and thread `i` looks after
         column `i`.
         """
-        values, stalled = shared(State, CAPACITY), cuda.shared.array(1, int32)
+        values, stalled = shared(Carry, CAPACITY), cuda.shared.array(1, int32)
         nearest = cuda.shared.array(COLUMNS, int32), cuda.shared.array(COLUMNS, int32)
         thread, width = uint32(thread_index()), int32(tile.width)
         has_column = thread < width
@@ -136,7 +136,7 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
                 if has_column:
                     own = offset(values, thread)
                     found = inclusive < window
-                    start = own[int32(inclusive * width)] if found else prefixes[thread]
+                    start = restore(own[int32(inclusive * width)]) if found else prefixes[thread]
                     prefixes[thread] = fold(start, own, width, inclusive)
                 if skipped == 0:
                     return int64(0)

@@ -30,6 +30,7 @@ def scan(
     tiling = cut(problem, tuning.scan_tuning(architecture), architecture)
     if tiling.blocks > MOST_BLOCKS:
         raise ValueError(f"shape {problem.shape} is too large for one launch")
+    assert not (problem.exclusive and operator.name == "recurrence" and len(targets) > 1)
     is_wide = problem.method == "auto" and tiling.value_words > _WIDEST_LOOKBACK
     in_two_passes = tiling.tiles > 1 and (is_wide or problem.method == "two_pass")
 

@@ -56,8 +56,8 @@ def set_aside(tile: Tile, aggregate: Aggregate, room: Any) -> Aggregate:
 
 
 def protocol(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Protocol:
-    combine = algebra.combine
-    address_of, prefetch, publish, publish_inclusive, _ = descriptors(algebra.State)
+    combine, shorten = algebra.combine, algebra.carrying.shorten
+    address_of, prefetch, publish, publish_inclusive, _ = descriptors(algebra.carrying.Carry)
     find_prefix = prefix_finder(algebra, tuning, code)
 
     @device
@@ -83,7 +83,7 @@ def protocol(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Protocol:
                 fence_after_reading()
             author = BY_FALLBACK if is_fallback else BY_OWNER
             status = uint32(author | (INCLUSIVE if aggregate.is_inclusive else 0))
-            publish(states, descriptor(states, tile), aggregate.value, status)
+            publish(states, descriptor(states, tile), shorten(aggregate.value), status)
             if in_place and not is_fallback:
                 fence_before_overwriting()
 
@@ -97,7 +97,7 @@ def protocol(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Protocol:
             stalled = find_prefix(states, tile, int32(window), resume, prefixes)
         if stalled == 0 and not own.is_inclusive and has_descriptor(states, tile):
             inclusive = combine(prefixes[thread], own.value[thread])
-            publish_inclusive(states, descriptor(states, tile), inclusive)
+            publish_inclusive(states, descriptor(states, tile), shorten(inclusive))
         # After this barrier all threads see the prefixes, and come after the owner's fence.
         cuda.syncthreads()
         return shuffle(stalled, 0)  # shows the compiler that all lanes take the same branch

@@ -44,7 +44,7 @@ class TileStates(NamedTuple):
 
 
 class Descriptors(NamedTuple):
-    """Device functions on the descriptors of one type of state."""
+    """Device functions on the descriptors of one type of value."""
 
     address_of: Compiled  # (tile states, column, tile index) -> address
     prefetch: Compiled  # (address)
@@ -83,8 +83,8 @@ def is_inclusive(word: uint64) -> bool:
     return uint32(word >> uint64(32)) & INCLUSIVE != 0
 
 
-def descriptors(State: Any) -> Descriptors:
-    WORDS = word_count(State)
+def descriptors(Value: Any) -> Descriptors:
+    WORDS = word_count(Value)
     ALL_WORDS = _descriptor_words(WORDS)
     PREFIX = ALL_WORDS - WORDS  # the first word of the inclusive prefix
 
@@ -123,6 +123,6 @@ def descriptors(State: Any) -> Descriptors:
         for index in range(WORDS):
             words[index] = uint32(seen[PREFIX + index] if has_prefix else seen[index])
         inclusive = has_prefix | (has_aggregate & is_inclusive(seen[0]))
-        return has_aggregate | has_prefix, inclusive, from_words(words, State)
+        return has_aggregate | has_prefix, inclusive, from_words(words, Value)
 
     return Descriptors(address_of, prefetch, publish, publish_inclusive, read)

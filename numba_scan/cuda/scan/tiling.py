@@ -22,7 +22,7 @@ _MOST_ITEMS = 64  # where a thread keeps its items' head flags in one 64-bit mas
 _MOST_REGISTERS = 32  # of one state
 _SHORT_COLUMN_ITEMS = 16  # enough loads in flight, where there is no look-back to pay for
 _MOST_PREFETCHED_ACROSS = 64  # column tiles side by side
-_STATIC_SHARED_BYTES = 32 << 10  # the most that a kernel needs beside its stage
+_STATIC_SHARED_BYTES = 36 << 10  # the most that a kernel needs beside its stage
 
 
 class Capacity(NamedTuple):
@@ -67,8 +67,8 @@ def _capacity(
 ) -> Capacity:
     """`broadcast` has a bit for each source that a row tile holds only once."""
     rules = algebra(operator, dialect(architecture))
-    registers = register_count(rules.State)
-    tuning = _fit_state(tuning, registers)
+    registers, Carry = register_count(rules.State), rules.carrying.Carry
+    tuning = _fit_state(tuning, register_count(Carry))
     widest = max(dtype.itemsize for dtype in operator.sources + operator.targets)
     # A nested scan holds a state for each element. Any other holds the elements themselves.
     held = registers if rules.nested else register_count(rules.Source)
@@ -87,7 +87,7 @@ def _capacity(
         results = sum(dtype.itemsize for dtype in operator.targets)
         vector = max(vector, min(_floor_power(tuning.long_vector_bytes // results), 16))
     vector = min(vector, _floor_power(row_items))
-    words = word_count(rules.State)
+    words = word_count(Carry)
     return Capacity(tuning, row_items, vector, column_items, staged_items, widest, words)
 
 

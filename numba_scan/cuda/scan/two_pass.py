@@ -81,8 +81,8 @@ class CheckpointSpec(NamedTuple):
 
 def build_fold(spec: CheckpointSpec) -> Kernel:
     rules = algebra(spec.operator, dialect(spec.architecture))
-    State, combine, settle = rules.State, rules.combine, rules.settle
-    access = descriptors(State)
+    combine, (Carry, shorten, restore, settle) = rules.combine, rules.carrying
+    access = descriptors(Carry)
     address_of, publish_inclusive, read = access.address_of, access.publish_inclusive, access.read
     BATCH, STRETCHES = spec.batch, spec.batch // SPACING
 
@@ -91,23 +91,23 @@ def build_fold(spec: CheckpointSpec) -> Kernel:
         """Add `SPACING` values to `running`. `restarts` has a bit for each that is inclusive."""
         if restarts:
             last = int32(31 - cuda.clz(restarts))
-            running = stretch[last]
+            running = restore(stretch[last])
             for index in range(last + 1, SPACING):
-                running = combine(running, stretch[index])
+                running = combine(running, restore(stretch[index]))
         else:  # the same, but with a fixed count, which lets the loads run ahead
             for index in unrolled(SPACING):
-                running = combine(running, stretch[index])
+                running = combine(running, restore(stretch[index]))
         return settle(running)
 
     @cuda.jit
     def fold_checkpoints(states: TileStates) -> None:
         """A block for each column. One thread folds a batch while other warps fetch the next."""
-        values, restarts = shared(State, BATCH), shared(uint32, STRETCHES)
-        sums = shared(State, STRETCHES)
+        values, restarts = shared(Carry, BATCH), shared(uint32, STRETCHES)
+        sums = shared(Carry, STRETCHES)
         column, thread = int64(cuda.blockIdx.x), thread_index()
         end = (states.tiles - 1) & -SPACING  # no tile follows a checkpoint beyond this
         _, inclusive, value = read(states, address_of(states, column, min(thread, end - 1)))
-        running = value
+        running = restore(value)
         for start in range(0, end, BATCH):
             if thread < BATCH:
                 values[thread], lanes = value, ballot(inclusive)
@@ -123,7 +123,7 @@ def build_fold(spec: CheckpointSpec) -> Kernel:
                 for stretch in range(stretches):
                     lanes, upcoming = upcoming, restarts[min(stretch + 1, STRETCHES - 1)]
                     running = fold(running, offset(values, stretch * SPACING), lanes)
-                    sums[stretch] = running
+                    sums[stretch] = shorten(running)
             cuda.syncthreads()
             if thread < stretches:
                 index = start + thread * SPACING + SPACING - 1
