@@ -1,9 +1,16 @@
 """Each check runs one public function in a `Place`, and compares every bit with the reference."""
 
 import numpy as np
+import pytest
 
 import numba_scan
+from tests.interpreter import ORDERS
 from tests.sort.inputs import assert_same_bits, expected_keys, expected_order
+
+
+def slow(*values):
+    """A test's case that needs more kernels than `make test` has time to compile."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def _ordering(options):
@@ -31,3 +38,12 @@ def check_pairs(place, keys, **options):
 
 def offsets_of(lengths):
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+def hostile_schedules(interpreted, seeds):
+    interpreted.device.pretend(multiprocessors=3)
+    for seed in range(seeds):
+        interpreted.device.schedule(
+            seed=seed, order=ORDERS[seed % 3], resident=1 + seed % 5, stall=0.05, races="lanes"
+        )
+        yield

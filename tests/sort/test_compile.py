@@ -68,6 +68,7 @@ def assert_fits(build, spec, architecture):
     assert binary.local_bytes <= MOST_LOCAL_BYTES, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_kernels_fit(architecture):
     gpu = Recorder(architecture)
@@ -96,6 +97,7 @@ def test_every_type_gets_a_shape_within_shared_memory(architecture):
                 assert 0 < shape.blocks_per_sm * tile_bytes < tuning.shared_bytes
 
 
+@pytest.mark.slow
 def test_no_double_precision(interpreted):
     """Numba turns a mix of signed and unsigned 64-bit integers into float64, and loses bits."""
     for dtype in ("float32", "uint64", "uint8"):

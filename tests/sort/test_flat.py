@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 import numba_scan
 from numba_scan.core.dtypes import BFLOAT16
 from tests.sort import tiles
-from tests.sort.checks import check_argsort, check_pairs, check_sort
+from tests.sort.checks import check_argsort, check_pairs, check_sort, slow
 from tests.sort.inputs import (
     DISTRIBUTIONS,
     DTYPES,
@@ -22,6 +22,7 @@ from tests.sort.inputs import (
 METHODS = ["lookback", "two_pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype_sorts_stably_in_both_directions(on_gpu, dtype):
     if dtype == BFLOAT16 or dtype.kind in "mM":  # which CuPy lacks, so they go from the host
@@ -36,28 +37,31 @@ def test_every_dtype_sorts_stably_in_both_directions(on_gpu, dtype):
             check_pairs(on_gpu, awkward(dtype, (40, 7)), descending=descending)
 
 
-@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
-@pytest.mark.parametrize("dtype", ["int32", "float32", "uint64"])
-def test_distributions(place, dtype, distribution, method):
+@pytest.mark.parametrize("dtype", ["int32", "float32", slow("uint64")])
+def test_distributions(place, dtype, distribution):
     keys = DISTRIBUTIONS[distribution](dtype, place.long)
-    check_sort(place, keys, method=method)
+    check_sort(place, keys)
     if dtype == "int32":
-        check_argsort(place, keys, method=method)
+        for method in METHODS:
+            check_argsort(place, keys, method=method)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "int64", "complex128"])
 def test_argsort(on_gpu, dtype):
     for length in (1, 300, on_gpu.long):
         check_argsort(on_gpu, awkward(dtype, length), descending=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "uint64", "int16", "uint8"])
 def test_index_dtypes(place, dtype):
     for length in (256, min(place.long, np.iinfo(dtype).max + 1)):
         check_argsort(place, random_bits(np.int32, length), dtype=np.dtype(dtype))
 
 
+@pytest.mark.slow
 def test_every_length_to_just_past_two_tiles(interpreted):
     keys = random_bits(np.int32, 2 * tiles.TILE + 3) & 0x00FF0007
     for length in range(len(keys) + 1):
@@ -77,15 +81,15 @@ def test_lengths_around_the_real_shapes(real_gpu):
         assert (numba_scan.argsort(keys) == cupy.argsort(keys)).all()
 
 
-@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize("dtype", ["int32", slow("float32")])
 def test_against_numpy(place, dtype):
     @settings(
         max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
     )
     @given(arrays(dtype, st.integers(0, 3 * tiles.TILE)), st.booleans(), st.sampled_from(METHODS))
     def compare(keys, descending, method):
-        check_sort(place, keys, descending=descending, method=method)
-        check_argsort(place, keys, descending=descending)
+        check_sort(place, keys, descending=descending)
+        check_argsort(place, keys, descending=descending, method=method)
 
     compare()
 
@@ -97,6 +101,7 @@ def test_bits(place, bits):
             check_pairs(place, random_bits(np.int32, length), bits=bits, descending=descending)
 
 
+@pytest.mark.slow
 def test_bits_of_other_widths(on_gpu):
     check_pairs(on_gpu, random_bits(np.int64, on_gpu.longer), bits=(7, 61))
     check_sort(on_gpu, random_bits(np.int64, on_gpu.long), bits=(30, 45), descending=True)
@@ -121,7 +126,7 @@ def test_in_place_with_any_number_of_passes(place, mask, in_place):
             assert array is target or (place.get(array) == host).all()
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int32", "uint64"])
+@pytest.mark.parametrize("dtype", ["uint8", "int32", slow("uint64")])
 def test_any_alignment(on_gpu, dtype):
     length = 10 * on_gpu.long if dtype == "uint8" else on_gpu.longer
     host = random_bits(dtype, length + 3)
@@ -155,6 +160,7 @@ def test_keys_and_values_that_swap_places(place):
     assert_same_bits(np.stack([place.get(values), place.get(keys)]), hosts[:, order])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "trailing"),
     [("u1", ()), ("c16", ()), ("f4", (2,)), ("f4", (3,)), ("u1", (5, 7))],
@@ -167,6 +173,7 @@ def test_values_of_any_size(on_gpu, dtype, trailing):
         assert_same_bits(found, values[expected_order(keys)])
 
 
+@pytest.mark.slow
 def test_tuples_of_values_in_place(place):
     keys = random_bits(np.int32, place.long) >> 20
     shapes = {"f4": (3,), "i8": (), "u2": (0,)}
@@ -178,12 +185,14 @@ def test_tuples_of_values_in_place(place):
     assert place(numba_scan.sort_by_key, keys, ())[1] == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_64_bit_counts(on_gpu, method):
     on_gpu.device.tune("sort", wide_from=0)
     check_argsort(on_gpu, random_bits(np.int32, on_gpu.long), method=method)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [75, 86])
 def test_full_tiles_of_smaller_gpus(interpreted, architecture):
     interpreted.device.use_full_tiles()

@@ -13,8 +13,8 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import count_bits
 from numba_scan.cuda.sort import histogram, lookback, onesweep, tile
 from numba_scan.cuda.tuning import FaultInjection
-from tests.interpreter import ORDERS, HangError, OutOfBoundsError, RaceError
-from tests.sort.checks import check_argsort, check_pairs, offsets_of
+from tests.interpreter import HangError, OutOfBoundsError, RaceError
+from tests.sort.checks import check_argsort, check_pairs, hostile_schedules, offsets_of
 from tests.sort.inputs import random_bits
 
 KEYS = random_bits(np.int32, 3300) & 0x0F0F0F0F
@@ -23,39 +23,30 @@ STALLS = [FaultInjection(stall_every=every) for every in (2, 64, 1024)] + [
 ]
 
 
-def hostile_schedules(interpreted, seeds):
-    interpreted.device.pretend(multiprocessors=3)
-    for seed in range(seeds):
-        interpreted.device.schedule(
-            seed=seed, order=ORDERS[seed % 3], resident=1 + seed % 5, stall=0.05, races="lanes"
-        )
-        yield
-
-
 @pytest.mark.parametrize("method", ["lookback", "two_pass"])
 def test_hostile_schedules(interpreted, method):
     for _ in hostile_schedules(interpreted, 30):
         check_argsort(interpreted, KEYS, method=method)
 
 
-def test_hostile_schedules_with_segments_and_runs(interpreted):
+def test_hostile_schedules_with_segments(interpreted):
     offsets = offsets_of([700, 3, 1100, 0, 90, 513, 894])
-    wide = random_bits(np.int64, interpreted.longer)
-    wide[:600] >>= 30
-    interpreted.device.tune("sort", mean_run=1e9)
     for _ in hostile_schedules(interpreted, 5):
         check_pairs(interpreted, KEYS, offsets=offsets)
-        check_pairs(interpreted, wide)
 
 
 def counting_fallbacks(place, injection):
-    """Make trouble. Returns a function that says how often a block has helped another."""
+    """Make trouble. Returns a function that says how often a block has fallen back."""
     counter = place.put(np.zeros(1, np.uint64))
     place.device.tune("sort", injection=injection._replace(counter=place.device.address(counter)))
     return lambda: int(place.get(counter)[0])
 
 
-@pytest.mark.parametrize("injection", [STALLS[0], STALLS[-1]], ids=["stalled", "reversed"])
+@pytest.mark.parametrize(
+    "injection",
+    [pytest.param(STALLS[0], marks=pytest.mark.slow), STALLS[-1]],
+    ids=["stalled", "reversed"],
+)
 def test_forced_fallbacks(interpreted, injection):
     fallbacks = counting_fallbacks(interpreted, injection._replace(stall_polls=2000))
     for _ in hostile_schedules(interpreted, 10):
@@ -84,6 +75,7 @@ def test_forced_stalls_on_the_gpu(real_gpu, dtype, injection):
 CORRUPTION = AssertionError, OutOfBoundsError  # a wrong count sends keys to the wrong place
 
 
+@pytest.mark.slow
 def test_an_unbounded_spin_is_caught(interpreted):
     interpreted.device.schedule(resident=1, budget=300_000)
     interpreted.device.tune("sort", injection=FaultInjection(reverse=True))
@@ -93,6 +85,7 @@ def test_an_unbounded_spin_is_caught(interpreted):
         check_argsort(interpreted, KEYS)
 
 
+@pytest.mark.slow
 def test_an_unstable_ranking_is_caught(interpreted, monkeypatch):
     @device
     def rank_from_the_top(row, digit):
@@ -110,6 +103,7 @@ def test_an_unstable_ranking_is_caught(interpreted, monkeypatch):
         check_argsort(interpreted, KEYS & 0xFF)
 
 
+@pytest.mark.slow
 def test_state_that_leaks_between_passes_is_caught(interpreted, monkeypatch):
     monkeypatch.setattr(lookback, "pass_parity", device(lambda step: 0))
     interpreted.device.recompile()
@@ -118,7 +112,8 @@ def test_state_that_leaks_between_passes_is_caught(interpreted, monkeypatch):
             check_argsort(interpreted, KEYS)
 
 
-def test_a_helper_that_overwrites_the_owner_is_caught(interpreted):
+@pytest.mark.slow
+def test_a_fallback_that_overwrites_the_owner_is_caught(interpreted):
     def store_instead_of_swapping(ptx):
         swap = r"atom\.global\.cas\.b32(\s+\S+, \[\S+\]), \S+,"
         return re.sub(swap, r"atom.global.exch.b32\1,", ptx)

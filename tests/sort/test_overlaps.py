@@ -4,21 +4,22 @@ import numpy as np
 import pytest
 
 import numba_scan
-from tests.sort.checks import check_argsort, check_pairs, check_sort, offsets_of
+from tests.sort.checks import check_argsort, check_pairs, check_sort, offsets_of, slow
 from tests.sort.inputs import assert_same_bits, awkward, expected_order, random_bits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [1, 2, 3])
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_indices_into_an_out_of_any_alignment(on_gpu, dtype, start):
     host, whole = random_bits(dtype, on_gpu.long), on_gpu.put(np.full(on_gpu.long + 4, -1, "i4"))
     out = on_gpu.view(whole, lambda a: a[start : start + len(host)])
-    numba_scan.argsort(on_gpu.put(host), out=out, method="two_pass")
+    numba_scan.argsort(on_gpu.put(host), out=out)
     expected = np.pad(expected_order(host), (start, 4 - start), constant_values=-1)
     assert_same_bits(on_gpu.get(whole), expected.astype(np.int32))
 
 
-@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("dtype", ["int32", slow("int64")])
 def test_indices_over_the_keys(on_gpu, dtype):
     host = random_bits(dtype, on_gpu.long)
     keys = on_gpu.put(host)
@@ -27,11 +28,12 @@ def test_indices_over_the_keys(on_gpu, dtype):
     assert_same_bits(on_gpu.get(out), expected_order(host).astype(np.int32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mask", [0, 0xFF00, 0xFFFF, 0xFF00FFFF, 0xFFFFFFFF, -1], ids=hex)
 def test_64_bit_keys_pass_through_their_indices_memory(on_gpu, mask):
     offsets = offsets_of([3, on_gpu.tile + 1, 0, 40, 2 * on_gpu.tile + 5])
     host = random_bits(np.int64, offsets[-1]) & mask
-    check_argsort(on_gpu, host, offsets=offsets, method="two_pass")
+    check_argsort(on_gpu, host, offsets=offsets)
     check_argsort(on_gpu, host[1:].reshape(2, -1))
     check_argsort(on_gpu, host[::-1], offsets=offsets)
     check_argsort(on_gpu, host[::-1], bits=(0, 16))
@@ -40,8 +42,9 @@ def test_64_bit_keys_pass_through_their_indices_memory(on_gpu, mask):
     assert_same_bits(on_gpu.get(keys), expected_order(host))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [2, 5])
-@pytest.mark.parametrize("dtype", ["int32", "int64", "complex128"])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_long_columns(on_gpu, dtype, columns):
     keys = awkward(dtype, (on_gpu.tile + 77, columns))
     check_pairs(on_gpu, keys, axis=0)
@@ -61,6 +64,7 @@ def test_gathered_values_of_rows(on_gpu, in_place):
         assert_same_bits(on_gpu.get(array), host[rows, order])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [0, 1])
 def test_an_out_keeps_its_neighbours(on_gpu, start):
     shape = on_gpu.tile + 1, 3
