@@ -42,6 +42,11 @@ class KeyFormat(NamedTuple):
     def radix_type(self) -> Any:
         return uint32 if self.size <= 4 else uint64
 
+    @property
+    def has_inverse(self) -> bool:
+        """Whether `monotone` can be undone, at least for keys other than NaN and -0.0."""
+        return self.family in ("integer", "float", "bfloat")
+
 
 class KeyOrder(NamedTuple):
     format: KeyFormat
@@ -101,6 +106,18 @@ def monotone_function(keys: KeyFormat, jit: Jit) -> Any:
         return uint64(major) << uint64(32) | uint64(minor)
 
     return jit(monotone)
+
+
+def inverse_function(keys: KeyFormat, jit: Jit) -> Any:
+    """Compile the inverse of `monotone`, if `keys.has_inverse`. It never gives NaN or -0.0."""
+    Word, SIGN = keys.radix_type, 1 << 8 * keys.size - 1
+    if keys.family == "integer":
+        return jit(lambda monotone: monotone)
+
+    def raw_of(monotone: Any) -> Any:
+        return Word(monotone ^ Word(SIGN)) if monotone >= Word(SIGN) else Word(Word(0) - monotone)
+
+    return jit(raw_of)
 
 
 def _monotone_time(raw: uint64, flip: uint64) -> uint64:

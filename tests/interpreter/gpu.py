@@ -30,6 +30,9 @@ def compile_cached(build, spec, architecture):
 
 def compile_afresh(build, spec, architecture):
     """For kernels that a test has patched, which the disk cache must neither serve nor keep."""
+    if isinstance(spec, compiler.Resized):
+        binary = compile_afresh(build, spec.spec, architecture)
+        return binary._replace(threads=spec.threads, dynamic_shared_bytes=spec.dynamic_shared_bytes)
     return compiler.compile_uncached(build(spec), architecture, "ptx")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import numba_scan
 from numba_scan.core.keys import KeyOrder, key_orders
-from numba_scan.cuda.runtime.compiler import compile_kernel
+from numba_scan.cuda.runtime.compiler import Resized, compile_kernel
 from numba_scan.cuda.sort import gather, in_block, shapes
 from numba_scan.cuda.sort.plan import sort_task
 from numba_scan.cuda.sort.task import Task
@@ -46,7 +46,7 @@ def task(dtype, length=2**28, key_target=512, **fields):
     return Task(key_orders(np.dtype(dtype))[0], 1, length, 256, key_target, **fields)
 
 
-EVERYWHERE = [task("float32", segments=9), task("uint16")]
+EVERYWHERE = [task("float32", segments=900), task("uint16")]
 MEASURED = [
     task("uint32"),
     task("uint32", 2**16),
@@ -60,6 +60,7 @@ MEASURED = [
 
 
 def assert_fits(build, spec, architecture):
+    spec = spec.spec if isinstance(spec, Resized) else spec  # whose own size is the largest
     binary, blocks = compile_kernel(build, spec, architecture), build(spec).blocks_per_sm
     shared = binary.static_shared_bytes + binary.dynamic_shared_bytes
     limits, name = hardware(architecture), f"{build.__module__}.{build.__name__}({spec})"

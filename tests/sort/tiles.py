@@ -2,7 +2,7 @@
 
 from numba_scan.cuda.sort.tuning import TileShape
 
-TILE = 512  # keys in a tile, and in a batch
+TILE = 512  # keys in a tile, and the most that one block sorts
 
 SMALL = {
     "shapes": (
@@ -15,8 +15,9 @@ SMALL = {
     "small_keys_per_sm": 0,
     "histogram_threads": (256, 256),
     "histogram_copies": (2, 2),
-    "batch_shapes": (TileShape(256, 2, 2),),
-    "longest_short": 24,
+    "longest_in_warp": 128,
+    "longest_in_block": TILE,
+    "listed_threads": 64,
     "counting_from": (600, 600),
     "top_digits_from": 3000,
     "finish_items": 2,

@@ -54,6 +54,7 @@ def order_arguments(order: KeyOrder) -> Order:
 def key_reader(keys: KeyFormat) -> KeyReader:
     Raw, RadixKey = keys.raw_type, keys.radix_type
     monotone = monotone_function(keys, device)
+    IS_INTEGER = keys.family == "integer"
     HAS_NAN = keys.family in ("float", "bfloat", "complex")
     WRAP = RadixKey.bitwidth - 1  # tells the compiler that a 32-bit key needs only a 32-bit shift
 
@@ -61,7 +62,9 @@ def key_reader(keys: KeyFormat) -> KeyReader:
     def radix_key_of(raw: Any, order: Order) -> Any:
         flip = RadixKey(order.flip)
         flipped = RadixKey(monotone(raw, flip) ^ flip)
-        return RadixKey(RadixKey(flipped >> RadixKey(order.low & WRAP)) & RadixKey(order.mask))
+        if IS_INTEGER:  # only these can be sorted by some of their bits
+            flipped = RadixKey(flipped >> RadixKey(order.low & WRAP))
+        return RadixKey(flipped & RadixKey(order.mask))
 
     @device
     def digit_at(order: Order, index: int32) -> Digit:

@@ -85,7 +85,29 @@ def lane_masks() -> _THREE_MASKS:
     """The lanes below this one, all the others, and those above it."""
 
 
+@instruction("redux.sync.add.u32 $0, $1, -1;")
+def reduce_add(word: uint32) -> uint32:
+    """The sum of the lanes' words. Needs sm_80."""
+
+
+@instruction("redux.sync.min.u32 $0, $1, -1;")
+def reduce_min(word: uint32) -> uint32:
+    """The least of the lanes' words. Needs sm_80."""
+
+
 # Bits
+
+
+@instruction(
+    "{ .reg .pred p; .reg .b32 t; setp.ne.u32 p, $3, 0; setp.lt.xor.u32 p, $2, $1, p; "
+    "mov.b32 t, $1; @p mul.lo.u32 t, $2, $4; mov.b32 $0, t; }",
+    pure=True,
+)
+def min_or_max(own: uint32, other: uint32, wants_max: uint32, one: uint32) -> uint32:
+    """The lesser word, or the greater if `wants_max`.
+
+    `one` is 1, unknown to the compiler. The word is then moved by the multiplier, which is idle.
+    """
 
 
 @instruction("popc.b32 $0, $1;", pure=True)
@@ -101,6 +123,11 @@ def lowest_bit(word: uint32) -> int32:
 @instruction("mul.hi.u32 $0, $1, $2;", pure=True)
 def multiply_high(left: uint32, right: uint32) -> uint32:
     """The upper half of the 64-bit product."""
+
+
+@instruction("mad.wide.s32 $0, $1, $2, $3;", pure=True)
+def multiply_add_wide(left: int32, right: int32, addend: int64) -> int64:
+    """`left * right + addend`, in one instruction."""
 
 
 @instruction("lop3.b32 $0, $1, $2, $3, 128;", pure=True)

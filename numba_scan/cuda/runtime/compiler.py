@@ -50,6 +50,17 @@ class _LinkError(RuntimeError):
     """nvJitLink has refused a kernel."""
 
 
+class Resized(NamedTuple):
+    """A spec whose kernel suits blocks of any size, to launch with fewer threads than its most.
+
+    All the sizes share one compilation.
+    """
+
+    spec: Hashable
+    threads: int
+    dynamic_shared_bytes: int
+
+
 class Binary(NamedTuple):
     """A compiled kernel."""
 
@@ -92,6 +103,11 @@ def compile_together(
 
 def _begin(build: Builder, spec: Hashable, architecture: int, output: str) -> Callable[[], Binary]:
     """Do Numba's part, and return the function that does the rest."""
+    if isinstance(spec, Resized):
+        binary = _compile_once(build, spec.spec, architecture, output)
+        return lambda: binary._replace(
+            threads=spec.threads, dynamic_shared_bytes=spec.dynamic_shared_bytes
+        )
     source = cache.source_digest(__name__, build.__module__), build.__module__, build.__qualname__
     key = repr((_toolchain(), source, spec, architecture, output))
     stored = cache.read(key)
@@ -107,6 +123,11 @@ def _begin(build: Builder, spec: Hashable, architecture: int, output: str) -> Ca
         return binary
 
     return finish
+
+
+@functools.cache
+def _compile_once(build: Builder, spec: Hashable, architecture: int, output: str) -> Binary:
+    return _begin(build, spec, architecture, output)()
 
 
 def compile_uncached(kernel: Kernel, architecture: int, output: str = "cubin") -> Binary:

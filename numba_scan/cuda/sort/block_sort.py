@@ -1,272 +1,279 @@
-"""Sorts whole rows and segments inside one block, with one write of each key to global memory.
+"""The kernel that sorts whole rows and segments in shared memory, and writes each key once.
 
-The ordinals stay where they are in shared memory. What is sorted is a list of *origins*: for each
-slot, the slot whose key belongs there. Keys, values and indices are then moved by that list.
+A *tile* is what a block sorts at a time: one row (block/sort.py) or, if the block is a single warp,
+as many short rows as that holds (block/warp_sort.py). The sort gives the origin of each slot's key,
+and keys, values and indices are then written by those origins.
 """
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint8, uint16, uint32
+from numba import cuda, int32, int64, uint8, uint32
 
-from numba_scan.core.keys import KeyFormat
+from numba_scan.core.keys import KeyFormat, inverse_function
+from numba_scan.cuda.block import sort, warp_sort
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader
-from numba_scan.cuda.block.rank import (
-    bin_total,
-    clear_row,
-    count_digit,
-    counter_bytes,
-    own_row,
-    start_bins,
-    take_rank,
-)
+from numba_scan.cuda.block.tagged import SortMemory
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import (
-    load,
-    load_once,
-    offset,
-    registers,
-    shared,
-    shared_or,
-    shared_view,
-    store,
-)
+from numba_scan.cuda.ptx.instructions import ballot, multiply_add_wide
+from numba_scan.cuda.ptx.memory import load, registers, shared, shared_view, store_if
 from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import reinterpret, shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.sort.batch import (
-    Batch,
-    Moves,
-    Segments,
-    batch_former,
-    first_segment_of,
-    segment_of,
-    trusted,
-)
-from numba_scan.cuda.sort.parts import Parts
-
-IN_FLIGHT = 8  # loads of each thread
-LAST_SEGMENT = 0xFFFF  # that of the padding
+from numba_scan.cuda.sort.lists import Lists, device_list_bytes, list_length, read_entry
+from numba_scan.cuda.sort.segments import Moves
 
 
-class BatchSpec(NamedTuple):
+class BlockSortSpec(NamedTuple):
     keys: KeyFormat
-    value_unit: int  # values move in pieces of this many bytes, at most an ordinal's; 0 for none
-    threads: int  # at least 256
-    capacity: int  # slots: a multiple of `threads`, below 2^16
+    value_unit: int  # values move in pieces of this many bytes, at most 8; 0 for none
+    architecture: int
+    threads: int  # the most that a launch has; 32 means the warp's sort
     blocks_per_sm: int
-    longest_short: int  # segments up to this long are ranked by comparing every pair of keys
+
+    def shared_bytes(self, threads: int) -> int:
+        """Values pass through the keys' memory, which comes last and so can be made longer."""
+        size = max(self.keys.radix_type.bitwidth // 8, self.value_unit)
+        if self.threads == 32:
+            return warp_sort.shared_bytes(size)
+        return sort.shared_bytes(threads, size)
 
 
-class Slots(NamedTuple):
-    """The arrays in shared memory."""
+class Work(NamedTuple):
+    """Rows of one size class or, if there are none, the lists of some size classes."""
 
-    ordinals: Any
-    segments: Any  # which of the batch's each slot is in
-    origins: Any  # two lists, `capacity` apart, which the radix passes alternate between
-    firsts: Any  # see batch.py
-    shifts: Any
-
-
-def slot_bytes(keys: KeyFormat) -> int:
-    return keys.radix_type.bitwidth // 8 + 3 * 2
+    first_class: int = 0
+    last_class: int = 0
+    entries: int = 0  # the address of the first class's list
+    rows: int = 0
+    length: int = 0
 
 
-def fixed_bytes(threads: int) -> int:
-    """The shared memory that does not grow with the capacity, static included."""
-    return counter_bytes(threads) + 12 * threads + 256
+class Tile(NamedTuple):
+    """A thread's view of its row. In a warp's tile, each lane looks after 32 slots of one row."""
+
+    start: int  # of the row, in the array
+    first: int  # the element in the first of the slots
+    left: int  # the number of the row's keys from there on
+    lanes: int  # that each row takes in a warp's tile
 
 
-@device
-def rank_by_comparing(batch: Batch, slots: Slots) -> None:
-    """A key's place in a short segment is the number of keys there that go before it."""
-    slot = thread_index()
-    while slot < batch.slots:
-        segment, own = slots.segments[slot], slots.ordinals[slot]
-        other, stop = slots.firsts[segment], slots.firsts[segment + 1]
-        rank = other
-        while other < stop:
-            theirs = slots.ordinals[other]
-            rank = int32(rank + ((theirs < own) | ((theirs == own) & (other < slot))))
-            other = int32(other + 1)
-        slots.origins[rank] = slot
-        slot = int32(slot + cuda.blockDim.x)
-    cuda.syncthreads()
+class Method(NamedTuple):
+    """How the warp's or the block's sort lays out a tile. All but `items` are device functions."""
+
+    items: int
+    lay_out: Any  # (pointer) -> SortMemory
+    sort_tile: Any  # (keys, Tile, SortMemory, keys_only)
+    # (Tile, array, element size, item) -> the address of the run of slots that has the thread's
+    # item, the item's position in that run, and the position of the row's last key
+    locate: Any
+    slot_of: Any  # (item)
+    index_of: Any  # (slot) -> where that lies in shared memory
+    index_of_item: Any  # (item) -> the same
 
 
-def _radix_ranker(spec: BatchSpec) -> Any:
-    RadixKey, THREADS, CAPACITY = spec.keys.radix_type, spec.threads, spec.capacity
-    WARPS, PLACES = THREADS // 32, RadixKey.bitwidth // 8
-    SEGMENTS = CAPACITY * PLACES
-
-    @device
-    def varying_places(batch: Batch, slots: Slots, items: int32) -> uint32:
-        """Pad the slots, start the origins, and find the digits that differ within a segment."""
-        found, differences = shared(uint32, 1), RadixKey(0)
-        if thread_index() == 0:
-            found[0] = 0
-        for item in range(items):
-            slot = int32(item * THREADS + thread_index())
-            slots.origins[slot] = slot
-            if slot < batch.slots:
-                first = slots.ordinals[slots.firsts[slots.segments[slot]]]
-                differences = RadixKey(differences | (slots.ordinals[slot] ^ first))
-            else:
-                slots.ordinals[slot], slots.segments[slot] = RadixKey(-1), LAST_SEGMENT
-        cuda.syncthreads()
-        places = uint32(0)
-        for place in unrolled(PLACES):
-            places = uint32(
-                places | uint32(uint8(differences >> RadixKey(8 * place)) != 0) << place
-            )
-        shared_or(found, 0, places)
-        cuda.syncthreads()
-        return found[0]
+def _by_warp(Key: Any, architecture: int) -> Method:
+    sort_warp = warp_sort.warp_sorter(Key, architecture)
 
     @device
-    def radix_pass(digits: Any, step: int32, source: Any, target: Any, work: Any) -> None:
-        """Order the origins in `source` by `digits[origin * step]`, into `target`."""
-        items, counters = work
-        row = own_row(counters)
-        own = offset(source, (thread_index() >> 5) * 32 * items + (thread_index() & 31))
-        clear_row(row)
-        for item in range(items):
-            count_digit(row, digits[int32(own[item * 32] * step)])
-        cuda.syncthreads()
-        start_bins(counters, WARPS, bin_total(counters, WARPS))
-        origin = own[0]
-        digit = digits[int32(origin * step)]
-        for item in range(items):
-            following = own[min(int32(item + 1), int32(items - 1)) * 32]  # read while this ranks
-            following_digit = digits[int32(following * step)]
-            target[take_rank(row, digit)] = origin
-            origin, digit = following, following_digit
-        cuda.syncthreads()
+    def sort_tile(keys: Any, tile: Tile, memory: SortMemory, keys_only: bool) -> None:
+        sort_warp(keys, tile.left, tile.lanes, memory, keys_only)
 
     @device
-    def rank_by_digits(batch: Batch, slots: Slots, counters: Any) -> int32:
-        """Sort by the ordinals, and then by segment. Returns where in `origins` the list is."""
-        items = int32((batch.slots + THREADS - 1) // THREADS)
-        places = varying_places(batch, slots, items)
-        places |= uint32((batch.segments > 1) + 2 * (batch.segments > 256)) << uint32(PLACES)
-        side = int32(0)
-        for place in range(PLACES + 2):
-            if places >> place & 1:
-                # The segment numbers follow the ordinals in memory.
-                start, step = (place, PLACES) if place < PLACES else (SEGMENTS + place - PLACES, 2)
-                source, target = offset(slots.origins, side), offset(slots.origins, CAPACITY - side)
-                digits = shared_view(slots.ordinals, start, uint8)
-                radix_pass(digits, int32(step), source, target, (items, counters))
-                side = int32(CAPACITY - side)
-        return side
+    def locate(tile: Tile, array: int64, size: int64, item: int32) -> Any:
+        address = shuffle(array + tile.first * size, item)
+        return address, thread_index(), shuffle(int32(tile.left - 1), item)
 
-    return rank_by_digits
+    slots = warp_sort.slot_of, warp_sort.index_of, warp_sort.index_of_item
+    return Method(warp_sort.ITEMS, warp_sort.warp_memory(Key), sort_tile, locate, *slots)
 
 
-def _mover(unit: int, threads: int) -> Any:
-    Unit = RAW_TYPES[unit]
+def _by_block(Key: Any, architecture: int) -> Method:
+    sort_block, slot_of = sort.block_sorter(Key, architecture), sort.slot_of
 
     @device
-    def move(source: int64, target: int64, units: int64, count: int32, slots: Slots) -> None:
-        """Permute an array through shared memory. All is read before anything is written."""
-        staged, pieces = shared_view(slots.ordinals, 0, Unit), registers(Unit, IN_FLIGHT)
-        for piece in range(units):
-            for first in range(thread_index(), count, int32(IN_FLIGHT * threads)):
-                for item in unrolled(IN_FLIGHT):
-                    slot = min(int32(first + item * threads), int32(count - 1))
-                    element = slot + slots.shifts[slots.segments[slot]]
-                    pieces[item] = load_once(source + (element * units + piece) * unit, Unit)
-                for item in unrolled(IN_FLIGHT):
-                    if int32(first + item * threads) < count:
-                        staged[int32(first + item * threads)] = pieces[item]
+    def sort_tile(keys: Any, tile: Tile, memory: SortMemory, keys_only: bool) -> None:
+        sort_block(keys, tile.left, memory, keys_only)
+
+    @device
+    def locate(tile: Tile, array: int64, size: int64, item: int32) -> Any:
+        own = slot_of(0)
+        return array + (tile.first + own) * size, int32(32 * item), int32(tile.left - 1 - own)
+
+    slots = slot_of, sort.index_of, slot_of
+    return Method(sort.ITEMS, sort.block_memory(Key), sort_tile, locate, *slots)
+
+
+def _tile_finder(by_warp: bool) -> Any:
+    @device
+    def find_tile(work: Work, lists: Lists, number: int64) -> Tile:
+        """Tiles are numbered through all the classes. One beyond the last has no lanes."""
+        size_class, entries = int32(work.first_class), work.entries
+        while True:
+            rows = work.rows if work.rows else list_length(lists, size_class)
+            tiles = (rows << size_class) + 31 >> 5 if by_warp else rows
+            if number < tiles:
+                break
+            if size_class == work.last_class:
+                return Tile(0, 0, int32(0), int32(0))
+            number, entries = number - tiles, entries + device_list_bytes(lists, size_class)
+            size_class = int32(size_class + 1)
+
+        lanes = int32(1 << size_class)
+        wanted = 32 * number + thread_index() >> size_class if by_warp else number
+        row = min(wanted, rows - 1)
+        start, length = (row * work.length, work.length) if work.rows else read_entry(entries, row)
+        skipped = min(32 * (thread_index() & lanes - 1), length) if wanted < rows else length
+        skipped = skipped if by_warp else 0
+        return Tile(start, start + skipped, int32(length - skipped), lanes)
+
+    return find_tile
+
+
+def _item_access(method: Method, size: int) -> tuple[Any, Any]:
+    """Make `read(tile, array, stride, item)` and `write(tile, array, stride, item, element)`."""
+    locate, Element = method.locate, RAW_TYPES[size]
+
+    @device
+    def read(tile: Tile, array: int64, stride: int32, item: int32) -> Any:
+        """A slot beyond its row's end gets the row's last element."""
+        address, position, last = locate(tile, array, stride, item)
+        return load(multiply_add_wide(min(position, last), stride, address), Element)
+
+    @device
+    def write(tile: Tile, array: int64, stride: int32, item: int32, element: Any) -> None:
+        address, position, last = locate(tile, array, stride, item)
+        store_if(position <= last, address + position * int32(stride), Element(element))
+
+    return read, write
+
+
+def _permuter(method: Method, unit: int) -> Any:
+    Unit, ITEMS, index_of, index_of_item = RAW_TYPES[unit], method.items, *method[-2:]
+    read, write = _item_access(method, unit)
+
+    @device
+    def permute(source: int64, target: int64, size: int64, tile: Tile, memory: SortMemory) -> None:
+        """Move elements through shared memory. Each piece is read before any is written over."""
+        staged, pieces = shared_view(memory.keys, 0, Unit), registers(Unit, ITEMS)
+        for piece in range(0, size, unit):
+            for item in unrolled(ITEMS):
+                pieces[item] = read(tile, source + piece, size, item)
             cuda.syncthreads()
-            slot = thread_index()
-            while slot < count:
-                element = slot + slots.shifts[slots.segments[slot]]
-                store(target + (element * units + piece) * unit, staged[slots.origins[slot]])
-                slot = int32(slot + threads)
+            for item in unrolled(ITEMS):
+                staged[index_of_item(item)] = pieces[item]
             cuda.syncthreads()
+            for item in unrolled(ITEMS):
+                origin = int32(memory.words[index_of_item(item)] & memory.origin_mask)
+                write(tile, target + piece, size, item, staged[index_of(origin)])
 
-    return move
+    return permute
 
 
-@device
-def write_indices(moves: Moves, count: int32, slots: Slots) -> None:
-    slot = thread_index()
-    while slot < count:
-        segment = slots.segments[slot]
-        shift = slots.shifts[segment]
-        index = slots.origins[slot] + (shift if moves.whole_indices else -slots.firsts[segment])
-        if moves.index_size == 8:
-            store(moves.indices + (slot + shift) * 8, index)
+def _index_writer(method: Method, size: int) -> Any:
+    ITEMS, locate, slot_of, index_of_item = method.items, method.locate, *method[-3::2]
+    _, write = _item_access(method, size)
+
+    @device
+    def write_indices(moves: Moves, tile: Tile, memory: SortMemory) -> None:
+        zero = 0 if moves.whole_indices else -tile.start
+        for item in unrolled(ITEMS):
+            origin = int32(memory.words[index_of_item(item)] & memory.origin_mask)
+            index, position, _ = locate(tile, zero, 1, item)
+            write(tile, moves.indices, size, item, index + int32(position + origin - slot_of(item)))
+
+    return write_indices
+
+
+def _key_access(method: Method, keys: KeyFormat) -> tuple[Any, Any]:
+    """Make `load_keys` and `write_keys`."""
+    Raw, Key, SIZE, ITEMS = keys.raw_type, keys.radix_type, keys.size, method.items
+    GROUP = 4 if SIZE == 16 else min(ITEMS, 128 // SIZE)  # of loads that are in flight together
+    radix_key_of, index_of, index_of_item = key_reader(keys).radix_key_of, *method[-2:]
+    raw_of = inverse_function(keys, device)
+    read, write = _item_access(method, SIZE)
+    permute = _permuter(method, min(SIZE, 8))
+    CAN_INVERT, ALL_BITS = keys.has_inverse, (1 << 8 * SIZE) - 1 if SIZE < 8 else -1
+
+    IS_FLOAT, WIDTH = keys.family != "integer", Key.bitwidth
+    Bits, SPARE = RAW_TYPES[min(SIZE, 8)], max(32 - 8 * SIZE, 0)
+
+    @device
+    def top_word(bits: Any) -> uint32:
+        return uint32(Key(bits) >> Key(WIDTH - 32))
+
+    @device
+    def load_keys(source: int64, order: Order, tile: Tile, keys: Any) -> bool:
+        """Load radix keys, and say whether each key of the tile can be had back from its own."""
+        raws, least, greatest = registers(Raw, GROUP), int32(0), uint32(0)
+        for group in unrolled(ITEMS // GROUP):
+            for item in unrolled(GROUP):
+                raws[item] = read(tile, source, SIZE, group * GROUP + item)
+            for item in unrolled(GROUP):
+                keys[group * GROUP + item] = radix_key_of(raws[item], order)
+                least = min(least, int32(top_word(reinterpret(raws[item], Bits)) << SPARE))
+                greatest = max(greatest, top_word(keys[group * GROUP + item]))
+        # No float's bits are less than those of -0.0, and no radix key is greater than NaN's.
+        is_lossy = IS_FLOAT & ((least == -(2**31)) | (greatest == top_word(ALL_BITS)))
+        is_lossy |= Key(order.mask) != Key(ALL_BITS)
+        # A ballot shows the compiler that all the lanes take the same branches.
+        return not ballot(cuda.syncthreads_or(int32(is_lossy))) and CAN_INVERT
+
+    @device
+    def permute_keys(moves: Moves, order: Order, tile: Tile, memory: Any, known: Any) -> None:
+        permute(moves.keys, moves.key_target, SIZE, tile, memory)
+
+    @device
+    def write_keys(moves: Moves, order: Order, tile: Tile, memory: Any, known: Any) -> None:
+        can_invert, keys_only = known
+        if keys_only:
+            for item in unrolled(ITEMS):
+                key = Key(memory.words[index_of_item(item)])
+                write(tile, moves.key_target, SIZE, item, raw_of(Key(key ^ Key(order.flip))))
+        elif can_invert:
+            for item in unrolled(ITEMS):
+                origin = int32(memory.words[index_of_item(item)] & memory.origin_mask)
+                key = memory.keys[index_of(origin)]
+                write(tile, moves.key_target, SIZE, item, raw_of(Key(key ^ Key(order.flip))))
         else:
-            store(moves.indices + (slot + shift) * 4, uint32(index))
-        slot = int32(slot + cuda.blockDim.x)
-    cuda.syncthreads()
+            permute_keys(moves, order, tile, memory, known)
+
+    return load_keys, write_keys if CAN_INVERT else permute_keys
 
 
-def build(spec: BatchSpec) -> Kernel:
-    Raw, RadixKey, KEY = spec.keys.raw_type, spec.keys.radix_type, spec.keys.size
-    THREADS, CAPACITY, HAS_VALUES = spec.threads, spec.capacity, spec.value_unit > 0
-    KEY_UNITS, radix_key_of = -(-KEY // 8), key_reader(spec.keys).radix_key_of
-    SHIFTS_AT = counter_bytes(THREADS)
-    ORDINALS_AT = SHIFTS_AT + 8 * THREADS
-    SEGMENTS_AT = ORDINALS_AT + CAPACITY * RadixKey.bitwidth // 8
-    ORIGINS_AT = SEGMENTS_AT + 2 * CAPACITY
-    FIRSTS_AT = ORIGINS_AT + 4 * CAPACITY
-    form_batch = batch_former(THREADS, CAPACITY, spec.longest_short)
-    rank_by_digits = _radix_ranker(spec)
-    move_keys = _mover(KEY // KEY_UNITS, THREADS)
-    move_values = _mover(spec.value_unit or 1, THREADS)
+def build(spec: BlockSortSpec) -> Kernel:
+    Key, BY_WARP, HAS_VALUES = spec.keys.radix_type, spec.threads == 32, spec.value_unit > 0
+    method = (_by_warp if BY_WARP else _by_block)(Key, spec.architecture)
+    ITEMS, lay_out, sort_tile = method.items, method.lay_out, method.sort_tile
+    load_keys, write_keys = _key_access(method, spec.keys)
+    permute_values = _permuter(method, spec.value_unit or min(spec.keys.size, 8))
+    write_narrow_indices, write_wide_indices = _index_writer(method, 4), _index_writer(method, 8)
+    find_tile = _tile_finder(BY_WARP)
+    FITS_WORD = Key == uint32 and not HAS_VALUES
 
     @device
-    def load_ordinals(source: int64, order: Order, batch: Batch, slots: Slots) -> None:
-        slot = thread_index()
-        while slot < batch.slots:
-            slots.segments[slot] = segment_of(slot, slots.firsts, batch.segments)
-            slot = int32(slot + THREADS)
-        cuda.syncthreads()
-        keys = registers(Raw, IN_FLIGHT)
-        for first in range(thread_index(), batch.slots, int32(IN_FLIGHT * THREADS)):
-            for item in unrolled(IN_FLIGHT):
-                slot = min(int32(first + item * THREADS), int32(batch.slots - 1))
-                element = slot + slots.shifts[slots.segments[slot]]
-                keys[item] = load(source + element * KEY, Raw)
-            for item in unrolled(IN_FLIGHT):
-                if int32(first + item * THREADS) < batch.slots:
-                    slots.ordinals[int32(first + item * THREADS)] = radix_key_of(keys[item], order)
-        cuda.syncthreads()
+    def sort_and_write(moves: Moves, order: Order, tile: Tile) -> None:
+        memory, keys = lay_out(shared(uint8, 0)), registers(Key, ITEMS)
+        can_invert = load_keys(moves.keys, order, tile, keys)
+        keys_only = FITS_WORD and can_invert and not moves.indices
+        sort_tile(keys, tile, memory, keys_only)
+        if moves.key_target:
+            write_keys(moves, order, tile, memory, (can_invert, keys_only))
+        if HAS_VALUES:
+            permute_values(moves.values, moves.value_target, moves.value_size, tile, memory)
+        elif moves.index_size == 8:
+            write_wide_indices(moves, tile, memory)
+        elif moves.index_size == 4:
+            write_narrow_indices(moves, tile, memory)
 
     @cuda.jit
-    def sort_batches(moves: Moves, order: Order, segments: Segments, parts: Parts) -> None:
-        memory = shared(uint8, 0)
-        counters, origins = shared_view(memory, 0, int32), shared_view(memory, ORIGINS_AT, uint16)
-        tables = shared_view(memory, FIRSTS_AT, int32), shared_view(memory, SHIFTS_AT, int64)
-        ordinals, owners = (
-            shared_view(memory, ORDINALS_AT, RadixKey),
-            shared_view(memory, SEGMENTS_AT, uint16),
-        )
+    def sort_tiles(moves: Moves, order: Order, work: Work, lists: Lists) -> None:
+        number = int64(cuda.blockIdx.x)
+        tile = find_tile(work, lists, number)
+        while tile.lanes:
+            sort_and_write(moves, order, tile)
+            number += cuda.gridDim.x
+            tile = find_tile(work, lists, number)
 
-        segments = trusted(segments, parts.control)
-        first = first_segment_of(int64(cuda.blockIdx.x), segments)
-        stop = first_segment_of(cuda.blockIdx.x + 1, segments)
-        while first < stop:
-            slots = Slots(ordinals, owners, origins, *tables)
-            batch = form_batch(segments, first, stop, parts, tables)
-            load_ordinals(moves.keys, order, batch, slots)
-            if batch.has_long:
-                side = rank_by_digits(batch, slots, counters)
-                slots = Slots(ordinals, owners, offset(origins, side), *tables)
-            else:
-                rank_by_comparing(batch, slots)
-            if moves.key_target:
-                move_keys(moves.keys, moves.key_target, KEY_UNITS, batch.slots, slots)
-            if HAS_VALUES:
-                move_values(moves.values, moves.value_target, moves.value_units, batch.slots, slots)
-            if moves.indices:
-                write_indices(moves, batch.slots, slots)
-            first += batch.segments
-
-    parameters = Moves(), Order(), Segments(), Parts()
-    return Kernel(
-        sort_batches, parameters, THREADS, spec.blocks_per_sm, FIRSTS_AT + 4 * THREADS + 4
-    )
+    parameters, memory = (Moves(), Order(), Work(), Lists()), spec.shared_bytes(spec.threads)
+    return Kernel(sort_tiles, parameters, spec.threads, spec.blocks_per_sm, memory)

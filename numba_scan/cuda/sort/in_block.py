@@ -3,98 +3,149 @@
 import functools
 
 from numba_scan.core.keys import KeyFormat
+from numba_scan.cuda.block import sort
 from numba_scan.cuda.block.digits import order_arguments
+from numba_scan.cuda.runtime.compiler import Resized
 from numba_scan.cuda.runtime.driver import MOST_BLOCKS
 from numba_scan.cuda.runtime.planner import GpuPlanner
-from numba_scan.cuda.sort import batch, block_sort, offsets, thread_sort
-from numba_scan.cuda.sort.batch import Moves, Segments
-from numba_scan.cuda.sort.block_sort import BatchSpec
-from numba_scan.cuda.sort.parts import Parts
+from numba_scan.cuda.sort import block_sort, offsets, thread_sort
+from numba_scan.cuda.sort.block_sort import BlockSortSpec, Work
+from numba_scan.cuda.sort.lists import CLASSES, ENTRY_BYTES, Lists, list_bytes, longest_in
+from numba_scan.cuda.sort.parts import LIST_COUNTS, Parts
+from numba_scan.cuda.sort.segments import Moves, Segments
 from numba_scan.cuda.sort.shapes import shared_budget
 from numba_scan.cuda.sort.task import Task
+from numba_scan.cuda.sort.thread_sort import TINY
 from numba_scan.cuda.sort.tuning import SortTuning
-
-_WAVES = 4  # of blocks that share out segments, so that uneven shares even out
 
 
 def capacity(tuning: SortTuning, task: Task) -> int:
     """The most keys that one block sorts. Longer rows and segments need passes."""
-    return _batch_spec(tuning, task).capacity
+    threads = _specs(tuning, task.order.format, _value_unit(task), 0)[1].threads
+    return min(sort.ITEMS * threads, tuning.longest_in_block)
 
 
 def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
     """Sort rows of at most `capacity` keys."""
-    rows = Segments(batch.ROWS, 0, task.rows, task.length)
-    if task.length <= batch.TINY and task.rows > 1:
-        _sort_in_threads(plan, tuning, task, rows, 0)
+    rows, length = task.rows, task.length
+    if rows <= plan.gpu.multiprocessors or length > tuning.longest_in_warp:
+        # Rows that cannot fill the GPU all come here, so that small calls compile one kernel.
+        _sort_in_blocks(plan, tuning, task, Work(rows=rows, length=length), Lists(), length, rows)
+    elif length > TINY:
+        size_class = (length - 1 >> 5).bit_length()
+        work = Work(size_class, size_class, rows=rows, length=length)
+        _sort_in_warps(plan, tuning, task, work, Lists(), -(-(rows << size_class) // 32))
     else:
-        _sort_in_blocks(plan, tuning, task, rows, Parts())
+        _sort_in_threads(plan, tuning, task, Segments(0, rows, length), Lists(), Parts())
 
 
 def sort_segments(plan: GpuPlanner, tuning: SortTuning, task: Task, parts: Parts) -> None:
     """Check the offsets, sort the segments that fit a block, and register the others in `parts`."""
-    table = task.offsets
-    segments = Segments(batch.OFFSETS, table.address, task.segments, task.length, table.size)
+    segments = Segments(task.offsets.address, task.segments, task.length, task.offsets.size)
     blocks = -(-task.segments // (offsets.THREADS * offsets.ITEMS))
     plan.launch(offsets.build, None, blocks, *segments, parts.control, *plan.offsets_report())
-    _sort_in_threads(plan, tuning, task, segments, parts.control)
-    _sort_in_blocks(plan, tuning, task, segments, parts)
+    with plan.phase():
+        lists = allocate_lists(plan, task, parts.control + LIST_COUNTS, task.segments, TINY + 1)
+        _sort_in_threads(plan, tuning, task, segments, lists, parts)
+        sort_listed(plan, tuning, task, lists)
 
 
-def sort_listed(plan: GpuPlanner, tuning: SortTuning, task: Task, table: int, parts: Parts) -> None:
-    """The same for the runs whose starts and ends a kernel has listed at `table`."""
-    _sort_in_blocks(plan, tuning, task, Segments(batch.LISTED_RUNS, table, 1, task.length), parts)
+def allocate_lists(
+    plan: GpuPlanner, task: Task, counts: int, most: int, shortest: int, usual: int = 2048
+) -> Lists:
+    """Make room to list up to `most` segments, of at least `shortest` keys each.
+
+    `counts` is the address of `lists.COUNT_BYTES` zeroed bytes. A size class will end at `usual`.
+    """
+    while usual > 2048:
+        usual = -(-usual // 2)
+    lists = Lists(counts, 0, min(most, task.size // shortest), task.size, 2048)
+    entries = plan.scratch(sum(list_bytes(lists, size_class) for size_class in range(CLASSES)))
+    return lists._replace(entries=entries, base=usual if usual > 1024 else 2048)
+
+
+def sort_listed(plan: GpuPlanner, tuning: SortTuning, task: Task, lists: Lists) -> None:
+    """Sort the segments that earlier kernels have listed. Only the GPU knows how many they are."""
+    if not lists.most:
+        return
+    longest, multiprocessors = min(capacity(tuning, task), task.size), plan.gpu.multiprocessors
+    limits = [longest_in(lists, size_class) for size_class in range(CLASSES)]
+    last = next(size_class for size_class, limit in enumerate(limits) if limit >= longest)
+    threads = tuning.listed_threads * multiprocessors
+
+    first = 0
+    if lists.most > multiprocessors:
+        first = min(tuning.longest_in_warp // 32, 1 << last).bit_length()
+        blocks = min(lists.most, threads // 32)
+        _sort_in_warps(plan, tuning, task, Work(0, first - 1, lists.entries), lists, blocks)
+    # Each class has a launch of its own only if there may be enough segments to fill the GPU.
+    sizes = [list_bytes(lists, size_class) for size_class in range(last + 1)]
+    for size_class in range(first, last + 1):
+        most = sizes[first] // ENTRY_BYTES
+        if most > multiprocessors or size_class == last:
+            length = min(limits[size_class], longest)
+            blocks = max(min(most, sort.ITEMS * threads // length), 1)
+            work = Work(first, size_class, lists.entries + sum(sizes[:first]))
+            _sort_in_blocks(plan, tuning, task, work, lists, length, blocks)
+            first = size_class + 1
 
 
 def _sort_in_threads(
-    plan: GpuPlanner, tuning: SortTuning, task: Task, segments: Segments, control: int
+    plan: GpuPlanner, tuning: SortTuning, task: Task, segments: Segments, lists: Lists, parts: Parts
 ) -> None:
-    keys = task.order.format
-    spec = thread_sort.TinySpec(
-        keys, _moved_bytes(task), tuning.tiny_blocks if keys.size <= 4 else 4
-    )
+    keys, moves = task.order.format, _moves(task)
+    spec = thread_sort.TinySpec(keys, moves.value_size, tuning.tiny_blocks if keys.size <= 4 else 4)
     blocks = -(-segments.number // thread_sort.THREADS)
-    arguments = *_moves(task, 1), *order_arguments(task.order), *segments, control
-    plan.launch(thread_sort.build, spec, blocks, *arguments)
+    arguments = *moves, *order_arguments(task.order), *segments, *lists, *parts
+    plan.launch(thread_sort.build, spec, blocks, *arguments, capacity(tuning, task))
+
+
+def _sort_in_warps(
+    plan: GpuPlanner, tuning: SortTuning, task: Task, work: Work, lists: Lists, blocks: int
+) -> None:
+    spec, _ = _specs(tuning, task.order.format, _value_unit(task), plan.gpu.architecture)
+    arguments = *_moves(task), *order_arguments(task.order), *work, *lists
+    plan.launch(block_sort.build, spec, min(blocks, MOST_BLOCKS), *arguments)
 
 
 def _sort_in_blocks(
-    plan: GpuPlanner, tuning: SortTuning, task: Task, segments: Segments, parts: Parts
+    plan: GpuPlanner,
+    tuning: SortTuning,
+    task: Task,
+    work: Work,
+    lists: Lists,
+    longest: int,
+    blocks: int,
 ) -> None:
-    spec, multiprocessors = _batch_spec(tuning, task), plan.gpu.multiprocessors
-    if segments.kind == batch.ROWS:
-        rows_in_batch = min(spec.threads, spec.capacity // task.length)
-        rows_in_batch = min(rows_in_batch, -(-task.rows // multiprocessors))
-        blocks = min(-(-task.rows // rows_in_batch), MOST_BLOCKS)
-    else:
-        work = task.length + batch.SEGMENT_COST * task.segments
-        blocks = min(-(-2 * work // spec.capacity), _WAVES * spec.blocks_per_sm * multiprocessors)
-    moves = _moves(task, _moved_bytes(task) // max(spec.value_unit, 1))
-    arguments = *moves, *order_arguments(task.order), *segments, *parts
-    plan.launch(block_sort.build, spec, blocks, *arguments)
+    _, spec = _specs(tuning, task.order.format, _value_unit(task), plan.gpu.architecture)
+    threads = 32 * -(-longest // (32 * sort.ITEMS))
+    resized = Resized(spec, threads, spec.shared_bytes(threads))
+    arguments = *_moves(task), *order_arguments(task.order), *work, *lists
+    plan.launch(block_sort.build, resized, min(blocks, MOST_BLOCKS), *arguments)
 
 
-def _moved_bytes(task: Task) -> int:
-    return 0 if task.makes_indices else task.value_size
+def _value_unit(task: Task) -> int:
+    return 0 if task.makes_indices else min(task.value_size, 8)
 
 
-def _moves(task: Task, value_units: int) -> Moves:
-    arrays = task.keys, task.key_target, task.values, task.value_target
-    indices = task.value_target if task.makes_indices else 0
-    return Moves(*arrays, value_units, indices, task.value_size, int(task.segments > 0))
-
-
-def _batch_spec(tuning: SortTuning, task: Task) -> BatchSpec:
-    """The first shape that holds a whole row, or else the largest."""
-    specs = _batch_specs(tuning, task.order.format, _moved_bytes(task))
-    return next((spec for spec in specs if task.length <= spec.capacity), specs[-1])
+def _moves(task: Task) -> Moves:
+    moves = Moves(task.keys, task.key_target, whole_indices=int(task.segments > 0))
+    if task.makes_indices:
+        return moves._replace(indices=task.value_target, index_size=task.value_size)
+    return moves._replace(
+        values=task.values, value_target=task.value_target, value_size=task.value_size
+    )
 
 
 @functools.cache
-def _batch_specs(tuning: SortTuning, keys: KeyFormat, value_size: int) -> list[BatchSpec]:
-    unit, specs = min(value_size, keys.radix_type.bitwidth // 8), []
-    for threads, items, blocks, *_ in tuning.batch_shapes:
-        room = shared_budget(tuning, blocks) - block_sort.fixed_bytes(threads)
-        slots = threads * min(items, room // (threads * block_sort.slot_bytes(keys)))
-        specs.append(BatchSpec(keys, unit, threads, slots, blocks, tuning.longest_short))
-    return specs
+def _specs(
+    tuning: SortTuning, keys: KeyFormat, value_unit: int, architecture: int
+) -> tuple[BlockSortSpec, BlockSortSpec]:
+    """The kernels for the warp's sort and the block's, cut down to fit shared memory."""
+    warp = BlockSortSpec(keys, value_unit, architecture, 32, tuning.warp_blocks)
+    while warp.shared_bytes(32) > shared_budget(tuning, warp.blocks_per_sm):
+        warp = warp._replace(blocks_per_sm=warp.blocks_per_sm - 1)
+    block = warp._replace(threads=1024, blocks_per_sm=1)
+    while block.shared_bytes(block.threads) > tuning.shared_bytes:
+        block = block._replace(threads=block.threads - 32)
+    return warp, block

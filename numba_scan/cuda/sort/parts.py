@@ -17,10 +17,10 @@ from numba_scan.cuda.ptx.memory import atomic_reference, load, store
 TICKETS = 0  # for each of up to 8 passes, how many tiles of segments have been handed out
 MOST_PASSES = 64  # in any part's plan
 REGISTERED = 72  # the number of segments that became parts << 32 | the number of their tiles
-BAD_OFFSETS, NOT_ALL_TINY = 80, 88
-LISTED_RUNS = 96  # see runs.py, as for the next two
-DROPPED = 104
+BAD_OFFSETS = 80
+DROPPED = 104  # see runs.py, as for the next
 REPEATS = 112  # 8 words
+LIST_COUNTS = 208  # see lists.py
 CONTROL_BYTES = 256
 
 # A record, likewise. The first three words are used only for segments.

@@ -9,7 +9,7 @@ from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.sort import across_blocks, counting, gather, in_block, runs, shapes
 from numba_scan.cuda.sort import tuning as tunings
 from numba_scan.cuda.sort.histogram import FEWEST_SAVED, MOST_DROPPED
-from numba_scan.cuda.sort.parts import CONTROL_BYTES, Parts
+from numba_scan.cuda.sort.parts import CONTROL_BYTES, LIST_COUNTS, Parts
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import SortTuning
 
@@ -175,10 +175,11 @@ def _sort_by_top_digits(plan: GpuPlanner, tuning: SortTuning, task: Task) -> Non
     rest = task.again_in_place(task.order._replace(width=min(task.order.width, 8 * MOST_DROPPED)))
     passes = across_blocks.prepare(plan, tuning, rest, in_block.capacity(tuning, rest) + 1)
     buffers = across_blocks.allocate_buffers(plan, rest, passes)
-    listed = buffers.keys.spare  # which is idle until the passes
+    counts, capacity = passes.parts.control + LIST_COUNTS, in_block.capacity(tuning, rest)
+    lists = in_block.allocate_lists(plan, rest, counts, length, runs.LONGEST_SHORT + 1)
     spec = runs.FinishSpec(keys, task.value_size, tuning.finish_items)
     blocks = min(-(-length // spec.stride), 16 * plan.gpu.multiprocessors)
-    work = runs.Finish(rest.keys, rest.values, length, control, passes.parts.control, listed)
+    work = rest.keys, rest.values, length, control, capacity, *lists, *passes.parts
     plan.launch(runs.build_finish, spec, blocks, *work, *order)
-    in_block.sort_listed(plan, tuning, rest, listed, passes.parts)
+    in_block.sort_listed(plan, tuning, rest, lists)
     across_blocks.launch(plan, tuning, rest, passes, buffers)

@@ -38,6 +38,8 @@ from numba_scan.cuda.ptx.words import reinterpret, shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort import parts as at
 from numba_scan.cuda.sort.histogram import FEWEST_SAVED, MOST_DROPPED
+from numba_scan.cuda.sort.lists import Lists, enlist
+from numba_scan.cuda.sort.parts import Parts, register
 
 THREADS = 256
 LONGEST_SHORT = 32  # so that the ends of a short run lie within one word of head flags each
@@ -60,8 +62,9 @@ class Finish(NamedTuple):
     values: int = 0
     length: int = 0
     control: int = 0  # of the sort by the top digits
-    run_control: int = 0  # of the sort of the long runs
-    runs: int = 0  # room for the start and the end of each long run
+    capacity: int = 0  # long runs of up to so many keys are listed, and the others become parts
+    lists: Lists = Lists()
+    parts: Parts = Parts()
 
 
 @device
@@ -141,11 +144,10 @@ def build_finish(spec: FinishSpec) -> Kernel:
             else:
                 doubling = False
             step = step * 2 if doubling else step >> 1
-        entry = int64(
-            cuda.atomic.add(atomic_reference(work.run_control + at.LISTED_RUNS, uint64), 0, 1)
-        )
-        store(work.runs + 16 * entry, start)
-        store(work.runs + 16 * entry + 8, inside + 1)
+        if inside + 1 - start > work.capacity:
+            register(work.parts, start, inside + 1 - start)
+        else:
+            enlist(work.lists, start, inside + 1 - start)
 
     @device
     def finish_window(work: Finish, order: Order, shift: uint64, base: int64) -> None:

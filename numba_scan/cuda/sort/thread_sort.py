@@ -1,6 +1,7 @@
 """Sorts rows and segments of up to 16 keys: each thread ranks one in its registers.
 
 A warp then writes its 32 segments together, so that neighbouring lanes write neighbouring keys.
+Longer segments are handed on: listed if they fit a block, and otherwise registered as parts.
 """
 
 from typing import Any, NamedTuple
@@ -18,9 +19,12 @@ from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret, shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort import parts as at
-from numba_scan.cuda.sort.batch import OFFSETS, TINY, Moves, Segments, bounds
+from numba_scan.cuda.sort.lists import Lists, enlist
+from numba_scan.cuda.sort.parts import Parts, register
+from numba_scan.cuda.sort.segments import Moves, Segments, bounds
 
 THREADS = 128
+TINY = 16  # the most keys that a thread sorts
 
 
 class TinySpec(NamedTuple):
@@ -104,11 +108,18 @@ def build(spec: TinySpec) -> Kernel:
                     ranks[later // 8] -= 1 << 4 * (later % 8)
 
     @cuda.jit
-    def sort_tiny(moves: Moves, order: Order, segments: Segments, control: int64) -> None:
+    def sort_tiny(
+        moves: Moves, order: Order, segments: Segments, lists: Lists, parts: Parts, capacity: int64
+    ) -> None:
         segment, lane = int64(cuda.blockIdx.x) * THREADS + thread_index(), thread_index() & 31
-        start, length = bounds(segments, segment) if segment < segments.number else (0, 0)
-        if segments.kind == OFFSETS and load(control + at.BAD_OFFSETS, int64):
-            return
+        start, stop = bounds(segments, segment) if segment < segments.number else (0, 0)
+        if segments.offsets and load(parts.control + at.BAD_OFFSETS, int64):
+            start, stop = 0, segments.length if segment == 0 else 0  # they count as one segment
+        length = stop - start
+        if length > capacity:
+            register(parts, start, length)
+        elif length > TINY:
+            enlist(lists, start, length)
         held = int32(length) if length <= TINY else int32(0)
         end = warp_inclusive_sum(held)
         entries = offset(shared(uint16, SLOTS), (thread_index() - lane) * TINY)
@@ -136,4 +147,5 @@ def build(spec: TinySpec) -> Kernel:
         if moves.indices:
             write_indices(moves, slots)
 
-    return Kernel(sort_tiny, (Moves(), Order(), Segments(), 0), THREADS, spec.blocks_per_sm)
+    parameters = Moves(), Order(), Segments(), Lists(), Parts(), 0
+    return Kernel(sort_tiny, parameters, THREADS, spec.blocks_per_sm)

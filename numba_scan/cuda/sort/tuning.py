@@ -38,10 +38,12 @@ class SortTuning(NamedTuple):
     histogram_threads: tuple[int, int] = (512, 1024)
     histogram_copies: tuple[int, int] = (2, 32)
 
-    # Rows and segments that fit one block take the first of these shapes that holds them.
-    batch_shapes: tuple[TileShape, ...] = (TileShape(512, 16, 2), TileShape(1024, 16, 1))
+    # Rows and segments are sorted by one thread, one warp or one block, if they fit.
+    longest_in_warp: int = 1024  # a power of two
+    longest_in_block: int = 16384  # or as many as shared memory holds
     tiny_blocks: int = 12  # on each multiprocessor, for segments that fit one thread
-    longest_short: int = 48  # segments up to this long are ranked by comparing
+    warp_blocks: int = 20  # the same, for those that fit one warp
+    listed_threads: int = 4096  # for each multiprocessor, in a launch that shares out a list
 
     counting_from: tuple[int, int] = (1 << 14, 1 << 22)  # 8- and 16-bit integers are then counted
     top_digits_from: int = 1 << 22  # 64-bit keys may then be sorted by their top digits,
@@ -62,7 +64,7 @@ def sort_tuning(architecture: int) -> SortTuning:
         return tuning
     return tuning._replace(
         small_shape=TileShape(256, 12, 2, value_group=4),
-        batch_shapes=(TileShape(512, 16, 1),),
+        warp_blocks=16,
         tiny_blocks=8,
         finish_items=4,
     )
