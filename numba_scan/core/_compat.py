@@ -98,7 +98,7 @@ def declaration(value: Any) -> Declaration | None:
     function = getattr(dispatcher, "py_func", None)
     if not isinstance(function, FunctionType):
         return None
-    is_fixed = value._frozen if is_ufunc else not dispatcher._can_compile
+    is_fixed = value._frozen if is_ufunc else not getattr(dispatcher, "_can_compile", True)
     signatures = [result.signature for result in dispatcher.overloads.values()] if is_fixed else []
     return Declaration(
         function,

@@ -17,7 +17,7 @@ import struct
 import sys
 import uuid
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -229,8 +229,8 @@ def _freeze(value: Any, attributes: tuple[str, ...], depth: int) -> _Node:
         name = value.__name__
         if name.partition(".")[0] in _LIBRARIES and sys.modules.get(name) is value:
             return _Library(name)
-        present = {name: part for name, part in vars(value).items() if part is not value}
-        return _Module(_freeze_names(attributes, present, attributes, depth))
+        read = [name for name in attributes if vars(value).get(name) is not value]
+        return _Module(_freeze_names(read, vars(value), attributes, depth))
     if isinstance(value, tuple):
         kind = _Constant(type(value), _describe(type(value)))
         return _Tuple(kind, _freeze_each(value, attributes, depth))
@@ -247,12 +247,14 @@ def _freeze(value: Any, attributes: tuple[str, ...], depth: int) -> _Node:
     return _Constant(value.copy() if type(value) is np.void else value, key)
 
 
-def _freeze_each(values: Any, attributes: tuple[str, ...], depth: int) -> tuple[_Node, ...]:
+def _freeze_each(
+    values: Iterable[Any], attributes: tuple[str, ...], depth: int
+) -> tuple[_Node, ...]:
     return tuple([_freeze(value, attributes, depth + 1) for value in values])
 
 
 def _freeze_names(
-    names: Any, values: dict[str, Any], attributes: tuple[str, ...], depth: int
+    names: Iterable[str], values: dict[str, Any], attributes: tuple[str, ...], depth: int
 ) -> _Names:
     return tuple([(n, _freeze(values[n], attributes, depth + 1)) for n in names if n in values])
 

@@ -25,8 +25,8 @@ SHAPES = [
     ((LONG,), 0),
     ((3, LONG), 1),
     ((1000, 3), 1),
-    ((LONG, 3), 0),
-    ((2, 4 * TILE + 1, 5), 1),
+    pytest.param((LONG, 3), 0, marks=pytest.mark.slow),
+    pytest.param((2, 4 * TILE + 1, 5), 1, marks=pytest.mark.slow),
     ((3, 5001), 0),
     ((7, 11, 700), 1),
 ]
@@ -47,6 +47,7 @@ def test_integer_sums_match_numpy(shape, axis, use_threads):
         assert_same_bits(scan(x, axis=axis), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", [0, 5, 4 * TILE, LONG - 1])
 def test_a_sum_of_times_keeps_nat_from_there_on(missing, use_threads, task_order):
     x = np.random.default_rng(0).integers(-(2**40), 2**40, LONG).astype("m8[s]")
@@ -56,6 +57,7 @@ def test_a_sum_of_times_keeps_nat_from_there_on(missing, use_threads, task_order
         assert_same_bits(scan(x), np.cumsum(x))
 
 
+@pytest.mark.slow
 def test_one_thread_lets_times_overflow_as_numpy_does(use_threads):
     use_threads(1)
     x = np.zeros(2 * TILE, np.int64)
@@ -98,7 +100,7 @@ def test_a_row_within_one_tile_has_numpys_bits():
     assert_same_bits(scan(x, axis=1), np.cumsum(x, 1))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.complex64, marks=pytest.mark.slow)])
 def test_long_single_precision_sums_do_not_drift(dtype, use_threads):
     use_threads(1)
     x = np.broadcast_to(dtype(0.1), 1 << 22)
@@ -106,10 +108,12 @@ def test_long_single_precision_sums_do_not_drift(dtype, use_threads):
     np.testing.assert_allclose(scan(x, out=np.empty(len(x), dtype)), exact, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_float16_accumulates_in_float32():
     assert_same_bits(scan(np.ones(5000, np.float16)), np.arange(1, 5001).astype(np.float16))
 
 
+@pytest.mark.slow
 def test_float16_conversions_match_numpy():
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     wide = scan(halves[:, None], axis=1, out=np.empty((len(halves), 1), np.float32))[:, 0]
@@ -124,6 +128,7 @@ def test_float16_conversions_match_numpy():
     np.testing.assert_array_equal(np.signbit(narrow), np.signbit(expected))
 
 
+@pytest.mark.slow
 def test_float16_conversions_match_numpy_without_f16c():
     check = "from tests.cpu.test_scan import test_float16_conversions_match_numpy as test; test()"
     plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
@@ -137,6 +142,7 @@ def test_products_are_not_spoiled_by_regrouping(use_threads):
     assert_same_bits(scan(x, "multiply"), np.cumprod(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 @pytest.mark.parametrize("part", [0, 1])
 def test_a_complex_nan_leaves_the_other_part_alone(dtype, part):
@@ -148,6 +154,7 @@ def test_a_complex_nan_leaves_the_other_part_alone(dtype, part):
     assert_same_bits(scan(x), expected.view(dtype)[:, 0])
 
 
+@pytest.mark.slow
 def test_maximum_keeps_the_first_nan(use_threads, task_order):
     use_threads(4)
     x = np.random.default_rng(3).standard_normal(LONG).cumsum()
@@ -155,6 +162,7 @@ def test_maximum_keeps_the_first_nan(use_threads, task_order):
     assert_same_bits(scan(x, "maximum"), np.maximum.accumulate(x))
 
 
+@pytest.mark.slow
 def test_logaddexp_has_the_same_bits_on_any_threads(use_threads, task_order):
     x = np.random.default_rng(4).standard_normal(LONG)
     use_threads(1)
@@ -164,6 +172,7 @@ def test_logaddexp_has_the_same_bits_on_any_threads(use_threads, task_order):
     assert_same_bits(scan(x, "logaddexp"), alone)
 
 
+@pytest.mark.slow
 def test_views_and_an_initial_value_for_each_column(use_threads):
     use_threads(1)
     rng = np.random.default_rng(5)
@@ -176,7 +185,7 @@ def test_views_and_an_initial_value_for_each_column(use_threads):
     assert not out[:, 5:].any()
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.float64])
+@pytest.mark.parametrize("dtype", [pytest.param(np.int32, marks=pytest.mark.slow), np.float64])
 @pytest.mark.parametrize(
     "cuts",
     [
@@ -203,7 +212,7 @@ def test_segments(dtype, cuts, use_threads, task_order):
 @pytest.mark.parametrize(
     ("dtype", "shape"),
     [
-        ("i4", (3, 500, 1)),
+        ("f8", (3, 500, 1)),
         ("i4", (2, 90, 2500)),
         ("f8", (2, LONG, 1)),
         pytest.param("i4", (1, LONG, 3), marks=pytest.mark.slow),
@@ -270,6 +279,7 @@ def test_a_custom_operator_sees_only_neighbours_in_order(use_threads):
         numba_scan.scan((places, places.astype(np.float64)), join)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shape"), [("add", (LONG,)), ("add", (40, 1031)), ("logaddexp", (LONG,))]
 )

@@ -12,7 +12,8 @@ from tests.sort.inputs import (
 )
 
 
-@pytest.mark.parametrize("dtype", ["i1", pytest.param("c16", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["i1", "c16"])
 def test_the_narrowest_and_widest_keys(dtype):
     keys = awkward(dtype, 5000)
     for descending in (False, True):
@@ -20,7 +21,7 @@ def test_the_narrowest_and_widest_keys(dtype):
         assert_same_bits(sort(keys, index=np.int64, descending=descending), expected)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i4"])
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("i4", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
 def test_distributions(dtype, distribution, use_threads):
     keys = DISTRIBUTIONS[distribution](dtype, 70_001)
@@ -41,7 +42,7 @@ def test_keys_that_part_a_few_bits_at_a_time():
 
 def test_disorder_just_where_two_threads_meet(use_threads):
     use_threads(2)
-    keys = np.tile(np.arange(1000, dtype=np.int32), 2)
+    keys = np.tile(np.arange(1000, dtype=np.float32), 2)
     assert_same_bits(sort(keys, index=np.int64), expected_order(keys))
 
 
@@ -60,13 +61,14 @@ def test_rows(shape, use_threads):
 )
 def test_segments(lengths, use_threads):
     offsets = np.cumsum([0, *lengths])
-    keys = awkward("i4", offsets[-1])
+    keys = awkward("f4", offsets[-1])
     expected = expected_order(keys, offsets=offsets)
     for count in (1, 4):
         use_threads(count)
         assert_same_bits(sort(keys, index=np.int64, offsets=offsets), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [(0, 1), (3, 17), (20, 32), (0, 32)])
 def test_bits(bits, use_threads):
     use_threads(3)

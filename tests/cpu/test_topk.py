@@ -31,6 +31,7 @@ def test_rows_on_threads(shape, use_threads, monkeypatch):
         check(awkward("f4", shape), 8)
 
 
+@pytest.mark.slow
 def test_keys_that_take_two_sorts():
     check(awkward("c16", (2, 500)), 7)
 

@@ -47,6 +47,7 @@ def test_kernels_that_compile_together_are_cached_apart(folder, compilations):
     assert len(compilations) == len({binary.code for binary in together}) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:-1] + b"?"]
 )

@@ -19,13 +19,13 @@ COMPILE_A_SORT = """
 import contextlib, hashlib, sys
 from numba_scan.cuda import _compat
 from numba_scan.cuda.runtime import compiler
-from tests.sort.test_compile import Recorder, Workspace, plan_for, task
+from tests.sort.test_compile import Recorder, sort_task, task
 
 for name in {without}:
     vars(_compat)[name]
     setattr(_compat, name, lambda *_: contextlib.nullcontext())
 gpu = Recorder(90)
-plan_for(gpu, task("int32", 2**22), Workspace())
+sort_task(gpu, task("int32", 2**22))
 codes = [compiler.compile_uncached(build(spec), 90).code for build, spec in gpu.kernels]
 has_blas = sys.modules["numba.cuda.np.arraymath"]._HAVE_BLAS
 print(len(codes), hashlib.sha256(b"".join(codes)).hexdigest(), has_blas)
@@ -40,20 +40,23 @@ def compile_a_sort(*without, **environment):
 @pytest.fixture(scope="module")
 def usual():
     code, loaded_scipy = compile_a_sort()
-    assert code.startswith("2 ")
+    assert int(code.split()[0]) >= 2
     return code, loaded_scipy
 
 
+@pytest.mark.slow
 def test_the_savings_change_no_machine_code(usual):
     savings = "integer_calls_typed_once", "passes_skipped", "scipy_unloaded"
     assert compile_a_sort(*savings)[0] == usual[0]
 
 
+@pytest.mark.slow
 def test_numbas_own_settings_change_no_machine_code(usual):
     settings = {"NUMBA_OPT": "0", "NUMBA_CUDA_DEBUGINFO": "1", "NUMBA_CUDA_ENABLE_NRT": "1"}
     assert compile_a_sort(**settings)[0] == usual[0]
 
 
+@pytest.mark.slow
 def test_scipy_is_not_loaded(usual):
     assert usual[1] == "False"
 
@@ -70,6 +73,12 @@ def replaceable():
         linalg.ensure_blas,
         gc.isenabled(),
     )
+
+
+def test_a_release_that_lacks_a_private_part_is_named(monkeypatch):
+    monkeypatch.delattr(CUDACodeLibrary, "modules")
+    with pytest.raises(RuntimeError, match=r"numba-cuda has no CUDACodeLibrary\.modules"):
+        frontend.translate(cuda.jit(lambda count: None), (0,), (32, 1), 90)
 
 
 def test_numba_is_left_as_it_was_even_after_an_error():

@@ -38,7 +38,12 @@ def test_a_lambda_keeps_the_dtype(place, rng):
 
 
 @pytest.mark.parametrize(
-    ("method", "columns"), [("lookback", ()), ("two_pass", ()), ("auto", (3,))]
+    ("method", "columns"),
+    [
+        ("lookback", ()),
+        pytest.param("two_pass", (), marks=pytest.mark.slow),
+        pytest.param("auto", (3,), marks=pytest.mark.slow),
+    ],
 )
 def test_operands_are_never_swapped(place, rng, method, columns):
     entries = unimodular_matrices(rng, (10 * place.tile + 3, *columns))
@@ -47,6 +52,7 @@ def test_operands_are_never_swapped(place, rng, method, columns):
         assert_same(ours, want)
 
 
+@pytest.mark.slow
 def test_a_tuple_of_mixed_dtypes(place, rng):
     def step(left, right):
         return max(left[0], right[0]), left[1] + right[1], left[2] != right[2]
@@ -70,6 +76,7 @@ def join_neighbours(left, right):
     return left[0], right[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "axis"), [((-1,), 0), ((3, -1), 1), ((-1, 33), 0), ((-1, 3), 0)])
 def test_the_operator_never_sees_padding(interpreter, shape, axis):
     import numba.cuda  # noqa: F401
@@ -82,6 +89,7 @@ def test_the_operator_never_sees_padding(interpreter, shape, axis):
         assert_same(interpreter.get(last), index)
 
 
+@pytest.mark.slow
 def test_jitted_functions_and_helpers(place, rng):
     larger = numba.njit(lambda a, b: a if abs(a) >= abs(b) else b)
 
@@ -94,6 +102,7 @@ def test_jitted_functions_and_helpers(place, rng):
     assert_same(place(scan, x, lambda a, b: helper(a, b)), want)
 
 
+@pytest.mark.slow
 def test_an_operator_with_a_closure_inside(place, rng):
     def add(left, right):
         total = left
@@ -109,6 +118,7 @@ def test_an_operator_with_a_closure_inside(place, rng):
     assert_same(place(scan, x, add), np.cumsum(x))
 
 
+@pytest.mark.slow
 def test_a_changed_global_gets_a_new_kernel(place, rng, monkeypatch):
     x = rng.integers(0, 7, 100, np.int32)
     for modulus in (1000, 7, 1000):
@@ -327,6 +337,7 @@ def add_eight(a, b):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(9001,), (3000, 3)])
 def test_the_widest_tuple_at_full_size(gpu, rng, shape):
     if not gpu.is_real:
