@@ -85,7 +85,7 @@ def symbol_name(compiled: Any) -> str:
 class Declaration(NamedTuple):
     """A function, and what the user told Numba about its types."""
 
-    function: FunctionType
+    function: Any  # a plain Python function
     signatures: tuple[tuple[Any, ...], ...] = ()  # each is the result's type, then the arguments'
     local_types: tuple[tuple[str, Any], ...] = ()
     is_ufunc: bool = False

@@ -259,7 +259,7 @@ def _freeze_names(
     return tuple([(n, _freeze(values[n], attributes, depth + 1)) for n in names if n in values])
 
 
-def _freeze_function(function: FunctionType, depth: int) -> _Function:
+def _freeze_function(function: Callable[..., Any], depth: int) -> _Function:
     code, read, attributes = _inspect(function.__code__)
     cells, defaults, keywords = function.__closure__, function.__defaults__, function.__kwdefaults__
     return _Function(
