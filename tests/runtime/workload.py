@@ -30,6 +30,14 @@ def sorts(x):
     for part in (x, x[:1000]):
         for method in ("lookback", "two_pass"):
             check(numba_scan.sort(cupy.asarray(part), method=method), np.sort(part))
+    for keys in (x, np.round(x), np.where(x > 3, np.float32(1e30), 1 + x / 1e6)):
+        for length in (10, 100, 3000):
+            rows = keys[:90_000].reshape(-1, length)
+            check(numba_scan.sort(cupy.asarray(rows)), np.sort(rows))
+            check(numba_scan.argsort(cupy.asarray(rows)), np.argsort(rows, kind="stable"))
+    offsets = np.array([*range(0, 9000, 45), 9005, 12_000, len(x)])
+    want = np.concatenate([np.sort(part) for part in np.split(x, offsets[1:-1])])
+    check(numba_scan.sort(cupy.asarray(x), offsets=cupy.asarray(offsets)), want)
 
 
 def main():
