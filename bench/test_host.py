@@ -13,7 +13,7 @@ from bench.race import Place, direct
 from bench.references import agree, running_sum
 from bench.results import US
 from bench.timing import host_time, side_by_side
-from numba_scan.api.placement import has_gpu
+from numba_scan.dispatch.planning import has_gpu
 
 PLACE = Place(np, host_time, most_repeats=1000, slow_seconds=0.4)
 TABLE = "Host arrays"

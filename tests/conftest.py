@@ -6,6 +6,8 @@ import importlib.util
 
 import pytest
 
+from numba_scan.dispatch import eager
+
 
 @functools.cache
 def _why_no_gpu():
@@ -51,7 +53,7 @@ def interpreter(monkeypatch):
 
     device = Interpreter(monkeypatch)
     yield device
-    # The product's caches keep each `Gpu`, and would keep all of this with it.
+    eager.plan_for.cache_clear()
     device.launches.clear()
     device.machine.memory.release()
 
@@ -60,7 +62,11 @@ def interpreter(monkeypatch):
 def real_gpu(monkeypatch):
     from tests.devices import RealGpu
 
-    return RealGpu(monkeypatch)
+    device = RealGpu(monkeypatch)
+    first = device.gpu
+    yield device
+    if device.gpu is not first:  # it has been retuned
+        eager.plan_for.cache_clear()
 
 
 @pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.cuda)])

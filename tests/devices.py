@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from numba_scan.api import placement
 from numba_scan.core import reuse
 from numba_scan.core.layout import Layout
-from numba_scan.cuda.runtime import driver, holding, states
+from numba_scan.cuda.runtime import driver
 from numba_scan.cuda.select.tuning import Shape
+from numba_scan.dispatch import eager, planning
 from numba_scan.interop import ADAPTERS
 from tests.interpreter import Machine, Schedule
 from tests.interpreter.arrays import InterpretedAdapter, InterpretedArray
@@ -107,7 +107,7 @@ class Device(ABC):
 
     @abstractmethod
     def _renew(self):
-        """Install a new `Gpu`, because plans and kernels are cached for each one."""
+        """Install a new `Gpu`, which has loaded no kernels, and forget all plans."""
 
 
 class Interpreter(Device):
@@ -124,9 +124,7 @@ class Interpreter(Device):
         monkeypatch.setitem(ADAPTERS, InterpretedArray, self.adapter)
         monkeypatch.setattr(driver, "GPUS", {})
         monkeypatch.setattr(driver, "current_gpu", lambda: self.gpu)
-        monkeypatch.setattr(placement, "has_gpu", functools.cache(placement.has_gpu.__wrapped__))
-        monkeypatch.setattr(states, "KEPT", {})
-        monkeypatch.setattr(holding, "HELD", {})
+        monkeypatch.setattr(planning, "has_gpu", functools.cache(planning.has_gpu.__wrapped__))
         for name, changes in SMALL_TILES.items():
             self.tune(name, **changes)
 
@@ -162,6 +160,7 @@ class Interpreter(Device):
 
     def _renew(self, **options):
         self._options |= options
+        eager.plan_for.cache_clear()
         self.gpu = driver.GPUS[0] = InterpretedGpu(self.machine, **self._options)
         self.gpu.launches = self.launches
 
@@ -199,5 +198,6 @@ class RealGpu(Device):
             runtime.deviceSynchronize()
 
     def _renew(self):
+        eager.plan_for.cache_clear()
         self.gpu = driver.Gpu(self.gpu.ordinal)
         self._monkeypatch.setitem(driver.GPUS, self.gpu.ordinal, self.gpu)

@@ -10,8 +10,8 @@ import pytest
 
 import numba_scan
 from numba_scan.__main__ import main
-from numba_scan.api import placement
 from numba_scan.cli import demo
+from numba_scan.dispatch import planning
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_counts_match_a_plain_count(write, capsys, size):
     assert f"{size - 3:,} sequences" in printed
     assert f"Distinct sequences: {len(counts):,}." in printed
     assert f"{counts[commonest]:,}  {commonest!r}" in printed
-    assert ("with both transfers" if placement.has_gpu() else "on the CPU") in printed
+    assert ("with both transfers" if planning.has_gpu() else "on the CPU") in printed
 
 
 def test_default_input_is_the_standard_library_and_needs_no_cupy():

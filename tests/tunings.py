@@ -6,6 +6,7 @@ from unittest import mock
 
 from numba_scan.cuda.runtime import driver
 from numba_scan.cuda.scan import tuning
+from numba_scan.dispatch import eager
 
 
 def module_of(name):
@@ -28,4 +29,6 @@ def retuned(**changes):
             stack.enter_context(mock.patch.object(module, function, changed))
         # Plans and kernels are cached for each `Gpu`, so the block gets new ones.
         stack.enter_context(mock.patch.dict(driver.GPUS, clear=True))
+        eager.plan_for.cache_clear()
+        stack.callback(eager.plan_for.cache_clear)
         yield

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 import numba_scan
-from numba_scan.api import placement
+from numba_scan.dispatch import planning
 
 _PACKAGES = ("numpy", "numba", "numba-cuda", "cuda-bindings", "cuda-toolkit", "torch", "jax")
 
@@ -16,7 +16,7 @@ def main(size: int = 3_000_017) -> int:
     """Print the report, and return the exit status."""
     print(f"numba_scan {numba_scan.__version__}, Python {platform.python_version()}")
     print(", ".join(filter(None, map(_version, _PACKAGES))), "on", platform.platform())
-    if placement.has_gpu():
+    if planning.has_gpu():
         passed = [_litmus(), _self_test("cuda", size)]
     else:
         print("No usable GPU: checking the CPU back end.")

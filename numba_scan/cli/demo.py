@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 import numba_scan
-from numba_scan.api import placement
+from numba_scan.dispatch import planning
 
 WIDTH = 4
 _TIMED_CALLS = 3
@@ -84,7 +84,7 @@ def read_sequences(files: Sequence[Path], quiet: bool = False) -> np.ndarray:
 
 
 def _device_name() -> str:
-    if placement.has_gpu():
+    if planning.has_gpu():
         from numba_scan.cuda.runtime.driver import current_gpu
 
         return current_gpu().name
@@ -105,7 +105,7 @@ def _compare(
             f"      {label:34}{seconds * 1e3:10.3f} ms {numpy_seconds / seconds:8.2f}x", flush=True
         )
 
-    if not placement.has_gpu():
+    if not planning.has_gpu():
         report("numba_scan on the CPU", *_timed(lambda: ours(host)))
         return expected
 

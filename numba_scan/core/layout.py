@@ -1,9 +1,10 @@
 """Shapes and strides: the arithmetic of where an array's elements lie. Strides are in bytes."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from numba_scan.core.dtypes import DType
 
@@ -45,9 +46,19 @@ class Layout(NamedTuple):
         return True
 
     def repeats_elements(self) -> bool:
-        """Whether an axis is broadcast, so that several indices name one element."""
-        pairs = zip(self.shape, self.strides, strict=True)
-        return 0 not in self.shape and any(count > 1 and not stride for count, stride in pairs)
+        """Whether several indices name the same bytes, as in a broadcast or a sliding window."""
+        axes = sorted((abs(s), n) for n, s in zip(self.shape, self.strides, strict=True) if n != 1)
+        if 0 in self.shape or not self.dtype.itemsize:
+            return False
+        reach, are_nested = self.dtype.itemsize, True
+        for stride, count in axes:
+            are_nested &= stride >= reach
+            reach += (count - 1) * stride
+        if are_nested or reach < self.nbytes:
+            return not are_nested
+        starts = np.ravel(sum(np.ix_(*[np.arange(count) * stride for stride, count in axes])))
+        starts.sort()
+        return bool(np.diff(starts).min() < self.dtype.itemsize)
 
     def broadcast_to(self, shape: Shape) -> "Layout":
         added = len(shape) - len(self.shape)
@@ -68,12 +79,13 @@ def dense(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Lay
     return Layout(dtype, shape, tuple(strides))
 
 
-@functools.lru_cache(1024)
 def memory_order(layout: Layout) -> tuple[int, ...]:
     """The axes from the outermost in, as NumPy's order "K" has them.
 
     An axis that is broadcast or has one element says nothing about order, and keeps its place.
     """
+    if len(layout.shape) == 1:
+        return (0,)
     steps = [abs(s) * (n != 1) for n, s in zip(layout.shape, layout.strides, strict=True)]
     order: list[int] = []
     for axis in reversed(range(len(steps))):
@@ -122,14 +134,15 @@ def widest_access(*byte_counts: int, most: int = 16) -> int:
     return math.gcd(most, *byte_counts)
 
 
-@functools.lru_cache(1024)
-def collapse(layouts: tuple[Layout, ...], axis: int) -> Lines | None:
+def collapse(layouts: Sequence[Layout], axis: int) -> Lines | None:
     """See `layouts` as `Lines` along `axis`, or return None if that takes a copy.
 
     The first layout decides the order. `inner` is 1 unless it has an axis that is closer in
     memory than `axis`, and then neighbours in `inner` are the closest of all.
     """
     lead = layouts[0]
+    if len(lead.shape) == 1:
+        return Lines((1, lead.shape[0], 1), tuple([(0, each.strides[0], 0) for each in layouts]))
     others = [other for other in memory_order(lead) if other != axis]
     merged = merge_axes(layouts, others)
     absent = (1, (0,) * len(layouts))

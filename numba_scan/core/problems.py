@@ -16,8 +16,6 @@ class ScanProblem:
     A back end gets it together with the address of element (0, 0, 0) of each array. Strides may be
     negative, which is how a scan is reversed, or zero. Elements are aligned to their size. A
     target either overlaps nothing that is read, or lies exactly on a source.
-
-    Equal calls share one instance, so back ends can cache what they work out from it.
     """
 
     operator: Operator

@@ -9,42 +9,42 @@ from typing import Any
 import numpy as np
 
 from numba_scan.interop import dlpack
-from numba_scan.interop.base import HOST, Adapter, Array
-from numba_scan.interop.numpy import NUMPY, as_numpy
+from numba_scan.interop.base import Adapter, Description, Operand
+from numba_scan.interop.host import ARRAY_LIKES, NUMBERS
+from numba_scan.interop.numpy import NUMPY
 
-__all__ = ["ADAPTERS", "HOST", "NUMPY", "Adapter", "Array", "adapter_for", "as_numpy", "wrap"]
+__all__ = ["ADAPTERS", "NUMBERS", "NUMPY", "Adapter", "Operand", "adapter_for", "describe"]
 
 # (top-level package, class name) -> the module here that adapts it
 _LIBRARIES = {
     ("cupy", "ndarray"): "cupy",
     ("torch", "Tensor"): "torch",
     ("numba", "DeviceNDArrayBase"): "numba",
-    ("jaxlib", "ArrayImpl"): "jax",
-    ("jax", "Tracer"): "jax",
+}
+# The types whose adapter is known, whatever the value.
+ADAPTERS: dict[type, Adapter] = {
+    **dict.fromkeys((np.ndarray, np.memmap), NUMPY),
+    **dict.fromkeys((bool, int, float, complex), NUMBERS),
+    **dict.fromkeys((list, tuple, range, *np.sctypeDict.values()), ARRAY_LIKES),
 }
 
-# The libraries whose arrays the shortest paths take: those that allocate any layout.
-ADAPTERS: dict[type, Adapter] = {np.ndarray: NUMPY, np.memmap: NUMPY}
 
-
-def adapter_for(value: Any) -> Adapter | None:
-    """The adapter of `value`, or None for lists, scalars and the like."""
+def adapter_for(value: Any) -> Adapter:
     adapter = ADAPTERS.get(type(value))
     if adapter is not None:
         return adapter
     for base in type(value).__mro__:
         module = _LIBRARIES.get((base.__module__.partition(".")[0], base.__name__))
         if module:
-            adapter = importlib.import_module(f"{__name__}.{module}").ADAPTER
-            if module != "jax":
-                ADAPTERS[type(value)] = adapter
+            adapter = ADAPTERS[type(value)] = importlib.import_module(
+                f"{__name__}.{module}"
+            ).ADAPTER
             return adapter
     if hasattr(value, "__cuda_array_interface__"):
         return importlib.import_module(f"{__name__}.numba").INTERFACE
-    return dlpack.ADAPTER if dlpack.is_needed(value) else None
+    return dlpack.ADAPTER if dlpack.is_needed(value) else ARRAY_LIKES
 
 
-def wrap(value: Any) -> Array:
-    """Describe an array of any library. Anything else goes through `numpy.asarray`."""
-    adapter = ADAPTERS.get(type(value)) or adapter_for(value)
-    return adapter.wrap(value) if adapter else NUMPY.wrap(np.asarray(value))
+def describe(value: Any) -> Description:
+    """Describe an array of any library, or anything that `numpy.asarray` takes."""
+    return adapter_for(value).describe(value)

@@ -1,96 +1,69 @@
-"""One view of every library's arrays, and what an adapter must tell us about them."""
+"""What an adapter must tell us about its library's arrays."""
 
+import functools
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
+from numba_scan.core.plan import Allocator
 
-HOST = -1  # the `device` of host memory; GPUs count from 0
 
+class Operand:
+    """All that a plan depends on about one array.
 
-class Array:
-    """Strided memory on the host or a GPU. `owner` is the object that keeps it alive."""
-
-    __slots__ = ("adapter", "address", "device", "layout", "owner", "writable")
+    Adapters return one shared instance for like arrays, so plans can be looked up by identity.
+    """
 
     def __init__(
         self,
-        owner: Any,
         adapter: "Adapter",
-        address: int,
         layout: Layout,
         device: int,
+        misalignment: int = 0,  # the address modulo 16
         writable: bool = True,
     ) -> None:
-        self.owner = owner
         self.adapter = adapter
-        self.address = address
         self.layout = layout
         self.device = device
+        self.misalignment = misalignment
         self.writable = writable
 
-    def view(self, layout: Layout, offset: int = 0) -> "Array":
-        """The same memory under another layout, starting `offset` bytes further on."""
-        address = self.address + offset
-        return Array(self.owner, self.adapter, address, layout, self.device, self.writable)
-
-    def is_aligned(self) -> bool:
-        """Whether every element starts at a multiple of its size, as the kernels' loads need."""
-        dtype, shape, strides = self.layout
-        bits = self.address
-        for axis, stride in enumerate(strides):
-            if shape[axis] != 1:
-                bits |= stride
-        size = dtype.itemsize
-        return not bits & ((size & -size) - 1) & 15
-
-    def overlaps(self, other: "Array") -> bool:
-        """Whether the two arrays' address ranges meet. Interleaved arrays count as overlapping."""
-        low, high = self.layout.extent()
-        other_low, other_high = other.layout.extent()
-        distance = other.address - self.address
-        return low < distance + other_high and distance + other_low < high
-
-    def coincides(self, other: "Array") -> bool:
-        """Whether each element lies exactly on the other array's element of the same index."""
-        mine, theirs = self.layout, other.layout
-        return (
-            self.address == other.address
-            and mine.dtype.itemsize == theirs.dtype.itemsize
-            and mine[1:] == theirs[1:]
-        )
+    @functools.cached_property
+    def extent(self) -> tuple[int, int]:
+        return self.layout.extent()
 
 
-class Pool(Protocol):
-    """Stream-ordered device memory, for libraries that have no pool of their own."""
-
-    stream: int
-
-    def lend(self, size: int) -> tuple[Any, int]:
-        """Return an object that owns `size` bytes, and their address."""
+Description = tuple[Operand, int, Any]  # with the address, and an object that keeps it valid
 
 
 class Adapter(ABC):
     """What we need from an array library."""
 
+    arrays_have_streams = False  # or else the library has a current stream for all its arrays
+    has_memory_pool = False  # whose memory we can use as scratch, on the library's own stream
+    pool_knows_captures = False  # whether that pool sets memory aside for a captured graph
+
     @abstractmethod
-    def wrap(self, array: Any) -> Array:
+    def describe(self, array: Any) -> Description:
         """Describe one of the library's arrays, without copying it or waiting for it."""
 
     @abstractmethod
-    def empty(self, layout: Layout, device: int, pool: Pool | None) -> Array:
-        """Make one of the library's arrays with a dense `layout`. On the host, `pool` is None."""
+    def allocator(self, layout: Layout, device: int) -> Allocator:
+        """The function that makes the library's arrays with this dense `layout`."""
 
-    def stream(self, array: Array) -> int:
-        """The handle of the stream on which the library would work on `array` now."""
+    def stream(self, owner: Any, device: int) -> int:
+        """The handle of the stream on which the library would work on an array now."""
         return 0
 
     def frees_in_order(self, stream: int) -> bool:
         """Whether a dropped array outlasts the work already queued on its `stream`."""
         return True
+
+    def attach_stream(self, result: Any, handle: int, origin: Any) -> None:  # noqa: B027 - optional
+        """Tell a new array that has a stream of its own which it is, and whose."""
 
     def numpy_dtype(self, dtype: Any) -> DType:
         """What a `dtype=` argument means, if the library has dtypes of its own."""
@@ -100,5 +73,5 @@ class Adapter(ABC):
         """The library's type for a sum that NumPy would widen to `dtype`."""
         return dtype
 
-    def mark_written(self, array: Array) -> None:  # noqa: B027 - optional
-        """Tell the library that we changed `array`."""
+    def mark_written(self, owner: Any) -> None:  # noqa: B027 - optional
+        """Tell the library that we changed an array."""

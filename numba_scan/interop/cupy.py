@@ -3,27 +3,32 @@
 import cupy
 
 from numba_scan.core.layout import Layout
-from numba_scan.interop.base import Adapter, Array, Pool
-from numba_scan.interop.numpy import export_dtype, import_dtype
+from numba_scan.core.plan import Allocator
+from numba_scan.interop.base import Adapter, Description
+from numba_scan.interop.numpy import export_dtype, shared_operand
 
 
 class CupyAdapter(Adapter):
-    def wrap(self, array: cupy.ndarray) -> Array:
+    has_memory_pool = True
+
+    def describe(self, array: cupy.ndarray) -> Description:
         memory = array.data
-        layout = Layout(import_dtype(array.dtype), array.shape, array.strides)
-        return Array(array, self, memory.ptr, layout, memory.device_id)
+        address = memory.ptr
+        facts = array.dtype, array.shape, array.strides, memory.device_id, address & 15, True
+        return shared_operand(self, *facts), address, array
 
-    def empty(self, layout: Layout, device: int, pool: Pool | None) -> Array:
-        dtype, shape, strides = layout
-        dtype = export_dtype(dtype)
-        if len(shape) < 2:
-            array = cupy.ndarray(shape, dtype)
-        else:
-            array = cupy.ndarray(shape, dtype, cupy.cuda.alloc(layout.nbytes), strides)
-        return Array(array, self, array.data.ptr, layout, device)
+    def allocator(self, layout: Layout, device: int) -> Allocator:
+        dtype, shape, strides = export_dtype(layout.dtype), layout.shape, layout.strides
+        size = layout.nbytes
 
-    def stream(self, array: Array) -> int:
-        return cupy.cuda.get_current_stream(array.device).ptr
+        def allocate() -> tuple[cupy.ndarray, int]:
+            memory = cupy.cuda.alloc(size)
+            return cupy.ndarray(shape, dtype, memory, strides), memory.ptr
+
+        return allocate
+
+    def stream(self, owner: cupy.ndarray, device: int) -> int:
+        return cupy.cuda.get_current_stream(device).ptr
 
 
 ADAPTER = CupyAdapter()

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import BFLOAT16, DType
 from numba_scan.core.layout import Layout, dense
-from numba_scan.interop.base import HOST, Adapter, Array, Pool
-from numba_scan.interop.numpy import NUMPY
+from numba_scan.core.plan import Allocator
+from numba_scan.interop.base import Adapter, Description
+from numba_scan.interop.numpy import NUMPY, shared_operand
 
 DEFAULT_STREAM = 1  # DLPack's name for the stream that the driver also calls 0
 _HOST_MEMORY, _GPU_MEMORY = (1, 3), (2, 13)  # plain and pinned; CUDA's plain and managed
@@ -59,9 +61,6 @@ class Export:
     array: Any
     capsule: Any
 
-    def release(self) -> None:
-        self.array = self.capsule = None
-
 
 def is_needed(value: Any) -> bool:
     """Whether to read `value` through DLPack. NumPy reads the host arrays that it can."""
@@ -75,7 +74,7 @@ def is_needed(value: Any) -> bool:
         return False
 
 
-def describe(array: Any, adapter: Adapter) -> Array:
+def describe(array: Any, adapter: Adapter) -> Description:
     """On a GPU, the library makes the default stream wait until `array` is ready."""
     memory, ordinal = array.__dlpack_device__()
     if memory in _HOST_MEMORY:
@@ -101,7 +100,8 @@ def describe(array: Any, adapter: Adapter) -> Array:
         size = layout.dtype.itemsize
         layout = layout._replace(strides=tuple(size * s for s in tensor.strides[: tensor.ndim]))
     address = (tensor.data or 0) + tensor.byte_offset
-    return Array(Export(array, capsule), adapter, address, layout, device, writable)
+    operand = shared_operand(adapter, *layout, device, address & 15, writable)
+    return operand, address, Export(array, capsule)
 
 
 def _export(array: Any, **options: Any) -> Any:
@@ -124,15 +124,20 @@ def _dtype(tensor: _Tensor) -> DType:
 
 
 class DlpackAdapter(Adapter):
-    def wrap(self, array: Any) -> Array:
+    def describe(self, array: Any) -> Description:
         return describe(array, self)
 
-    def empty(self, layout: Layout, device: int, pool: Pool | None) -> Array:
+    def allocator(self, layout: Layout, device: int) -> Allocator:
         if device == HOST:
-            return NUMPY.empty(layout)
+            return NUMPY.allocator(layout)
         from numba_scan.interop.numba import INTERFACE
 
-        return INTERFACE.empty(layout, device, pool)
+        return INTERFACE.allocator(layout, device)
+
+    def attach_stream(self, result: Any, handle: int, origin: Any) -> None:
+        from numba_scan.interop.numba import INTERFACE
+
+        INTERFACE.attach_stream(result, handle, origin)
 
     def frees_in_order(self, stream: int) -> bool:
         return False

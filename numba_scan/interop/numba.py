@@ -1,6 +1,5 @@
 """Numba device arrays, which also stand in for every other CUDA Array Interface object."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,9 @@ from cuda.bindings import driver
 from numba import cuda
 
 from numba_scan.core.layout import Layout, dense
-from numba_scan.interop.base import Adapter, Array, Pool
-from numba_scan.interop.numpy import export_dtype, import_dtype
+from numba_scan.core.plan import Allocator
+from numba_scan.interop.base import Adapter, Description
+from numba_scan.interop.numpy import export_dtype, shared_operand
 
 
 def _device_of(address: int) -> int:
@@ -26,37 +26,41 @@ def _device_of(address: int) -> int:
 class InterfaceAdapter(Adapter):
     """Any object with `__cuda_array_interface__`. Results are Numba device arrays."""
 
-    def wrap(self, array: Any) -> Array:
+    arrays_have_streams = True
+
+    def describe(self, array: Any) -> Description:
         interface = array.__cuda_array_interface__
         if interface.get("mask") is not None:
             raise TypeError("masked device arrays are not supported")
         dtype = getattr(array, "dtype", None)  # the type string cannot name bfloat16
-        dtype = import_dtype(
-            dtype if isinstance(dtype, np.dtype) else np.dtype(interface["typestr"])
-        )
-        shape, strides = tuple(interface["shape"]), interface.get("strides")
-        layout = dense(dtype, shape) if strides is None else Layout(dtype, shape, tuple(strides))
+        dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(interface["typestr"])
+        shape = tuple(interface["shape"])
+        strides = tuple(interface.get("strides") or dense(dtype, shape).strides)
         address, read_only = interface["data"]
-        return Array(array, self, address or 0, layout, _device_of(address), not read_only)
+        address = address or 0
+        facts = dtype, shape, strides, _device_of(address), address & 15, not read_only
+        return shared_operand(self, *facts), address, array
 
-    def empty(self, layout: Layout, device: int, pool: Pool | None) -> Array:
-        assert pool is not None
-        loan, address = pool.lend(layout.nbytes)
-        memory = cuda.cudadrv.driver.MemoryPointer(
-            cuda.current_context(), ctypes.c_void_p(address), layout.nbytes
-        )
-        memory.loan = loan  # views of the array share `memory`, so the last of them frees it
-        array = cuda.devicearray.DeviceNDArray(
-            layout.shape,
-            layout.strides,
-            export_dtype(layout.dtype),
-            stream=cuda.external_stream(pool.stream) if pool.stream else 0,
-            gpu_data=memory,
-        )
-        return Array(array, self, address, layout, device)
+    def allocator(self, layout: Layout, device: int) -> Allocator:
+        """Numba's own, whose frees wait for every stream that may still use the array."""
+        shape, dtype, strides = layout.shape, export_dtype(layout.dtype), layout.strides
 
-    def stream(self, array: Array) -> int:
-        return array.owner.__cuda_array_interface__.get("stream") or 0
+        def allocate() -> tuple[Any, int]:
+            array = cuda.device_array(shape, dtype, strides)
+            return array, array.__cuda_array_interface__["data"][0] or 0
+
+        return allocate
+
+    def stream(self, owner: Any, device: int) -> int:
+        return owner.__cuda_array_interface__.get("stream") or 0
+
+    def attach_stream(self, result: Any, handle: int, origin: Any) -> None:
+        """An array must keep its stream alive, says the interface, so it keeps the owner."""
+        if isinstance(origin, cuda.devicearray.DeviceNDArrayBase):
+            result.stream = origin.stream
+        elif handle:
+            result.stream = cuda.external_stream(handle)
+            result.stream.origin = origin
 
     def frees_in_order(self, stream: int) -> bool:
         return False
@@ -64,7 +68,7 @@ class InterfaceAdapter(Adapter):
 
 class NumbaAdapter(InterfaceAdapter):
     def frees_in_order(self, stream: int) -> bool:
-        return stream == 0  # Numba's own frees wait for the GPU, and ours for the default stream
+        return stream == 0  # as a memory manager that is plugged into Numba also does
 
 
 INTERFACE = InterfaceAdapter()

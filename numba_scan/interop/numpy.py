@@ -1,16 +1,15 @@
 """NumPy arrays."""
 
-import ctypes
+import functools
 import sys
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import BFLOAT16, DType
-from numba_scan.core.layout import Layout
-from numba_scan.interop.base import HOST, Adapter, Array, Pool
+from numba_scan.core.layout import Layout, Shape
+from numba_scan.core.plan import Allocator
+from numba_scan.interop.base import Adapter, Description, Operand
 
 
 def import_dtype(dtype: DType) -> DType:
@@ -25,38 +24,36 @@ def export_dtype(dtype: DType) -> DType:
     return dtype
 
 
-def as_numpy(array: Array) -> NDArray[Any]:
-    """A NumPy view of a host array of any library."""
-    dtype, shape, strides = array.layout
-    interface = {
-        "version": 3,
-        "data": (array.address, not array.writable),
-        "typestr": f"V{dtype.itemsize}",
-        "shape": shape,
-        "strides": strides,
-    }
-    holder = SimpleNamespace(__array_interface__=interface, owner=array.owner)
-    return np.asarray(holder).view(dtype)
-
-
-def address_of(array: NDArray[Any]) -> int:
-    """`array.ctypes.data`, but sooner. NumPy's C interface has it after the object's header."""
-    if type(array) is not np.ndarray:
-        return array.ctypes.data
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+@functools.lru_cache(4096)
+def shared_operand(
+    adapter: Adapter,
+    dtype: DType,
+    shape: Shape,
+    strides: Shape,
+    device: int,
+    misalignment: int,
+    writable: bool,
+) -> Operand:
+    """The one `Operand` for all arrays with these facts, which are in NumPy's terms."""
+    layout = Layout(import_dtype(dtype), shape, strides)
+    return Operand(adapter, layout, device, misalignment, writable)
 
 
 class NumpyAdapter(Adapter):
-    def wrap(self, array: NDArray[Any]) -> Array:
-        layout = Layout(import_dtype(array.dtype), array.shape, array.strides)
-        return Array(array, self, address_of(array), layout, HOST, array.flags.writeable)
+    def describe(self, array: np.ndarray) -> Description:
+        address, writable = array.ctypes.data, array.flags.writeable
+        facts = array.dtype, array.shape, array.strides, HOST, address & 15, writable
+        return shared_operand(self, *facts), address, array
 
-    def empty(self, layout: Layout, device: int = HOST, pool: Pool | None = None) -> Array:
-        dtype, shape, strides = layout
-        array: NDArray[Any] = np.ndarray(
-            shape, export_dtype(dtype), strides=strides if layout.size else None
-        )
-        return Array(array, self, address_of(array), layout, HOST)
+    def allocator(self, layout: Layout, device: int = HOST) -> Allocator:
+        shape, dtype = layout.shape, export_dtype(layout.dtype)
+        strides = layout.strides if layout.size else None
+
+        def allocate() -> tuple[np.ndarray, int]:
+            array: np.ndarray = np.ndarray(shape, dtype, None, 0, strides)
+            return array, array.ctypes.data
+
+        return allocate
 
 
 NUMPY = NumpyAdapter()

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
+from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import BFLOAT16, DType
 from numba_scan.core.layout import Layout
-from numba_scan.interop.base import HOST, Adapter, Array, Pool
+from numba_scan.core.plan import Allocator
+from numba_scan.interop.base import Adapter, Description, Operand
 
 _NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
@@ -31,7 +32,7 @@ _current_stream = getattr(
     "_cuda_getCurrentRawStream",
     lambda index: torch.cuda.current_stream(index).cuda_stream,
 )
-_empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+_empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda
 
 
 def our_dtype(dtype: torch.dtype) -> DType:
@@ -46,25 +47,24 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return THEIRS[dtype]
 
 
-@functools.lru_cache(1024)
-def _import_layout(dtype: torch.dtype, shape: torch.Size, strides: tuple[int, ...]) -> Layout:
+@functools.lru_cache(4096)
+def _operand(
+    dtype: torch.dtype,
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    device: int,
+    misalignment: int,
+    writable: bool,
+) -> Operand:
     ours = our_dtype(dtype)
-    return Layout(ours, tuple(shape), tuple(ours.itemsize * stride for stride in strides))
-
-
-@functools.lru_cache(1024)
-def _export_layout(layout: Layout) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype]:
-    dtype, shape, strides = layout
-    return shape, tuple(stride // dtype.itemsize for stride in strides), torch_dtype(dtype)
-
-
-def refuse_tangent(tensor: torch.Tensor) -> None:
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
-        raise RuntimeError("forward-mode gradients are not supported; use backward mode")
+    layout = Layout(ours, tuple(shape), tuple([ours.itemsize * stride for stride in strides]))
+    return Operand(ADAPTER, layout, device, misalignment, writable)
 
 
 class TorchAdapter(Adapter):
-    def wrap(self, array: torch.Tensor) -> Array:
+    has_memory_pool = pool_knows_captures = True
+
+    def describe(self, array: torch.Tensor) -> Description:
         if array.layout is not torch.strided or not (array.is_cuda or array.is_cpu):
             raise TypeError(
                 f"only dense CPU and CUDA tensors are supported, "
@@ -72,27 +72,32 @@ class TorchAdapter(Adapter):
             )
         if array.requires_grad and torch.is_grad_enabled():
             raise RuntimeError(NO_GRADIENT)
-        if forward_ad._current_level >= 0:
-            refuse_tangent(array)
         dtype = array.dtype
         lazy = array.is_neg() or (dtype.is_complex and array.is_conj())  # not yet in its memory
         if lazy:
             array = array.resolve_conj().resolve_neg()
-        layout = _import_layout(dtype, array.shape, array.stride())
-        return Array(array, self, array.data_ptr(), layout, array.get_device(), not lazy)
+        address = array.data_ptr()
+        facts = dtype, array.shape, array.stride(), array.get_device(), address & 15, not lazy
+        return _operand(*facts), address, array
 
-    def empty(self, layout: Layout, device: int, pool: Pool | None) -> Array:
-        shape, strides, dtype = _export_layout(layout)
-        if device != HOST and _empty_on_current_gpu:
+    def allocator(self, layout: Layout, device: int) -> Allocator:
+        shape, dtype = layout.shape, torch_dtype(layout.dtype)
+        strides = tuple([stride // dtype.itemsize for stride in layout.strides])
+
+        def on_the_host() -> tuple[torch.Tensor, int]:
+            tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+            return tensor, tensor.data_ptr()
+
+        def on_the_gpu() -> tuple[torch.Tensor, int]:
             tensor = _empty_on_current_gpu(shape, strides, dtype)
-            if tensor.get_device() == device:
-                return Array(tensor, self, tensor.data_ptr(), layout, device)
-        place = torch.device("cpu") if device == HOST else torch.device("cuda", device)
-        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=place)
-        return Array(tensor, self, tensor.data_ptr(), layout, device)
+            if tensor.get_device() != device:
+                tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            return tensor, tensor.data_ptr()
 
-    def stream(self, array: Array) -> int:
-        return _current_stream(array.device)
+        return on_the_host if device == HOST else on_the_gpu
+
+    def stream(self, owner: torch.Tensor, device: int) -> int:
+        return _current_stream(device)
 
     def numpy_dtype(self, dtype: Any) -> DType:
         return our_dtype(dtype) if isinstance(dtype, torch.dtype) else np.dtype(dtype)
@@ -100,8 +105,8 @@ class TorchAdapter(Adapter):
     def widen(self, dtype: DType) -> DType:
         return np.dtype(np.int64) if dtype.kind == "u" else dtype
 
-    def mark_written(self, array: Array) -> None:
-        torch.autograd.graph.increment_version(array.owner)
+    def mark_written(self, owner: torch.Tensor) -> None:
+        torch.autograd.graph.increment_version(owner)
 
 
 ADAPTER = TorchAdapter()

@@ -1,6 +1,7 @@
 """A user's function as an operator."""
 
 import re
+import traceback
 from typing import Any
 
 from numba import types, uint8
@@ -59,7 +60,9 @@ def explain(function: Snapshot, error: Exception) -> TypeError | None:
     if isinstance(error, WrongResultError):
         return TypeError(f"cannot use {function.name} as an operator: {error}")
     from_numba = any(base.__module__.startswith("numba.") for base in type(error).__mro__)
-    if not (from_numba or isinstance(error, TypeError | NotImplementedError)):
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_numba = any(frame.f_globals.get("__name__", "").startswith("numba.") for frame in frames)
+    if not (from_numba or (in_numba and isinstance(error, TypeError | NotImplementedError))):
         return None
     lines = [line.strip() for line in re.sub(r"\x1b\[\d*m", "", str(error)).splitlines()]
     lines = [line for line in lines if line and not line.startswith("Failed in ")] or [repr(error)]

@@ -1,21 +1,18 @@
 """Scans in pieces. Each starts from the last results of the one before it: the carry."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from numba_scan.api.scan.plan import plan
-from numba_scan.api.scan.rules import Request
 from numba_scan.core import dtypes
+from numba_scan.core.array import Array, as_numpy
 from numba_scan.core.dtypes import DType
-from numba_scan.core.layout import Layout, dense
-from numba_scan.core.problems import Method, ScanProblem
-from numba_scan.interop import HOST, NUMPY, Array, as_numpy
-from numba_scan.operators.algebra import Operator
-from numba_scan.out_of_core.room import Capacity, GpuFullError
-from numba_scan.out_of_core.trip import Trip
+from numba_scan.core.layout import Layout, collapse, dense
+from numba_scan.core.problems import ScanProblem
+from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.scan.segments import heads_from_offsets
+from numba_scan.out_of_core.trip import Capacity, GpuFullError, download, trip
 
 # Fixed, so that floats round the same way however much memory is free, if this much is.
 PIECE_BYTES = 1 << 30
@@ -24,27 +21,24 @@ Arrays = list[np.ndarray]  # one (outer, length, inner) view for each array of t
 
 
 class PiecewiseScan:
-    """A `ScanProblem` on host addresses, with the arguments of `Call.scan`."""
+    """A `ScanProblem` on host addresses, with the arguments of `Planner.scan`."""
 
     def __init__(
         self,
         problem: ScanProblem,
+        stream: int,
         sources: Sequence[int],
         targets: Sequence[int],
-        initial: Sequence[Any] | None,
+        initial: Sequence[int] | None,
         heads: int,
-        stream: int | None,
     ) -> None:
         operator, shape = problem.operator, problem.shape
         self.problem, self.stream = problem, stream
         self.sources = _views(sources, operator.sources, shape, problem.sources)
         self.targets = _views(targets, operator.targets, shape, problem.targets)
         self.initial: Arrays = []
-        if initial and problem.initial:
+        if initial:
             self.initial = _views(initial, operator.initials, shape, problem.initial)
-        elif initial:
-            scalars = map(np.frombuffer, initial, operator.initials)
-            self.initial = [np.broadcast_to(scalar, shape) for scalar in scalars]
         self.heads = None
         if heads:
             (self.heads,) = _views([heads], [np.dtype("u1")], (-(-shape[1] // 8),), [(1,)])
@@ -105,33 +99,27 @@ class PiecewiseScan:
         targets = [target[piece] for target in self.targets]
         shape, seeded = targets[0].shape, problem.seeded or carry is not None
         starts = carry or [values[piece] for values in self.initial]
-        with Trip(self.stream) as trip:
-            sources = [_upload(trip, source[piece]) for source in self.sources]
+        with trip(self.stream) as plan:
+            sources = [_upload(plan, source[piece]) for source in self.sources]
             seeds = [
-                _upload(trip, np.broadcast_to(values, shape), dtype)
+                _upload(plan, np.broadcast_to(values, shape), dtype)
                 for values, dtype in zip(starts, self.carried, strict=False)
             ]
-            bitmap = 0 if heads is None else _upload_heads(trip, heads)
-            sums = self._launch(trip, sources, seeds if seeded else [], seeded, False, bitmap)
+            bitmap = 0 if heads is None else _upload_heads(plan, heads)
+            sums = self._launch(plan, sources, seeds if seeded else [], seeded, False, bitmap)
             results = sums
             if problem.exclusive:
-                results = self._launch(trip, sources, seeds, seeded, True, bitmap)
+                results = self._launch(plan, sources, seeds, seeded, True, bitmap)
             for target, result, dtype in zip(targets, results, own, strict=True):
-                _download(trip, target, _cast(trip, result, dtype))
-            if piece[1].stop == problem.shape[1]:
-                return []
+                _download(plan, target, _cast(plan, result, dtype))
             following = [np.empty((shape[0], 1, shape[2]), dtype) for dtype in self.carried]
             for values, result in zip(following, sums, strict=True):
-                dtype, _, strides = result.layout
-                last = result.view(
-                    Layout(dtype, values.shape, strides), (shape[1] - 1) * strides[1]
-                )
-                _download(trip, values, last)
+                download(plan, values, result.part(1, shape[1] - 1, 1))
         return following
 
     def _launch(
         self,
-        trip: Trip,
+        plan: GpuPlanner,
         sources: list[Array],
         seeds: list[Array],
         seeded: bool,
@@ -139,28 +127,34 @@ class PiecewiseScan:
         heads: int,
     ) -> list[Array]:
         operator, shape = self.problem.operator, sources[0].layout.shape
-        if self.carried != operator.dtypes:  # the input is still rounded to 16 bits first
-            sources = [_cast(trip, source, operator.dtypes[0]) for source in sources]
+        if self.carried != operator.dtypes and operator.name != "recurrence":
+            # The input is still rounded to 16 bits first.
+            sources = [_cast(plan, source, operator.dtypes[0]) for source in sources]
         given = tuple(source.layout.dtype for source in sources)
         operator = operator._replace(sources=given, dtypes=self.carried, targets=self.carried)
-        results = [trip.temporary(dense(dtype, shape)) for dtype in self.carried]
-        layouts = [tuple(array.layout for array in group) for group in (results, sources, seeds)]
-        request = _request(operator, self.problem.method, exclusive)
-        planned = plan(request, *layouts, False, seeded, heads != 0)
-        assert planned is not None
-        at = [tuple(array.address for array in group) for group in (sources, results, seeds)]
-        trip.scan(planned.problem, at[0], at[1], at[2] or None, heads)
+        results = [plan.temporary(dense(dtype, shape)) for dtype in self.carried]
+        lines = collapse([array.layout for array in (*results, *sources, *seeds)], 1)
+        assert lines is not None
+        first_source, first_seed = len(results), len(results) + len(sources)
+        problem = ScanProblem(
+            operator,
+            lines.shape,
+            sources=lines.strides[first_source:first_seed],
+            targets=lines.strides[:first_source],
+            method=self.problem.method,
+            exclusive=exclusive,
+            seeded=seeded,
+            initial=lines.strides[first_seed:] or None,
+            segmented=heads != 0,
+        )
+        read, written, initial = ([a.address for a in group] for group in (sources, results, seeds))
+        plan.scan(problem, read, written, initial, heads)
         return results
-
-
-@functools.lru_cache(256)
-def _request(operator: Operator, method: Method, exclusive: bool) -> Request:
-    return Request(operator, 1, False, (), method, exclusive)
 
 
 def _views(addresses: Sequence[int], types: Sequence[DType], shape: Any, strides: Any) -> Arrays:
     return [
-        as_numpy(Array(None, NUMPY, address, Layout(dtype, shape, steps), HOST))
+        as_numpy(Layout(dtype, shape, steps), address)
         for address, dtype, steps in zip(addresses, types, strides, strict=True)
     ]
 
@@ -174,28 +168,29 @@ def _unreversed(array: Array, like: np.ndarray) -> Array:
     return array.view(Layout(dtype, shape, steps), start)
 
 
-def _upload(trip: Trip, values: np.ndarray, dtype: DType | None = None) -> Array:
+def _upload(plan: GpuPlanner, values: np.ndarray, dtype: DType | None = None) -> Array:
     """A reversed piece travels as it lies in memory, and a broadcast axis does not travel."""
     if dtype is not None and dtype != values.dtype:
         distinct = values[tuple(slice(None if stride else 1) for stride in values.strides)]
         cast = np.empty(distinct.shape, dtype)
         dtypes.assign(cast, distinct)
         values = np.broadcast_to(cast, values.shape)
-    return _unreversed(trip.readable(_unreversed(NUMPY.wrap(values), values)), values)
+    return _unreversed(plan.readable(_unreversed(plan.constant(values), values)), values)
 
 
-def _upload_heads(trip: Trip, heads: np.ndarray) -> int:
-    offsets = _upload(trip, np.append(np.flatnonzero(heads), heads.size))
-    return trip.segment_heads(offsets, False, heads.size, False)
+def _upload_heads(plan: GpuPlanner, heads: np.ndarray) -> int:
+    offsets = _upload(plan, np.append(np.flatnonzero(heads), heads.size))
+    return heads_from_offsets(plan, offsets, heads.size, False)
 
 
-def _cast(trip: Trip, array: Array, dtype: DType) -> Array:
+def _cast(plan: GpuPlanner, array: Array, dtype: DType) -> Array:
     return (
         array
         if array.layout.dtype == dtype
-        else trip.duplicate(array, dense(dtype, array.layout.shape))
+        else plan.duplicate(array, dense(dtype, array.layout.shape))
     )
 
 
-def _download(trip: Trip, target: np.ndarray, result: Array) -> None:
-    trip.deliver(_unreversed(NUMPY.wrap(target), target), _unreversed(result, target))
+def _download(plan: GpuPlanner, target: np.ndarray, result: Array) -> None:
+    forwards = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in target.strides)
+    download(plan, target[forwards], _unreversed(result, target))

@@ -10,20 +10,19 @@ Both sorts are stable, and equal keys are cut by run and position, so the whole 
 the buckets stay small even if all keys are equal.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from numba_scan.api.sort import rules
+from numba_scan.core.array import Array, as_numpy
 from numba_scan.core.layout import dense
 from numba_scan.core.sort_problem import Offsets, SortAddresses, SortProblem
 from numba_scan.cpu.numpy_sort import comparable
-from numba_scan.cuda.sort.plan import sort
-from numba_scan.interop import HOST, NUMPY, Array, as_numpy
-from numba_scan.out_of_core.room import Capacity, GpuFullError
-from numba_scan.out_of_core.trip import Trip
+from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.out_of_core.trip import Capacity, GpuFullError, download, trip
 
 _PIECE_BYTES = 16 << 30
 _SAMPLES_PER_RUN_AND_BUCKET = 8  # which makes buckets about 7/8 full
@@ -56,7 +55,7 @@ class PiecewiseSort:
     """A `SortProblem` on the host. `scratch(size)` gives bytes for the runs."""
 
     def __init__(
-        self, problem: SortProblem, stream: int | None, scratch: Callable[[int], np.ndarray]
+        self, problem: SortProblem, stream: int, scratch: Callable[[int], np.ndarray]
     ) -> None:
         self.problem, self.stream, self.scratch = problem, stream, scratch
         self.sizes = (problem.index_size,) if problem.index_size else problem.values
@@ -70,7 +69,7 @@ class PiecewiseSort:
 
         def column(address: int, dtype: Any, size: int = count) -> Any:
             layout = dense(np.dtype(dtype), (size,))
-            return as_numpy(Array(None, NUMPY, address, layout, HOST)) if address else None
+            return as_numpy(layout, address) if address else None
 
         sources, targets = [column(at.source, problem.dtype)], [column(at.target, problem.dtype)]
         if problem.index_size:
@@ -122,6 +121,15 @@ class PiecewiseSort:
             if self._try([_part(sources, *span)], _part(runs, *span)):
                 bounds.append(span[1])
 
+        try:
+            self._sort_buckets(runs, bounds, targets)
+        except MemoryError:  # the targets may be the input, which must not lose any key
+            for target, run in zip(targets, runs, strict=True):
+                if target is not None:
+                    target[:] = run
+            raise
+
+    def _sort_buckets(self, runs: Table, bounds: list[int], targets: Table) -> None:
         cuts = self._cut([runs[0][start:stop] for start, stop in pairwise(bounds)])
         for before, after in pairwise(cuts):
             spans = zip(bounds[:-1] + before, bounds[:-1] + after, strict=True)
@@ -163,32 +171,31 @@ class PiecewiseSort:
     ) -> bool:
         """Sort `parts`, end to end, on the GPU. If they do not fit, lower the capacity instead."""
         problem, count = self.problem, sum(len(part[0]) for part in parts)
-        layout = dense(problem.dtype, (rows, count // rows))
         segments = 0 if offsets is None else len(offsets) - 1
-        order = problem.descending, problem.bits, problem.method
-        piece = rules.request(layout, 1, *order, segments, None, self.sizes).problem
+        shape = {"rows": rows, "length": count // rows, "segments": segments}
+        piece = dataclasses.replace(problem, keys=True, index_size=0, values=self.sizes, **shape)
         try:
-            with Trip(self.stream) as trip:
-                columns = [_upload(trip, column, count) for column in zip(*parts, strict=True)]
+            with trip(self.stream) as plan:
+                columns = [_upload(plan, column, count) for column in zip(*parts, strict=True)]
                 keys, *values = (column.address for column in columns)
                 at = SortAddresses(keys, keys, 0, tuple(values), tuple(values))
                 if offsets is not None:
-                    table = _upload(trip, [offsets], len(offsets))
+                    table = _upload(plan, [offsets], len(offsets))
                     at = at._replace(offsets=Offsets(table.address))
-                sort(trip.queue, piece, at)
+                plan.sort(piece, at)
                 for target, column in zip(targets, columns, strict=True):
                     if target is not None:
-                        trip.deliver(NUMPY.wrap(target), column)
+                        download(plan, target, column)
         except GpuFullError:
             self.capacity.shrink(count)
             return False
         return True
 
 
-def _upload(trip: Trip, parts: Sequence[Any], count: int) -> Array:
-    joined, start = trip.temporary(dense(parts[0].dtype, (count,))), 0
+def _upload(plan: GpuPlanner, parts: Sequence[Any], count: int) -> Array:
+    joined, start = plan.temporary(dense(parts[0].dtype, (count,))), 0
     for part in parts:
-        source = NUMPY.wrap(np.asarray(part))
-        trip.copy(joined.view(source.layout, start), source)
+        source = plan.constant(np.asarray(part))
+        plan.copy(joined.view(source.layout, start), source)
         start += source.layout.nbytes
     return joined

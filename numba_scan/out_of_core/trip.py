@@ -1,67 +1,61 @@
-"""One trip of host arrays to the current GPU and back."""
+"""One trip of a piece to the current GPU and back, and how large a piece may be."""
 
-from types import TracebackType
-from typing import Any
+import contextlib
+from collections.abc import Iterator
 
-from numba_scan.api.gpu_call import GpuCall
+import numpy as np
+
+from numba_scan.core.array import Array
+from numba_scan.core.errors import GpuUnavailableError
 from numba_scan.core.layout import dense_like
 from numba_scan.cuda.runtime import driver
-from numba_scan.cuda.runtime.queue import Queue
-from numba_scan.interop import HOST, Array
-from numba_scan.out_of_core import room
+from numba_scan.cuda.runtime.planner import GpuPlanner
+
+_LEAST_PIECE = 256
 
 
-class _BudgetedQueue(Queue):
-    __slots__ = ("_left",)
-
-    def __init__(self, gpu: driver.Gpu, stream: int | None, budget: int) -> None:
-        super().__init__(gpu, stream)
-        self._left = budget
-
-    def scratch(self, size: int) -> int:
-        if size > self._left:
-            raise MemoryError(f"{size:,} bytes are more than is left of the GPU memory budget")
-        self._left -= size
-        return super().scratch(size)
-
-    def states(self, size: int, epochs: int = 1) -> tuple[int, int]:
-        return self.zeroed(size), 1  # the state that is kept between calls would escape the count
+class GpuFullError(MemoryError):
+    """A trip ran out of memory before it had written anything on the host."""
 
 
-class Trip(GpuCall):
-    """If memory runs out, it ends with `GpuFullError`, and the host's arrays are as they were."""
+@contextlib.contextmanager
+def trip(stream: int) -> Iterator[GpuPlanner]:
+    """What is planned inside runs at the end, on `stream` or for 0 on a stream of our own."""
+    plan = GpuPlanner(driver.current_gpu())
+    yield plan
+    try:
+        ready = plan.finish_trip()
+    except MemoryError as error:  # loading a kernel takes memory too
+        raise GpuFullError from error
+    try:
+        ready.run_at([], stream)
+    except GpuUnavailableError as error:
+        if isinstance(error.__cause__, MemoryError):
+            raise GpuFullError from error
+        raise
 
-    __slots__ = ()
 
-    def __init__(self, stream: int | None) -> None:
-        super().__init__((), HOST, stream)
-        if room.BUDGET is not None:
-            self.queue.close()
-            self.queue = _BudgetedQueue(self.queue.gpu, stream, room.BUDGET)
+def download(plan: GpuPlanner, target: np.ndarray, source: Array) -> None:
+    """Cast and rearrange `source` on the GPU, and copy it to `target` at the end of the trip."""
+    landing = plan.constant(target)
+    layout = dense_like(landing.layout)
+    plan.deliver(landing, source if source.layout == layout else plan.duplicate(source, layout))
 
-    def deliver(self, target: Array, source: Array) -> None:
-        """Have a GPU array cast and copied to the host when the trip ends."""
-        layout = dense_like(target.layout)
-        if source.layout != layout:
-            source = self.duplicate(source, layout)
-        self._deliveries.append((target, source))
 
-    def __exit__(self, kind: Any, error: Any, traceback: TracebackType | None) -> None:
-        try:
-            if kind is None:
-                self._deliver_on_the_gpu()
-        except BaseException as failure:
-            kind, error = type(failure), failure
-            if not isinstance(error, MemoryError):
-                raise
-        finally:
-            super().__exit__(kind, error, traceback)
-        if isinstance(error, MemoryError):
-            raise room.GpuFullError(*error.args) from error
+class Capacity:
+    """How many elements to send at once. It halves whenever that proves too many.
 
-    def _deliver_on_the_gpu(self) -> None:
-        """These copies may have a kernel to load, which takes memory, so they go first."""
-        for target, source in reversed(self._deliveries):
-            if target.device != HOST:
-                self.copy(target, source)
-        self._deliveries = [pair for pair in self._deliveries if pair[0].device == HOST]
+    Asking the driver would not do: other programs and threads take memory at any moment.
+    """
+
+    def __init__(self, most_bytes: int, bytes_per_element: int) -> None:
+        self.elements = max(most_bytes // bytes_per_element, _LEAST_PIECE)
+
+    def shrink(self, failed: int) -> None:
+        """Take note that a piece of `failed` elements did not fit."""
+        if failed <= _LEAST_PIECE:
+            raise MemoryError(
+                "the GPU has no room for even a small piece of the array; "
+                "free some of its memory, or leave out device='cuda'"
+            )
+        self.elements = max(failed // 2, _LEAST_PIECE)

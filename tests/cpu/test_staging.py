@@ -12,8 +12,9 @@ import pytest
 
 pytest.importorskip("cuda.bindings")
 
-from numba_scan.cuda.runtime import driver, pinned, staging
 from numba_scan.cuda.runtime.queue import Queue
+
+from numba_scan.cuda.runtime import driver, pinned, staging
 
 SIZE = (21 << 20) + 13
 

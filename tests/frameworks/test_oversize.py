@@ -196,6 +196,7 @@ def test_segments_with_values(size):
 @pytest.mark.parametrize("descending", [False, True])
 def test_buckets_are_cut_in_the_order_of_the_keys(dtype, bits, descending):
     from numba_scan.api.sort.rules import request
+
     from numba_scan.core.layout import dense
     from numba_scan.out_of_core.sort import PiecewiseSort
 

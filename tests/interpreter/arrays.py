@@ -4,9 +4,8 @@ import weakref
 
 import numpy as np
 
-from numba_scan.core.layout import Layout
-from numba_scan.interop import Adapter, Array
-from numba_scan.interop.numpy import export_dtype, import_dtype
+from numba_scan.interop import Adapter
+from numba_scan.interop.numpy import export_dtype, shared_operand
 from tests.interpreter.memory import ALIGNMENT, address_of
 
 
@@ -62,17 +61,22 @@ class InterpretedArray:
 class InterpretedAdapter(Adapter):
     """`current_stream` is the stream that this library says it is working on."""
 
+    has_memory_pool = True
+
     def __init__(self, memory):
         self.memory = memory
         self.current_stream = 0
 
-    def wrap(self, array):
-        layout = Layout(import_dtype(array.dtype), array.shape, array.strides)
-        return Array(array, self, array.address, layout, 0)
+    def describe(self, array):
+        facts = array.dtype, array.shape, array.strides, 0, array.address & 15, True
+        return shared_operand(self, *facts), array.address, array
 
-    def empty(self, layout, device, pool):
-        array = InterpretedArray.empty(self.memory, layout)
-        return Array(array, self, array.address, layout, device)
+    def allocator(self, layout, device):
+        def allocate():
+            array = InterpretedArray.empty(self.memory, layout)
+            return array, array.address
 
-    def stream(self, array):
+        return allocate
+
+    def stream(self, owner, device):
         return self.current_stream

@@ -1,5 +1,6 @@
 """The interpreter behind the methods of the driver's `Gpu`. Queued work is done at once."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -45,6 +46,8 @@ class InterpretedGpu:
     ordinal = 0
     name = "PTX interpreter"
     driver_version = "none"
+    own_stream = 99
+    current = beside_captures = contextlib.nullcontext
 
     def __init__(
         self, machine, architecture=90, multiprocessors=2, compile=compile_cached, rewrite=str
@@ -54,6 +57,8 @@ class InterpretedGpu:
         self.multiprocessors = multiprocessors
         self.launches = []
         self.capturing = set()
+        self.waits = []  # (stream, the stream that it was made to wait for)
+        self.resources = None
         self._compile, self._rewrite = compile, rewrite
         self._kernels = {}
         self._event_numbers = itertools.count(1)
@@ -70,8 +75,8 @@ class InterpretedGpu:
             self._kernels[build, spec] = self._load(build, spec)
         return self._kernels[build, spec]
 
-    def expect(self, kernels):
-        pass
+    def kernels(self, wanted):
+        return [self.kernel(*each) for each in wanted]
 
     def _load(self, build, spec):
         binary = self._compile(build, spec, self.architecture)
@@ -92,8 +97,8 @@ class InterpretedGpu:
 
         return launch
 
-    def free_on_default_stream(self, address):
-        self.free(address, 0)
+    def allocate_on_host(self, size):
+        return self.machine.memory.allocate(size)
 
     def allocate(self, size, stream):
         return self.machine.memory.allocate(size)
@@ -126,8 +131,11 @@ class InterpretedGpu:
         self._events.add(event)
         return event
 
-    def wait(self, stream, event):
-        self.has_happened(event)
+    def follow(self, stream, other):
+        self.waits.append((stream, other))
+
+    def is_capturing(self, stream):
+        return stream in self.capturing
 
     def has_happened(self, event):
         if event not in self._events:

@@ -5,8 +5,8 @@ import inspect
 import numpy as np
 import pytest
 
-from numba_scan.api import placement
 from numba_scan.cuda.runtime.driver import Gpu
+from numba_scan.dispatch import planning
 from numba_scan.interop import wrap
 from tests.interpreter import OutOfBoundsError, TrapError
 from tests.interpreter.gpu import InterpretedGpu
@@ -28,7 +28,7 @@ def grid():
 
 def copy_on_device(target, source):
     arrays = [wrap(source), wrap(target)]
-    with placement.begin(arrays, None, None) as call:
+    with planning.begin(arrays, None, None) as call:
         call.copy(*reversed(arrays))
 
 
@@ -62,7 +62,7 @@ def test_launches_are_logged_and_their_ptx_can_be_rewritten(interpreter):
 
 
 def test_host_arrays_reach_the_interpreter(interpreter):
-    with placement.begin([wrap(grid())], "cuda", None) as call:
+    with planning.begin([wrap(grid())], "cuda", None) as call:
         assert call.queue.gpu is interpreter.gpu
 
 

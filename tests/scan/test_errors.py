@@ -5,7 +5,7 @@ import pytest
 
 import numba_scan
 from numba_scan import cumsum, scan
-from numba_scan.api import placement
+from numba_scan.dispatch import planning
 from tests.scan.reference import assert_same
 
 BAD = [
@@ -93,7 +93,7 @@ def test_bad_tuples():
 
 
 def test_no_gpu():
-    if placement.has_gpu():
+    if planning.has_gpu():
         pytest.skip("needs a machine without a GPU")
     with pytest.raises(RuntimeError, match="needs a GPU"):
         scan(np.ones(3), device="cuda")

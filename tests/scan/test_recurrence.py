@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from numba_scan.api.scan.recurrence import weighted_recurrence
 from scipy.signal import lfilter
 
 from numba_scan import linear_recurrence
-from numba_scan.api.scan.recurrence import weighted_recurrence
 from tests.scan.reference import assert_same_bits
 
 

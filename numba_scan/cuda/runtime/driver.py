@@ -2,21 +2,23 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import struct
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
+from numba_scan.core.errors import ContextResetError
 from numba_scan.cuda.runtime.compiler import (
     Binary,
     Builder,
     check_toolchain,
-    compile_kernel,
     compile_together,
 )
+from numba_scan.cuda.runtime.graph_memory import GraphMemory
 
 Launch = Callable[..., None]  # launch(blocks, stream, *arguments)
 
@@ -27,6 +29,10 @@ _LEGACY_STREAM = 1
 # This variable makes the bindings read the handle 0 as the calling thread's own stream.
 _PER_THREAD = os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "0") not in ("", "0")
 _LEGACY_HANDLES = (_LEGACY_STREAM,) if _PER_THREAD else (0, _LEGACY_STREAM)
+_CONTEXT_IS_GONE = (
+    driver.CUresult.CUDA_ERROR_CONTEXT_IS_DESTROYED,
+    driver.CUresult.CUDA_ERROR_INVALID_CONTEXT,
+)
 
 
 class NoGpuError(RuntimeError):
@@ -105,40 +111,63 @@ class Gpu:
             raise RuntimeError(f"{self.name} is too old: compute capability 7.5 is needed")
         check_toolchain(release)
         self._context = check(driver.cuDevicePrimaryCtxRetain(device))
-        self._context_handle = int(self._context)
-        self._has_pools = attribute("MEMORY_POOLS_SUPPORTED")
+        self._context_id = check(driver.cuCtxGetId(self._context))
+        self.has_pools = bool(attribute("MEMORY_POOLS_SUPPORTED"))
+        self.resources: Any = None  # see resources.py
         self._pool: Any = None
-        self._unfreed: list[int] = []
+        self._graph_memory = GraphMemory(check)
         self._kernels: dict[Hashable, Launch] = {}
 
     # Context
 
     def enter(self) -> bool:
-        """Make this GPU current. Returns whether `leave` must follow."""
-        if int(driver.cuCtxGetCurrent()[1]) == self._context_handle:
+        """Make this GPU current. Returns whether `leave` must follow.
+
+        A reset keeps a context's handle but changes its id, so the same test notices that too.
+        """
+        if driver.cuCtxGetId(0)[1] == self._context_id:
             return False
-        check(driver.cuCtxPushCurrent(self._context))
-        return True
+        (status,) = driver.cuCtxPushCurrent(self._context)
+        if status not in _CONTEXT_IS_GONE:
+            check((status,))
+            if driver.cuCtxGetId(0)[1] == self._context_id:
+                return True
+            self.leave()
+        if GPUS.get(self.ordinal) is self:
+            del GPUS[self.ordinal]
+            if self._pool is not None:  # which a reset leaves standing
+                driver.cuMemPoolDestroy(self._pool)
+        raise ContextResetError(f"GPU {self.ordinal} has been reset")
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        entered = self.enter()
+        try:
+            yield
+        finally:
+            if entered:
+                self.leave()
+
+    beside_captures = staticmethod(beside_captures)
+    is_capturing = staticmethod(_is_capturing)
 
     def leave(self) -> None:
         check(driver.cuCtxPopCurrent())
 
     # Kernels
 
-    def kernel(self, build: Builder, spec: Hashable) -> Launch:
-        """The launcher of `build(spec)`, which is compiled and loaded on first use."""
-        launch = self._kernels.get((build, spec))
-        if launch is None:
-            launch = self._load(compile_kernel(build, spec, self.architecture))
-            self._kernels[build, spec] = launch
-        return launch
-
-    def expect(self, kernels: Iterable[tuple[Builder, Hashable]]) -> None:
-        """Load several kernels, sooner than one by one. The slowest to link should come first."""
-        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._kernels]
-        if len(missing) > 1:
-            launches = map(self._load, compile_together(missing, self.architecture))
-            self._kernels.update(zip(missing, launches, strict=True))
+    def kernels(self, wanted: Sequence[tuple[Builder, Hashable]]) -> list[Launch]:
+        """The launcher of each `build(spec)`. Those not yet loaded are compiled together."""
+        try:
+            return [self._kernels[kernel] for kernel in wanted]
+        except KeyError:
+            pass
+        # The later kernels of a call tend to be the slowest to link, so they start first.
+        missing = [each for each in dict.fromkeys(reversed(wanted)) if each not in self._kernels]
+        binaries = compile_together(missing, self.architecture)
+        with self.current():
+            self._kernels.update(zip(missing, map(self._load, binaries), strict=True))
+        return [self._kernels[kernel] for kernel in wanted]
 
     def _load(self, binary: Binary) -> Launch:
         with beside_captures():
@@ -173,7 +202,7 @@ class Gpu:
 
     def allocate(self, size: int, stream: int) -> int:
         with beside_captures():
-            if self._has_pools:
+            if self.has_pools:
                 reply = driver.cuMemAllocFromPoolAsync(size, self._own_pool(), stream)
             else:
                 reply = driver.cuMemAlloc(size)
@@ -183,19 +212,18 @@ class Gpu:
 
     def free(self, address: int, stream: int) -> None:
         with beside_captures():
-            if self._has_pools:
+            if self.has_pools:
                 check(driver.cuMemFreeAsync(address, stream))
+            elif _is_capturing(stream):
+                self._graph_memory.give_to_graph(address, stream)
             else:
                 self.synchronize(stream)
                 check(driver.cuMemFree(address))
 
-    def free_on_default_stream(self, address: int) -> None:
-        """While a blocking stream is captured the default one is off limits, so this may wait."""
-        self._unfreed.append(address)
-        if driver.cuStreamIsCapturing(_LEGACY_STREAM)[0] == driver.CUresult.CUDA_SUCCESS:
-            with contextlib.suppress(IndexError):
-                while True:
-                    self.free(self._unfreed.pop(), _LEGACY_STREAM)
+    def allocate_on_host(self, size: int) -> int:
+        """Pinned memory, which kernels can use at the same address."""
+        with beside_captures():
+            return int(check(driver.cuMemHostAlloc(size, driver.CU_MEMHOSTALLOC_DEVICEMAP)))
 
     def _own_pool(self) -> Any:
         if self._pool is None:
@@ -220,6 +248,15 @@ class Gpu:
 
     # Streams and events
 
+    def new_stream(self) -> int:
+        """A stream that waits for no other, not even the default one."""
+        with beside_captures():
+            return int(check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+    @functools.cached_property
+    def own_stream(self) -> int:
+        return self.new_stream()
+
     def stream_identity(self, stream: int) -> int | None:
         """A number that no other stream ever has, or None while a graph is being captured.
 
@@ -240,9 +277,13 @@ class Gpu:
         check(driver.cuEventRecord(event, stream))
         return int(event)
 
-    def wait(self, stream: int, event: int) -> None:
-        """Make later work on `stream` wait for `event`. The host does not wait."""
-        check(driver.cuStreamWaitEvent(stream, event, 0))
+    def follow(self, stream: int, other: int) -> None:
+        """Make later work on `stream` wait for the work now on `other`. The host does not wait."""
+        # A graph cannot depend on work outside it. Its owner orders the replays.
+        if _is_capturing(stream) == _is_capturing(other):
+            event = self.record(other)
+            check(driver.cuStreamWaitEvent(stream, event, 0))
+            self.discard(event)
 
     def has_happened(self, event: int) -> bool:
         with beside_captures():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cuda.bindings import driver
 
-from numba_scan.cuda.runtime.driver import Gpu, beside_captures, check
+from numba_scan.cuda.runtime.driver import Gpu
 
 LANE_BYTES = 4 << 20
 
@@ -27,24 +27,13 @@ _idle: dict[Gpu, deque[Lane]] = {}
 def lane(gpu: Gpu) -> Iterator[Lane]:
     """Make `gpu` current on this thread and borrow a lane, whose stream must be left idle."""
     idle = _idle.setdefault(gpu, deque())
-    entered = gpu.enter()
-    try:
+    with gpu.current(), gpu.beside_captures():
         try:
             borrowed = idle.pop()
         except IndexError:
-            borrowed = _new_lane()
+            borrowed = Lane(gpu.allocate_on_host(LANE_BYTES), gpu.new_stream())
         yield borrowed
         idle.append(borrowed)  # not after an error, when a copy may still be using the buffer
-    finally:
-        if entered:
-            gpu.leave()
-
-
-def _new_lane() -> Lane:
-    with beside_captures():
-        buffer = check(driver.cuMemHostAlloc(LANE_BYTES, 0))
-        stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-    return Lane(int(buffer), int(stream))
 
 
 def is_pinned(address: int, size: int) -> bool:

@@ -11,7 +11,6 @@ from functools import partial
 from numba_scan.core import threads
 from numba_scan.cuda.runtime import pinned
 from numba_scan.cuda.runtime.driver import Gpu
-from numba_scan.cuda.runtime.queue import Queue
 
 _MOST_UNWAITED_BYTES = 64 << 10
 _LEAST_STAGED_BYTES = 8 << 20
@@ -21,28 +20,30 @@ _MOST_THREADS = 16  # these fill the bus
 _ChunkCopy = Callable[[Gpu, int, int, int], None]
 
 
-def upload(queue: Queue, target: int, source: int, size: int) -> None:
+def upload(gpu: Gpu, stream: int, target: int, source: int, size: int) -> None:
     """Copy host bytes to the GPU, in stream order. The host's may change once this returns."""
-    if queue.is_capturing():
+    if gpu.is_capturing(stream):
         raise RuntimeError("a graph cannot read host arrays; copy them to the GPU before capturing")
     if size <= _MOST_UNWAITED_BYTES:
         # The driver has read pageable memory when it returns, but the caller's may be pinned.
         pageable = ctypes.create_string_buffer(ctypes.string_at(source, size), size)
-        queue.gpu.copy(target, ctypes.addressof(pageable), size, queue.stream)
-    elif not _staged(queue, _upload_chunk, target, source, size, host=source):
-        queue.gpu.copy(target, source, size, queue.stream)
-        queue.gpu.synchronize(queue.stream)
+        gpu.copy(target, ctypes.addressof(pageable), size, stream)
+    elif not _staged(gpu, stream, _upload_chunk, target, source, size, host=source):
+        gpu.copy(target, source, size, stream)
+        gpu.synchronize(stream)
 
 
-def download(queue: Queue, target: int, source: int, size: int) -> None:
+def download(gpu: Gpu, stream: int, target: int, source: int, size: int) -> None:
     """Copy bytes to the host once the queued work is done. They are there when this returns."""
-    if _staged(queue, _download_chunk, target, source, size, host=target):
+    if _staged(gpu, stream, _download_chunk, target, source, size, host=target):
         return
-    queue.gpu.copy(target, source, size, queue.stream)
-    queue.gpu.synchronize(queue.stream)
+    gpu.copy(target, source, size, stream)
+    gpu.synchronize(stream)
 
 
-def _staged(queue: Queue, copy: _ChunkCopy, target: int, source: int, size: int, host: int) -> bool:
+def _staged(
+    gpu: Gpu, stream: int, copy: _ChunkCopy, target: int, source: int, size: int, host: int
+) -> bool:
     """Do the whole copy through pinned buffers, or return False if the driver had better do it."""
     if size < _LEAST_STAGED_BYTES:
         return False
@@ -51,10 +52,10 @@ def _staged(queue: Queue, copy: _ChunkCopy, target: int, source: int, size: int,
         return False
     # Chunks travel on other streams. They start after the queued work, the allocation of the GPU's
     # array included, and have all arrived before more can be queued.
-    queue.gpu.synchronize(queue.stream)
+    gpu.synchronize(stream)
     step = min(pinned.LANE_BYTES, -(-size // (count * _BYTES_PER_THREAD)) * _BYTES_PER_THREAD)
     chunks = [
-        partial(copy, queue.gpu, target + start, source + start, min(step, size - start))
+        partial(copy, gpu, target + start, source + start, min(step, size - start))
         for start in range(0, size, step)
     ]
     try:

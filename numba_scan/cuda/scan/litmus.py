@@ -1,12 +1,11 @@
 """Runs the litmus test."""
 
-import contextlib
-
 import numpy as np
 
-from numba_scan.cuda.runtime import staging
+from numba_scan.core.array import Array
+from numba_scan.core.layout import dense
 from numba_scan.cuda.runtime.driver import Gpu
-from numba_scan.cuda.runtime.queue import Queue
+from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.scan import litmus_kernel as kernel
 from numba_scan.cuda.scan.litmus_kernel import Outcomes
 
@@ -14,10 +13,13 @@ from numba_scan.cuda.scan.litmus_kernel import Outcomes
 def run(gpu: Gpu, fenced: bool, launches: int = 100, rounds: int = 32) -> Outcomes:
     pairs, counts = 2 * gpu.multiprocessors, np.zeros(len(Outcomes._fields), np.uint64)
     size = pairs * rounds * kernel.CASES * kernel.SPACING
-    with contextlib.closing(Queue(gpu, None)) as queue:
-        memory, outcomes = queue.scratch(2 * size), queue.zeroed(counts.nbytes)
-        for _ in range(launches):
-            gpu.zero(memory, 2 * size, queue.stream)
-            queue.launch(kernel.build, fenced, 2 * pairs, memory, memory + size, outcomes, rounds)
-        staging.download(queue, counts.ctypes.data, outcomes, counts.nbytes)
+    plan = GpuPlanner(gpu)
+    memory, outcomes = plan.scratch(2 * size), plan.zeroed(counts.nbytes)
+    for _ in range(launches):
+        plan.zero(memory, 2 * size)
+        plan.launch(kernel.build, fenced, 2 * pairs, memory, memory + size, outcomes, rounds)
+    plan.deliver(
+        plan.constant(counts), Array(outcomes, dense(counts.dtype, counts.shape), gpu.ordinal)
+    )
+    plan.finish_trip().run_at([])
     return Outcomes(*counts.tolist())

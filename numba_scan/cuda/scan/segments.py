@@ -1,10 +1,10 @@
 """Plans the launches that turn offsets or keys into head flags."""
 
+from numba_scan.core.array import Array
 from numba_scan.core.dtypes import storage
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.scan import head_flags
 from numba_scan.cuda.scan.head_flags import ITEMS, THREADS, KeysSpec, Vector
-from numba_scan.interop import Array
 
 _PADDING_BYTES = 8192  # the scan reads the flags of whole tiles, and ignores those past the end
 # Up to these sizes, one block clears the flags and sets them sooner than a memset could be queued.

@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
+from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.keys import KeyFormat
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.sort_problem import SortAddresses, SortProblem
-from numba_scan.cuda import copy
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.select import compact, rank, short_rows, tournament
@@ -17,7 +17,6 @@ from numba_scan.cuda.select import tuning as tunings
 from numba_scan.cuda.select.runs import Rows, TopK, run_length
 from numba_scan.cuda.select.tuning import SelectTuning, Shape
 from numba_scan.cuda.sort.plan import index_size_for, sort
-from numba_scan.interop import NUMPY, Array
 
 _INDEX = np.dtype(np.int64)
 
@@ -154,8 +153,7 @@ def _copy_first(
     """Copy the first k elements of each row of `source`, whose type is `held`."""
     shape, device = (rows.count, k), plan.gpu.ordinal
     longer = Layout(held, shape, (rows.length * held.itemsize, held.itemsize))
-    copy.copy(
-        plan,
-        Array(None, NUMPY, target, dense(dtype, shape), device),
-        Array(None, NUMPY, source, longer, device),
+    plan.copy(
+        Array(target, dense(dtype, shape), device),
+        Array(source, longer, device),
     )

@@ -1,1 +1,0 @@
-"""The public functions: signatures, NumPy's rules and error messages."""

@@ -1,1 +1,0 @@
-"""The scans. A call flows through `rules` (what is asked), `plan` (how it lies) and `run`."""

@@ -1,4 +1,0 @@
-"""PyTorch's custom operators, through which autograd and the compiler see our functions.
-
-Importing this imports PyTorch.
-"""

@@ -1,0 +1,77 @@
+"""Primitives: the few operations that all public functions come down to.
+
+A primitive takes a flat tuple of arrays, with None for those left out, and a hashable named tuple
+of options. It is written once, as a set of rules, and `dispatch` serves every array library from
+those rules.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from numba_scan.core.array import Array
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout
+from numba_scan.core.plan import Planner
+
+if TYPE_CHECKING:
+    from numba_scan.interop import Operand
+
+Options = TypeVar("Options", bound=tuple[Any, ...])
+Operands = Sequence["Operand | None"]
+# Takes the first input and its `out` or None, and returns the only result.
+NumpyCall = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+
+PRIMITIVES: dict[str, "Primitive[Any]"] = {}
+
+
+class Call(NamedTuple):
+    """The arrays of a call that is being planned, at symbolic addresses."""
+
+    inputs: Sequence[Array | None]
+    # New arrays, or the caller's own, which may have any layout and overlap the inputs.
+    results: Sequence[Array]
+    inferred: Sequence[Layout]  # what `infer` returned
+
+
+class Primitive(ABC, Generic[Options]):
+    name: ClassVar[str]
+    options_type: ClassVar[type]
+    # Whether a call in place only moves elements, so that stopping halfway would lose some.
+    permutes: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        PRIMITIVES[self.name] = self
+
+    @abstractmethod
+    def infer(self, inputs: Operands, options: Options, outs: Sequence[DType]) -> Sequence[Layout]:
+        """Check the arguments, and return the layout that each result has if it is new.
+
+        `outs` has the dtypes of the caller's own result arrays, or is empty.
+        """
+
+    @abstractmethod
+    def plan(self, plan: Planner, call: Call, options: Options) -> None:
+        """Record the steps that fill the results."""
+
+    def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
+        """Whether this input, such as `offsets`, may be on the host while the rest are on a GPU."""
+        return False
+
+    def like(self, inputs: Operands, options: Options, result: int) -> int:
+        """The index of the input whose kind of array a result has."""
+        return 0
+
+    def in_numpy(self, inputs: Operands, options: Options, result: Layout) -> NumpyCall | None:
+        """NumPy's way to do this call, if it is small and NumPy keeps all our promises for it."""
+        return None
+
+    def is_worth_the_gpu(self, inputs: Operands) -> bool:
+        """Whether these host arrays are done sooner by sending them through a GPU."""
+        return False
+
+    def always_goes_in_pieces(self, inputs: Operands) -> bool:
+        """Whether these host arrays go through the GPU in pieces even if they would fit whole."""
+        return False

@@ -1,1 +1,0 @@
-"""The `@cuda.jit` kernels, one algorithm a file. Each `build(spec)` returns a `Kernel`."""

@@ -1,0 +1,195 @@
+"""Running a plan on a GPU: choosing the stream, finding its memory, and replaying its steps."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_scan.core.array import HOST
+from numba_scan.core.errors import ContextResetError, GpuUnavailableError
+from numba_scan.core.layout import Layout
+from numba_scan.core.plan import (
+    COUNTERS,
+    EPOCH,
+    FIRST_ARRAY,
+    HOST_SCRATCH,
+    SCRATCH,
+    STREAM,
+    TILE_STATES,
+    Allocator,
+    Bindings,
+    Plan,
+    Step,
+    replay,
+)
+from numba_scan.cuda.runtime.driver import Gpu
+from numba_scan.cuda.runtime.resources import Needs, resources_of
+from numba_scan.interop import Adapter, Operand
+from numba_scan.interop.streams import stream_handle
+
+_BYTE = np.dtype(np.uint8)
+
+
+class Recording(NamedTuple):
+    gpu: Gpu
+    steps: list[Step]
+    needs: Needs
+    host_bytes: int
+    constants: Sequence[np.ndarray]  # which the steps read
+
+
+class _Replayer(Plan):
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._gpu, self._steps, self._needs = recording.gpu, recording.steps, recording.needs
+        self._resources = resources_of(self._gpu)
+        self.scratch_bytes = self._needs.total
+
+    def _bind_host_scratch(self, bindings: Bindings) -> np.ndarray:
+        memory = np.empty(self._recording.host_bytes, np.uint8)
+        bindings[HOST_SCRATCH] = memory.ctypes.data
+        return memory
+
+    def _bind_fresh_memory(self, bindings: Bindings, address: int) -> None:
+        """Use the `scratch_bytes` at `address` for everything, clearing what must start as zero."""
+        needs, states = self._needs, address + self._needs.scratch
+        bindings[SCRATCH], bindings[TILE_STATES], bindings[EPOCH] = address, states, 1
+        bindings[COUNTERS] = address + needs.total - needs.counters
+        if needs.total > needs.scratch:
+            self._gpu.zero(states, needs.total - needs.scratch, bindings[STREAM])
+
+
+class GpuPlan(_Replayer):
+    """A call on arrays that are on the GPU. It queues its work, and returns without waiting."""
+
+    def __init__(self, recording: Recording, operands: Sequence[Operand | None]) -> None:
+        super().__init__(recording)
+        # Whom to ask for streams: each library once, or each array that has a stream of its own.
+        self._libraries: list[tuple[Adapter, int]] = []
+        for index, operand in enumerate(operands):
+            if operand is not None and operand.device != HOST:
+                adapter = operand.adapter
+                if adapter.arrays_have_streams or all(adapter is not a for a, _ in self._libraries):
+                    self._libraries.append((adapter, index))
+        self._pool = self._libraries[0][0]
+        self._allocate_scratch: Allocator | None = None
+        self._is_simple = len(self._libraries) == 1 and self._pool.has_memory_pool
+
+    def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
+        gpu, resources = self._gpu, self._resources
+        entered = gpu.enter()
+        try:
+            if resources.report[0] or resources.held:
+                resources.catch_up()
+            if stream is not None or not self._is_simple:
+                return self._run_across_streams(owners, bindings, stream)
+            # One library orders the arrays, their memory and our work by its current stream.
+            results = self.allocate(bindings)
+            bindings[STREAM] = self._pool.stream(None, gpu.ordinal)
+            self._replay(bindings, self._pool)
+            return results
+        finally:
+            if entered:
+                gpu.leave()
+
+    def run_at(self, addresses: Sequence[int], stream: int = 0, scratch: int = 0) -> None:
+        bindings = [0] * FIRST_ARRAY + list(addresses)
+        bindings[STREAM] = stream
+        with self._gpu.current():
+            self._resources.catch_up()
+            self._replay(bindings, None, scratch)
+
+    def _run_across_streams(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
+        gpu = self._gpu
+        streams = [adapter.stream(owners[index], gpu.ordinal) for adapter, index in self._libraries]
+        ours = bindings[STREAM] = streams[0] if stream is None else stream_handle(stream)
+        if not all(a.has_memory_pool for a in self.result_adapters) and gpu.is_capturing(ours):
+            raise RuntimeError("a captured call on this kind of array cannot allocate; pass out=")
+        results = self.allocate(bindings)
+        others = {theirs for theirs in streams if theirs != ours}
+        for theirs in others:
+            gpu.follow(ours, theirs)
+        is_ordered = not others and all(a.frees_in_order(ours) for a, _ in self._libraries)
+        self._replay(bindings, self._pool if is_ordered and self._pool.has_memory_pool else None)
+
+        # A caller who names a stream orders their library's with it. All other streams wait here.
+        for (adapter, _), theirs in zip(self._libraries, streams, strict=True):
+            if theirs != ours and (stream is None or adapter.arrays_have_streams):
+                gpu.follow(theirs, ours)
+        origin = owners[self._libraries[0][1]] if stream is None else stream
+        for adapter, result in zip(self.result_adapters, results, strict=True):
+            adapter.attach_stream(result, ours, origin)
+        if not is_ordered:
+            self._resources.hold(ours, (owners, results))
+        return results
+
+    def _replay(self, bindings: Bindings, pool: Adapter | None, scratch: int = 0) -> None:
+        """`pool` is the library to take scratch from, if its memory is ordered by our stream."""
+        needs, stream = self._needs, bindings[STREAM]
+        if self._recording.host_bytes:
+            _host_scratch = self._bind_host_scratch(bindings)
+        if not needs.total:
+            replay(self._steps, bindings)
+            return
+        workspace = self._resources.workspace(stream) if needs.may_be_kept else None
+        if workspace is not None and needs.is_all_kept:
+            workspace.replay(needs, self._steps, bindings)
+            return
+
+        lent = 0
+        if not scratch:
+            if pool and (pool.pool_knows_captures or not self._gpu.is_capturing(stream)):
+                _owner, scratch = self._scratch_allocator(pool)()
+            else:
+                lent = scratch = self._gpu.allocate(needs.total, stream)
+        try:
+            if workspace is None:
+                self._bind_fresh_memory(bindings, scratch)
+                replay(self._steps, bindings)
+            else:
+                bindings[SCRATCH] = scratch
+                workspace.replay(needs, self._steps, bindings)
+        finally:
+            if lent:
+                self._gpu.free(lent, stream)
+
+    def _scratch_allocator(self, pool: Adapter) -> Allocator:
+        if self._allocate_scratch is None:
+            layout = Layout(_BYTE, (self._needs.total,), (1,))
+            self._allocate_scratch = pool.allocator(layout, self._gpu.ordinal)
+        return self._allocate_scratch
+
+
+class TripPlan(_Replayer):
+    """A trip of host arrays to the GPU and back. The results are complete when it returns.
+
+    It runs on a stream of ours that waits for no other, so it cannot disturb a graph that another
+    thread is capturing. If the GPU fails before the steps from `first_delivery` on, which write to
+    the host, it raises `GpuUnavailableError`.
+    """
+
+    def __init__(self, recording: Recording, first_delivery: int) -> None:
+        super().__init__(recording)
+        self._work, self._deliveries = self._steps[:first_delivery], self._steps[first_delivery:]
+
+    def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
+        gpu, is_delivering = self._gpu, False
+        handle = None if stream is None else stream_handle(stream)
+        results, _host_scratch = self.allocate(bindings), self._bind_host_scratch(bindings)
+        try:
+            with gpu.current(), gpu.beside_captures():
+                handle = bindings[STREAM] = gpu.own_stream if handle is None else handle
+                memory = gpu.allocate(max(self._needs.total, 1), handle)
+                try:
+                    self._bind_fresh_memory(bindings, memory)
+                    replay(self._work, bindings)
+                    gpu.synchronize(handle)
+                    is_delivering = True
+                    replay(self._deliveries, bindings)
+                finally:
+                    gpu.free(memory, handle)
+        except (RuntimeError, MemoryError) as error:
+            if is_delivering or isinstance(error, ContextResetError):
+                raise
+            raise GpuUnavailableError(str(error)) from error
+        return results

@@ -1,0 +1,86 @@
+"""Calls on plain arrays: look the plan up, and run it."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numba_scan.core.errors import ContextResetError, GpuUnavailableError
+from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan
+from numba_scan.core.primitive import Options, Primitive
+from numba_scan.dispatch import planning
+from numba_scan.interop import ADAPTERS, NUMPY, Operand, adapter_for
+from numba_scan.interop.host import has_missing_values
+
+# The one cache of plans. A plan depends on nothing but these arguments.
+plan_for = functools.lru_cache(1024)(planning.make_plan)
+
+
+def apply(
+    primitive: Primitive[Options],
+    inputs: tuple[Any, ...],
+    options: Options,
+    outs: tuple[Any, ...] = (),
+    device: str | None = None,
+    stream: Any = None,
+) -> Sequence[Any]:
+    operands: list[Operand | None] = []
+    bindings, owners = [0] * FIRST_ARRAY, []
+    for value in inputs:
+        if value is None:
+            operand, address, owner = None, 0, None
+        else:
+            adapter = ADAPTERS.get(type(value)) or adapter_for(value)
+            operand, address, owner = adapter.describe(value)
+        operands.append(operand)
+        bindings.append(address)
+        owners.append(owner)
+
+    targets: tuple[Operand, ...] = ()
+    overlaps: planning.Overlaps = ()
+    if outs:
+        targets, addresses, keepers = zip(*map(_describe_out, outs), strict=True)
+        bindings += addresses
+        owners += keepers
+        overlaps = planning.find_overlaps([*operands, *targets], bindings[FIRST_ARRAY:], len(outs))
+
+    key = primitive, options, tuple(operands), targets, overlaps, device
+    try:
+        results = plan_for(*key).run(owners, bindings.copy(), stream)
+    except (ContextResetError, GpuUnavailableError) as error:
+        results = _run_another_way(key, owners, bindings, stream, error)
+    if not outs:
+        return results
+    for target, out in zip(targets, outs, strict=True):
+        target.adapter.mark_written(out)
+    return outs
+
+
+def _describe_out(out: Any) -> tuple[Operand, int, Any]:
+    if isinstance(out, np.ndarray):
+        if has_missing_values(out):
+            raise TypeError("out has masked elements, which would hide results; pass a plain array")
+        return NUMPY.describe(out)
+    adapter = adapter_for(out)
+    if isinstance(adapter, type(NUMPY)):
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    return adapter.describe(out)
+
+
+def _run_another_way(
+    key: tuple[Any, ...], owners: list[Any], bindings: Bindings, stream: Any, error: Exception
+) -> list[Any]:
+    """After a reset, plan afresh. If the GPU cannot take host arrays whole, do without that."""
+    if isinstance(error, ContextResetError):
+        plan_for.cache_clear()
+        try:
+            return plan_for(*key).run(owners, bindings.copy(), stream)
+        except GpuUnavailableError as second:
+            error = second
+    cause, device = error.__cause__, key[-1]
+    if device == "cuda" and not isinstance(cause, MemoryError):
+        raise cause or error from None
+    error.__traceback__ = error.__cause__ = cause = None  # which hold the first attempt's results
+    plan: Plan = plan_for(*key, may_send_whole=False)
+    return plan.run(owners, bindings, stream)

@@ -1,0 +1,221 @@
+"""Making a plan: check the call, choose where it runs, and let the primitive record its steps."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from numba_scan.core import errors, threads
+from numba_scan.core.array import HOST, Array
+from numba_scan.core.errors import ContextResetError, GpuUnavailableError
+from numba_scan.core.layout import Layout
+from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan, symbol
+from numba_scan.core.primitive import Call, NumpyCall, Operands, Options, Primitive
+from numba_scan.cpu.planner import CpuPlanner
+from numba_scan.interop import NUMPY, Operand
+from numba_scan.interop.streams import stream_handle
+
+try:
+    from numba_scan.cuda.runtime import driver
+    from numba_scan.cuda.runtime.planner import GpuPlanner
+except ImportError as error:  # as on macOS, which has no numba-cuda
+    _MISSING: ImportError | None = error
+else:
+    _MISSING = None
+
+# For each pair of arrays whose memory meets: their indices, and the bytes from one to the other.
+Overlaps = tuple[tuple[int, int, int], ...]
+
+
+def find_overlaps(operands: Operands, addresses: Sequence[int], outs: int) -> Overlaps:
+    """The last `outs` arrays are written. It does not matter how the others meet each other."""
+    overlaps = []
+    for second in range(len(operands) - outs, len(operands)):
+        written = operands[second]
+        assert written is not None
+        low, high = written.extent
+        for first, other in enumerate(operands[:second]):
+            if other is not None and other.device == written.device:
+                distance = addresses[second] - addresses[first]
+                if other.extent[0] < distance + high and distance + low < other.extent[1]:
+                    overlaps.append((first, second, distance))
+    return tuple(overlaps)
+
+
+def make_plan(
+    primitive: Primitive[Options],
+    options: Options,
+    inputs: tuple[Operand | None, ...],
+    outs: tuple[Operand, ...],
+    overlaps: Overlaps,
+    device: str | None,
+    may_send_whole: bool = True,
+) -> Plan:
+    """`may_send_whole` is false once a GPU has failed to take these host arrays."""
+    layouts = primitive.infer(inputs, options, [out.layout.dtype for out in outs])
+    arrays = _symbolic_arrays((*inputs, *outs), overlaps)
+    sources, results = arrays[: len(inputs)], arrays[len(inputs) :]
+    if outs:
+        _check_outs(outs, results, layouts)
+    place = place_of(primitive, inputs, outs, device)
+    if not outs:
+        slots = itertools.count(FIRST_ARRAY + len(inputs))
+        results = [Array(symbol(next(slots)), layout, place) for layout in layouts]
+
+    if place == HOST and device is None and _are_numpys((inputs[0], *outs)):
+        by_numpy = primitive.in_numpy(inputs, options, layouts[0])
+        if by_numpy:
+            return _NumpyPlan(by_numpy, bool(outs))
+
+    call = Call(sources, results, layouts)
+    misalignments = [0 if each is None else each.misalignment for each in (*inputs, *outs)]
+    misalignments += [0] * (len(layouts) - len(outs))
+    may_send_whole = may_send_whole and not primitive.always_goes_in_pieces(inputs)
+    is_sent = device == "cuda" or (device is None and primitive.is_worth_the_gpu(inputs))
+    if place != HOST:
+        _check_back_end()
+        gpu_planner = GpuPlanner(driver.get_gpu(place), misalignments, primitive.name)
+        primitive.plan(gpu_planner, call, options)
+        plan: Plan = gpu_planner.finish((*inputs, *outs))
+    elif is_sent and may_send_whole and (device or has_gpu()):
+        try:
+            gpu_planner = GpuPlanner(_current_gpu(), misalignments, primitive.name)
+            primitive.plan(gpu_planner, call, options)
+            plan = gpu_planner.finish_trip()
+        except ContextResetError:
+            raise
+        except (RuntimeError, MemoryError) as error:
+            raise GpuUnavailableError(str(error)) from error
+    else:
+        cpu_planner = _host_planner(misalignments, device)
+        primitive.plan(cpu_planner, call, options)
+        plan = cpu_planner.finish()
+
+    if overlaps and primitive.permutes:
+        return _UninterruptedPlan(plan)
+    if not outs:
+        likes: Any = [inputs[primitive.like(inputs, options, n)] for n in range(len(layouts))]
+        plan.result_adapters = [like.adapter for like in likes]
+        plan.allocators = [
+            like.adapter.allocator(layout, place)
+            for like, layout in zip(likes, layouts, strict=True)
+        ]
+    return plan
+
+
+def place_of(
+    primitive: Primitive[Any], inputs: Operands, outs: Sequence[Operand], device: str | None
+) -> int:
+    """The device that the call's arrays are on."""
+    if device not in (None, "cpu", "cuda"):
+        raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}")
+    places = [
+        operand.device
+        for index, operand in enumerate(inputs)
+        if operand and (operand.device != HOST or not primitive.may_stay_on_host(inputs, index))
+    ]
+    places += [out.device for out in outs]
+    for other in places:
+        if other != places[0]:
+            names = ["the host" if each == HOST else f"GPU {each}" for each in (places[0], other)]
+            raise ValueError(
+                f"the arrays are on different devices, {names[0]} and {names[1]}; move one"
+            )
+    if places[0] != HOST and device == "cpu":
+        raise ValueError("device='cpu' takes host arrays; copy the GPU array to the host first")
+    return places[0]
+
+
+def _symbolic_arrays(operands: Operands, overlaps: Overlaps) -> list[Any]:
+    """Arrays that overlap get addresses from one slot, so that they overlap symbolically too."""
+    addresses = [
+        symbol(slot) + (operand.misalignment if operand else 0)
+        for slot, operand in enumerate(operands, FIRST_ARRAY)
+    ]
+    for first, second, distance in overlaps:
+        moved = addresses[second]
+        shift = addresses[first] + distance - moved
+        addresses = [a + shift if abs(a - moved) < 1 << 63 else a for a in addresses]
+    return [
+        operand and Array(address, operand.layout, operand.device)
+        for operand, address in zip(operands, addresses, strict=True)
+    ]
+
+
+def _check_outs(
+    outs: Sequence[Operand], arrays: Sequence[Array], results: Sequence[Layout]
+) -> None:
+    for index, (out, result) in enumerate(zip(outs, results, strict=True)):
+        name = "out" if len(outs) == 1 else f"out[{index}]"
+        if out.layout.shape != result.shape:
+            raise ValueError(
+                f"{name} has shape {out.layout.shape}, but the result has shape {result.shape}"
+            )
+        if not out.writable:
+            raise ValueError(f"{name} is read-only")
+        if out.layout.repeats_elements():
+            raise ValueError(
+                f"{name} is broadcast or overlaps itself, so several results would share an element"
+            )
+        if any(map(arrays[index].shares_bytes, arrays[:index])):
+            raise ValueError("the arrays in out must not overlap each other")
+
+
+def _are_numpys(operands: Operands) -> bool:
+    return all(operand is not None and operand.adapter is NUMPY for operand in operands)
+
+
+class _NumpyPlan(Plan):
+    def __init__(self, call: NumpyCall, has_out: bool) -> None:
+        self._call, self._has_out = call, has_out
+
+    def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
+        if stream is not None:
+            stream_handle(stream)  # it has no effect here, but is checked as it is everywhere
+        return [self._call(owners[0], owners[-1] if self._has_out else None)]
+
+
+class _UninterruptedPlan(Plan):
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self.scratch_bytes = plan, plan.scratch_bytes
+
+    def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
+        with threads.uninterrupted():
+            return self._plan.run(owners, bindings, stream)
+
+
+def _host_planner(misalignments: Sequence[int], device: str | None) -> CpuPlanner:
+    if device != "cuda":
+        return CpuPlanner(misalignments, numpy_allowed=device is None)
+    _current_gpu()  # raises if there is none
+    from numba_scan.out_of_core.planner import PiecewisePlanner
+
+    return PiecewisePlanner(misalignments)
+
+
+def _check_back_end() -> None:
+    if _MISSING:
+        raise RuntimeError(f"the GPU back end needs numba-cuda: {_MISSING}") from _MISSING
+
+
+def _current_gpu() -> "driver.Gpu":
+    _check_back_end()
+    try:
+        return driver.current_gpu()
+    except driver.NoGpuError as error:
+        raise RuntimeError(f"device='cuda' needs a GPU, but {error}") from None
+
+
+@functools.cache
+def has_gpu() -> bool:
+    """Whether the GPU back end can run. Warns, once, of a GPU that is present but unusable."""
+    if _MISSING:
+        return False
+    try:
+        driver.current_gpu()
+    except driver.NoGpuError:
+        return False
+    except (RuntimeError, MemoryError) as error:
+        errors.warn(f"numba_scan cannot use the GPU, and uses the CPU: {error}")
+        return False
+    return True

@@ -1,0 +1,160 @@
+"""The `initial` argument: one value for all, or an array with one for each row or segment."""
+
+import ctypes
+import functools
+import math
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from numba_scan.core import dtypes
+from numba_scan.core.array import HOST, Array
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, Shape, collapse, dense, memory_order
+from numba_scan.core.plan import Planner
+from numba_scan.functions.planning import segments
+from numba_scan.interop import Operand
+from numba_scan.operators import builtin
+from numba_scan.operators.algebra import Operator
+
+_RANKS = {"b": 0, "u": 1, "i": 1, "m": 1, "M": 1, "f": 2, "c": 3}
+
+
+def initial_shape(shape: Shape, axis: int, segment_count: int | None) -> Shape:
+    """The shape that `initial` must broadcast to."""
+    along = () if segment_count is None else (segment_count,)
+    return (*shape[:axis], *along, *shape[axis + 1 :])
+
+
+def check_initial(initial: Operand, dtype: DType, shape: Shape) -> None:
+    """Check all that does not depend on its values. `shape` is from `initial_shape`."""
+    given = initial.layout.dtype
+    if not dtypes.is_supported(dtypes.native(given)):
+        raise TypeError(f"initial must be numeric, not {dtypes.name(given)}")
+    if initial.device != HOST and _RANKS[dtypes.kind(given)] > _RANKS[dtypes.kind(dtype)]:
+        raise TypeError(f"initial of dtype {dtypes.name(given)} does not fit {dtypes.name(dtype)}")
+    try:
+        initial.layout.broadcast_to(shape)
+    except ValueError:
+        raise ValueError(
+            f"initial has shape {initial.layout.shape}, but must be a scalar "
+            f"or have one value for each row or segment, in shape {shape}"
+        ) from None
+
+
+@functools.lru_cache(256)
+def identity(operator: Operator) -> np.ndarray:
+    """What an exclusive scan with no `initial` starts with."""
+    (dtype,) = operator.initials
+    value = np.empty((), dtype)
+    dtypes.assign(value, np.asarray(builtin.identity(operator.name, dtype)))
+    return value
+
+
+def _cast(target: np.ndarray, values: np.ndarray) -> None:
+    """A float may be rounded, but nothing else may be lost."""
+    if target.dtype.kind in "fc" and values.dtype.kind in "biuf":
+        target[...] = values
+        return
+    with warnings.catch_warnings(), np.errstate(invalid="ignore"):
+        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+        dtypes.assign(target, values)
+    if target.dtype.kind in "fc":
+        lost = target.dtype.kind == "f" and values.dtype.kind == "c" and np.any(values.imag != 0)
+    else:
+        lost = np.any((target != values) & (values == values))
+        lost = lost or (values.dtype.kind in "fc" and np.any(values != values))
+    if lost:
+        raise ValueError(f"initial does not fit the scan's dtype, {dtypes.name(target.dtype)}")
+
+
+@functools.lru_cache(256)
+def _cast_scalar(bits: bytes, given: DType, dtype: DType) -> np.ndarray:
+    value = np.empty((), dtype)
+    _cast(value, np.frombuffer(bits, given).reshape(()))
+    return value
+
+
+def is_host_scalar(array: Array) -> bool:
+    return array.device == HOST and not array.layout.shape
+
+
+def checked_cast(plan: Planner, value: Array, dtype: DType) -> Array:
+    """Host values as `dtype`, with a check on every call that they fit. Others as they are."""
+    given, shape, _ = value.layout
+    if value.device != HOST or given == dtype:
+        return value
+    if shape:
+        cast = plan.host_temporary(dense(dtype, shape, memory_order(value.layout)))
+        plan.on_host(_cast, cast, value)
+        return cast
+
+    def read(address: int) -> tuple[int, np.ndarray]:
+        scalar = _cast_scalar(ctypes.string_at(address, given.itemsize), given, dtype)
+        return scalar.ctypes.data, scalar
+
+    return Array(plan.derive(2, read, value.address)[0], Layout(dtype, (), ()), HOST)
+
+
+def as_kernel_arguments(
+    plan: Planner, values: Sequence[Array], wanted: Sequence[DType]
+) -> Sequence[int]:
+    """Host scalars, cast and checked, as the integers that a GPU kernel takes in their place."""
+    from numba_scan.cuda.runtime.compiler import as_arguments
+
+    given = [value.layout.dtype for value in values]
+    sizes, known = [dtype.itemsize for dtype in given], {}
+
+    def read(*addresses: int) -> tuple[int, ...]:
+        bits = tuple(map(ctypes.string_at, addresses, sizes))
+        arguments = known.get(bits)
+        if arguments is None:
+            known.clear()  # most programs pass the same values again and again
+            scalars = map(_cast_scalar, bits, given, wanted)
+            arguments = known[bits] = as_arguments([scalar.tobytes() for scalar in scalars])
+        return arguments
+
+    return plan.derive(2 * len(values), read, *[value.address for value in values])
+
+
+def per_line(plan: Planner, value: Array, dtype: DType, targets: list[Array], axis: int) -> Array:
+    """`value` in the shape of `targets`, repeated along `axis`. A copy, unless none is needed.
+
+    `value` has their shape, but length 1 along `axis`.
+    """
+    lead = targets[0].layout
+    if value.layout.dtype == dtype and plan.takes(value) and not any(map(value.overlaps, targets)):
+        view = value.broadcast_to(lead.shape)
+        alone, together = collapse((lead,), axis), collapse((lead, view.layout), axis)
+        if alone and together and alone.shape == together.shape:
+            return view
+    return _dense_copy(plan, value, dtype, memory_order(lead)).broadcast_to(lead.shape)
+
+
+def per_segment(
+    plan: Planner,
+    values: Array,
+    dtype: DType,
+    lead: Layout,
+    axis: int,
+    offsets: Array,
+    reverse: bool,
+) -> Array:
+    """An array in the shape of `lead`, which holds each segment's value at the segment's head."""
+    order = memory_order(lead)
+    values = _dense_copy(plan, values, dtype, order)
+    heads = plan.temporary(dense(dtype, lead.shape, order))
+    before, after = order[: order.index(axis)], order[order.index(axis) + 1 :]
+    outer, inner = (math.prod([lead.shape[each] for each in axes]) for axes in (before, after))
+
+    def as_lines(array: Array) -> Array:
+        return array.view(dense(dtype, (outer, array.layout.shape[axis], inner)))
+
+    segments.spread(plan, as_lines(heads), as_lines(values), offsets, reverse)
+    return heads
+
+
+def _dense_copy(plan: Planner, value: Array, dtype: DType, order: Sequence[int]) -> Array:
+    source = value if value.device == HOST else plan.readable(value)
+    return plan.duplicate(source, dense(dtype, value.layout.shape, order))

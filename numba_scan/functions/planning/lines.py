@@ -1,0 +1,171 @@
+"""Plans a scan: gets arrays of any layout into lines, which are (outer, length, inner)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from numba_scan.core import dtypes
+from numba_scan.core.array import HOST, Array
+from numba_scan.core.layout import Layout, collapse, dense, memory_order, merge_axes
+from numba_scan.core.plan import Planner
+from numba_scan.core.problems import Method, ScanProblem
+from numba_scan.functions.planning import initial as initials
+from numba_scan.functions.planning import segments
+from numba_scan.operators.algebra import Operator
+
+
+class Scan(NamedTuple):
+    """A checked scan. The operator's `sources` and `targets` are in this machine's byte order."""
+
+    operator: Operator
+    axis: int  # not negative
+    method: Method
+    reverse: bool = False
+    exclusive: bool = False
+    include_initial: bool = False
+    initial: Sequence[Array] = ()  # one for each of the operator's dtypes, or none
+    offsets: Array | None = None
+    keys: Array | None = None
+
+
+def flattened(plan: Planner, source: Array) -> Array:
+    """`source` with one axis, in C order: a view, or else a copy."""
+    dtype, shape, _ = source.layout
+    merged = merge_axes([source.layout], range(len(shape))) or [(1, (dtype.itemsize,))]
+    if len(merged) == 1:
+        return source.view(Layout(dtype, (source.layout.size,), merged[0][1]))
+    if plan.device != HOST:  # which rearranges faster than the host does
+        source = plan.readable(source)
+    copy = plan.duplicate(source, dense(dtypes.native(dtype), shape))
+    return copy.view(dense(copy.layout.dtype, (copy.layout.size,)))
+
+
+def plan_scan(
+    plan: Planner, scan: Scan, sources: Sequence[Array], results: Sequence[Array]
+) -> None:
+    """All arrays have one shape, but for one more result along the axis with `include_initial`."""
+    operator, axis, shape = scan.operator, scan.axis, sources[0].layout.shape
+    if scan.offsets:
+        segments.check_offset_values(plan, scan.offsets, shape, axis)
+    if not results[0].layout.size:
+        for value, dtype in zip(scan.initial, operator.initials, strict=False):
+            initials.checked_cast(plan, value, dtype)
+        return
+
+    sources = [plan.readable(source) for source in sources]
+    targets = [plan.writable(result) for result in results]
+    if len(shape) > 2 or len(targets) > 1:
+        targets = _collapsible_targets(plan, targets, shape, axis)
+    heads, boundaries = 0, scan.offsets or scan.keys
+    if boundaries:
+        boundaries = plan.readable(boundaries)
+        heads = segments.head_flags(plan, boundaries, bool(scan.keys), shape[axis], scan.reverse)
+    starts = _starts(plan, scan, targets, boundaries)
+    if not scan.include_initial:
+        _plan_lines(plan, scan, sources, targets, starts, heads)
+        return
+
+    # The inclusive scan goes beside the initial value, which is written last, as it may be input.
+    length = shape[axis]
+    if length:
+        bodies = [target.part(axis, int(not scan.reverse), length) for target in targets]
+        seeds = [s.part(axis, 0, length) if s.layout.shape else s for s in starts]
+        _plan_lines(plan, scan, sources, bodies, seeds if scan.initial else [], heads)
+    for target, start, dtype in zip(targets, starts, operator.initials, strict=True):
+        edge = target.part(axis, length if scan.reverse else 0, 1)
+        start = start.part(axis, 0, 1) if start.layout.shape else start
+        plan.copy(edge, initials.checked_cast(plan, start, dtype).broadcast_to(edge.layout.shape))
+
+
+def _starts(
+    plan: Planner, scan: Scan, targets: list[Array], offsets: Array | None
+) -> Sequence[Array]:
+    """The initial values: host scalars for a GPU, or else arrays in the shape of `targets`."""
+    given, axis, lead = scan.initial, scan.axis, targets[0].layout
+    if not given and (scan.exclusive or scan.include_initial):
+        given = [plan.constant(initials.identity(scan.operator))]
+    if plan.device != HOST and all(map(initials.is_host_scalar, given)):
+        return given
+
+    starts = []
+    for value, dtype in zip(given, scan.operator.initials, strict=False):
+        value = initials.checked_cast(plan, value, dtype)
+        if offsets is None:  # give it the axis that it lacks
+            _, lines, strides = value.layout.broadcast_to(
+                initials.initial_shape(lead.shape, axis, None)
+            )
+            shape, strides = (
+                (*lines[:axis], 1, *lines[axis:]),
+                (*strides[:axis], 0, *strides[axis:]),
+            )
+            value = value.view(Layout(value.layout.dtype, shape, strides))
+        else:
+            count = offsets.layout.size - 1 if scan.offsets else 1
+            value = value.broadcast_to(initials.initial_shape(lead.shape, axis, count))
+        if offsets and value.layout.shape[axis] > 1 and value.layout.strides[axis]:
+            value = initials.per_segment(plan, value, dtype, lead, axis, offsets, scan.reverse)
+        else:
+            value = initials.per_line(plan, value.part(axis, 0, 1), dtype, targets, axis)
+        starts.append(value)
+    return starts
+
+
+def _collapsible_targets(
+    plan: Planner, targets: list[Array], shape: tuple[int, ...], axis: int
+) -> list[Array]:
+    """`targets`, or dense stand-ins unless dense copies of the sources would collapse with them."""
+    layouts = [target.layout for target in targets]
+    lead, order = layouts[0], memory_order(layouts[0])
+    if collapse((*layouts, dense(lead.dtype, shape, order)), axis):
+        return targets
+    return [plan.stand_in(each, dense(each.layout.dtype, lead.shape, order)) for each in targets]
+
+
+def _plan_lines(
+    plan: Planner,
+    scan: Scan,
+    sources: list[Array],
+    targets: list[Array],
+    starts: Sequence[Array],
+    heads: int,
+) -> None:
+    lead, in_place = targets[0].layout, False
+    for index, source in enumerate(sources):
+        touched = [target for target in targets if source.overlaps(target)]
+        earlier = [array.layout for array in (*targets, *sources[: index + 1])]
+        collapses = len(lead.shape) <= 2 or collapse(earlier, scan.axis) is not None
+        if not collapses or not all(map(source.coincides, touched)):
+            layout = dense(source.layout.dtype, lead.shape, memory_order(lead))
+            sources[index] = plan.duplicate(source, layout)
+        elif touched:
+            in_place = True
+
+    are_scalars = bool(starts) and not starts[0].layout.shape
+    arrays = [*targets, *sources, *(() if are_scalars else starts)]
+    lines = collapse([array.layout for array in arrays], scan.axis)
+    assert lines is not None
+    shape, strides = lines
+    addresses = [array.address for array in arrays]
+    if scan.reverse:  # flipping the other axes too keeps a contiguous array contiguous
+        for index, (outer, along, inner) in enumerate(strides):
+            last = (shape[0] - 1) * outer + (shape[1] - 1) * along + (shape[2] - 1) * inner
+            addresses[index] += last
+        strides = tuple([(-outer, -along, -inner) for outer, along, inner in strides])
+
+    first_source, first_start = len(targets), len(targets) + len(sources)
+    problem = ScanProblem(
+        scan.operator,
+        shape,
+        sources=strides[first_source:first_start],
+        targets=strides[:first_source],
+        method=scan.method,
+        in_place=in_place,
+        exclusive=scan.exclusive,
+        seeded=bool(scan.initial),
+        initial=strides[first_start:] or None,
+        segmented=heads != 0,
+    )
+    initial: Sequence[int] = addresses[first_start:]
+    if are_scalars:
+        initial = initials.as_kernel_arguments(plan, starts, scan.operator.initials)
+    written, read = addresses[:first_source], addresses[first_source:first_start]
+    plan.scan(problem, read, written, initial, heads)

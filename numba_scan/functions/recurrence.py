@@ -1,0 +1,173 @@
+"""`linear_recurrence`."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from numba_scan.core import dtypes
+from numba_scan.core.array import HOST, Array
+from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from numba_scan.core.layout import Layout, dense, memory_order
+from numba_scan.core.plan import Planner
+from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.problems import Method
+from numba_scan.dispatch import apply
+from numba_scan.functions.arguments import Device, as_dtype, resolve_method
+from numba_scan.functions.planning.initial import (
+    check_initial,
+    checked_cast,
+    initial_shape,
+    is_host_scalar,
+)
+from numba_scan.functions.planning.lines import Scan, plan_scan
+from numba_scan.functions.planning.scan_types import supported
+from numba_scan.functions.planning.segments import check_segments
+from numba_scan.functions.scan import LONGEST_WHOLE_SCAN
+from numba_scan.interop import NUMBERS
+from numba_scan.operators.algebra import Operator
+
+
+def linear_recurrence(
+    a: Any,
+    b: Any,
+    *,
+    axis: int = -1,
+    initial: Any = None,
+    reverse: bool = False,
+    offsets: Any = None,
+    keys: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    device: Device = None,
+    stream: Any = None,
+    method: Method | None = None,
+) -> Any:
+    """Solve `h[i] = a[i] * h[i - 1] + b[i]` along an axis, for real or complex floats.
+
+    Args:
+        a: The factors: a scalar, or an array that broadcasts against `b`.
+        b: The terms.
+        axis: The axis of the broadcast shape that the recurrence runs along.
+        initial: `h[-1]`: a scalar, or an array with one value for each row. Without it,
+            `h[0] = b[0]`.
+        reverse: Solve `h[i] = a[i] * h[i + 1] + b[i]` instead.
+        offsets: As for `scan`. Each segment starts afresh, from its own `initial`.
+        keys: As for `scan`.
+        dtype: The type of `h`. By default `result_type(a, b)`.
+        out: Where to write `h`. It may be `a` or `b`.
+        device: As for `scan`.
+        stream: As for `scan`.
+        method: As for `scan`.
+
+    Returns:
+        `out`, or an array of the same kind as `b`.
+
+    Examples:
+        >>> linear_recurrence(0.5, [4.0, 0.0, 1.0])
+        array([4., 2., 2.])
+    """
+    options = RecurrenceOptions(operator.index(axis), bool(reverse), dtype, resolve_method(method))
+    outs = () if out is None else (out,)
+    return apply(RECURRENCE, (a, b, initial, offsets, keys), options, outs, device, stream)[0]
+
+
+class RecurrenceOptions(NamedTuple):
+    axis: int
+    reverse: bool
+    dtype: Any  # as it was given
+    method: Method
+
+
+class RecurrencePrimitive(Primitive[RecurrenceOptions]):
+    """The inputs are `a`, `b`, `initial`, `offsets` and `keys`."""
+
+    name, options_type = "linear_recurrence", RecurrenceOptions
+
+    def infer(
+        self, inputs: Any, options: RecurrenceOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
+        a, b, initial, offsets, keys = inputs
+        if a is None or b is None:
+            raise TypeError("linear_recurrence takes real or complex numbers, not None")
+        lead = inputs[self.like(inputs, options, 0)]
+        dtype = _result_type(
+            (a.layout.dtype, b.layout.dtype),
+            (a.adapter is NUMBERS, b.adapter is NUMBERS),
+            as_dtype(options.dtype, lead.adapter),
+        )
+        if outs and dtypes.kind(supported(outs[0])) not in ("c" if dtype.kind == "c" else "fc"):
+            names = dtypes.name(outs[0]), dtypes.name(dtype)
+            raise TypeError(f"out has dtype {names[0]}, which cannot hold {names[1]}")
+        shape = b.layout.shape
+        if a.layout.shape != shape:
+            shape = np.broadcast_shapes(a.layout.shape, shape)
+        axis = normalize_axis_index(options.axis, len(shape))
+        segment_count = check_segments(offsets, keys, shape, axis)
+        if initial:
+            check_initial(initial, dtype, initial_shape(shape, axis, segment_count))
+        return [dense(dtype, shape, memory_order(b.layout.broadcast_to(shape)))]
+
+    def plan(self, plan: Planner, call: Call, options: RecurrenceOptions) -> None:
+        (dtype, shape, _), (result,) = call.inferred[0], call.results
+        a, b, initial, offsets, keys = call.inputs
+        sources = [
+            _coefficients(plan, array, dtype).broadcast_to(shape) for array in (a, b) if array
+        ]
+        given = tuple([dtypes.native(source.layout.dtype) for source in sources])
+        scan = Scan(
+            Operator("recurrence", given, (dtype,), (dtypes.native(result.layout.dtype),)),
+            options.axis % len(shape),
+            options.method,
+            options.reverse,
+            initial=[initial] if initial else (),
+            offsets=offsets,
+            keys=keys,
+        )
+        plan_scan(plan, scan, sources, call.results)
+
+    def may_stay_on_host(self, inputs: Any, index: int) -> bool:
+        return index in (2, 3) or (index < 2 and not inputs[index].layout.shape)
+
+    def like(self, inputs: Any, options: RecurrenceOptions, result: int) -> int:
+        """`b`, unless it is a scalar on the host."""
+        return int(bool(inputs[1].layout.shape) or inputs[1].device != HOST)
+
+    def always_goes_in_pieces(self, inputs: Operands) -> bool:
+        shapes = [operand.layout.shape for operand in inputs[:2] if operand]
+        return bool(np.prod(np.broadcast_shapes(*shapes)) > LONGEST_WHOLE_SCAN)
+
+
+RECURRENCE = RecurrencePrimitive()
+
+
+def _coefficients(plan: Planner, array: Array, dtype: DType) -> Array:
+    """A scalar enters in the type that the scan computes in, not rounded to a 16-bit result's."""
+    return checked_cast(plan, array, dtypes.accumulated(dtype)) if is_host_scalar(array) else array
+
+
+@functools.lru_cache(256)
+def _result_type(
+    given: tuple[DType, DType], are_numbers: tuple[bool, bool], wanted: DType | None
+) -> DType:
+    """`numpy.result_type`, in which Python's numbers adapt to the other operand."""
+    names = " and ".join(map(dtypes.name, given))
+    if any(dtypes.kind(dtype) not in "biufc" for dtype in given):
+        raise TypeError(f"linear_recurrence takes real or complex numbers, not {names}")
+    operands = [
+        dtype.type(0).item() if is_number else FLOAT16 if dtype == BFLOAT16 else supported(dtype)
+        for dtype, is_number in zip(given, are_numbers, strict=True)
+    ]
+    result = np.result_type(*operands)
+    if wanted is not None:
+        if dtypes.kind(wanted) not in ("c" if result.kind == "c" else "fc"):
+            raise TypeError(f"dtype {dtypes.name(wanted)} cannot hold a recurrence of {names}")
+        return supported(wanted)
+    if result.kind not in "fc":
+        raise TypeError(f"linear_recurrence needs a or b to be floats, not {names}")
+    if result == FLOAT16 and BFLOAT16 in given:
+        return FLOAT32 if FLOAT16 in given else BFLOAT16
+    return result

@@ -1,0 +1,343 @@
+"""`sort`, `argsort` and `sort_by_key`."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType, native
+from numba_scan.core.errors import UnsupportedInputError
+from numba_scan.core.layout import Layout, dense, dense_like
+from numba_scan.core.plan import Planner
+from numba_scan.core.primitive import Call, NumpyCall, Operands, Primitive
+from numba_scan.core.problems import Method
+from numba_scan.dispatch import apply
+from numba_scan.functions.arguments import (
+    Device,
+    as_dtype,
+    dimensions,
+    is_labelled,
+    numpy_may_answer,
+    resolve_method,
+)
+from numba_scan.functions.planning import numpy_sorts
+from numba_scan.functions.planning.rows import (
+    INDEX,
+    Sort,
+    check_index_dtype,
+    check_keys,
+    check_out_dtype,
+    plan_sort,
+)
+from numba_scan.functions.planning.segments import check_offsets
+
+_WORTH_THE_GPU = 1 << 20  # host keys; fewer are sorted sooner than they are sent
+
+
+def sort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+    offsets: Any = None,
+    bits: tuple[int, int] | None = None,
+    return_indices: bool = False,
+    out: Any = None,
+    device: Device = None,
+    stream: Any = None,
+    method: Method | None = None,
+) -> Any:
+    """A sorted copy of `a`, like `numpy.sort`. It is always stable, and NaN and NaT come last.
+
+    Args:
+        a: The keys.
+        axis: The axis to sort along, or None to sort the flattened array.
+        kind: Checked as NumPy checks it, and then ignored.
+        order: For structured host arrays, which NumPy sorts: the fields to compare.
+        stable: Ignored.
+        descending: Put the greatest key first. Ties keep their order, and NaN still comes last.
+        offsets: The boundaries of the segments of a one-dimensional `a`, from 0 to `len(a)`. Each
+            segment is sorted by itself.
+        bits: `(low, high)` orders integers by the bits from `low` up to but not including `high`,
+            read as unsigned.
+        return_indices: Return `(values, indices)` from one sort. The indices are `argsort`'s.
+        out: Where to write the result. It may be `a`. With `return_indices`, a pair.
+        device: `"cpu"` or `"cuda"` sends host data through the kernels there.
+        stream: The CUDA stream to work on. By default, the current one of the array's library.
+        method: `"auto"`, `"lookback"` or `"two_pass"`, which all give the same bits. By default,
+            the environment variable `NUMBA_SCAN_METHOD`, or else `"auto"`.
+
+    Returns:
+        `out`, or an array of the same kind as `a` on the same device.
+
+    Examples:
+        >>> sort([3, 1, 2])
+        array([1, 2, 3])
+        >>> sort([3, 1, 2, 9, 4], descending=True, offsets=[0, 2, 5])
+        array([3, 1, 9, 4, 2])
+    """
+    _check_kind(kind, stable, descending)
+    options = SortOptions(
+        None if axis is None else operator.index(axis),
+        bool(descending),
+        _parse_bits(bits),
+        resolve_method(method),
+        indices=bool(return_indices),
+    )
+    if out is None or not return_indices:
+        outs = () if out is None else (out,)
+    else:
+        outs = _pair(out, "(values, indices)")
+    results = _sort(a, offsets, order, options, outs, device, stream)
+    return tuple(results) if return_indices else results[0]
+
+
+def argsort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+    offsets: Any = None,
+    bits: tuple[int, int] | None = None,
+    dtype: Any = None,
+    out: Any = None,
+    device: Device = None,
+    stream: Any = None,
+    method: Method | None = None,
+) -> Any:
+    """The indices that sort `a`, like `numpy.argsort`. Ties keep their order.
+
+    The arguments are those of `sort`. With `offsets`, the indices point into the whole array.
+
+    Args:
+        dtype: The integer type of the indices. By default that of `out`, or else int64.
+
+    Examples:
+        >>> argsort([3, 1, 2, 1])
+        array([1, 3, 2, 0])
+        >>> argsort([3, 1, 2, 1], descending=True, dtype="int32")
+        array([0, 2, 1, 3], dtype=int32)
+    """
+    _check_kind(kind, stable, descending)
+    along = None if axis is None else operator.index(axis)
+    if along in (0, -1) and _is_scalar(a):
+        along = None
+    options = SortOptions(
+        along, bool(descending), _parse_bits(bits), resolve_method(method), False, True, dtype
+    )
+    return _sort(a, offsets, order, options, () if out is None else (out,), device, stream)[0]
+
+
+def sort_by_key(
+    keys: Any,
+    values: Any,
+    *,
+    axis: int = -1,
+    descending: bool | None = None,
+    offsets: Any = None,
+    bits: tuple[int, int] | None = None,
+    out: Any = None,
+    device: Device = None,
+    stream: Any = None,
+    method: Method | None = None,
+) -> tuple[Any, Any]:
+    """Sort `keys`, and move `values` with them. Ties keep their order.
+
+    The other arguments are those of `sort`, and `axis` is an axis of `keys`.
+
+    Args:
+        values: An array or a tuple of arrays, with elements of any size. The shape of each starts
+            with that of `keys`, and further axes travel along.
+        out: A pair like the result. Its arrays may be the inputs.
+
+    Returns:
+        The sorted keys, and the values or a tuple of them.
+
+    Examples:
+        >>> sort_by_key([3, 1, 2], [[30, 31], [10, 11], [20, 21]])[1].tolist()
+        [[10, 11], [20, 21], [30, 31]]
+    """
+    is_tuple = isinstance(values, tuple)
+    moved = values if is_tuple else (values,)
+    outs: tuple[Any, ...] = ()
+    if out is not None:
+        outs = _pair(out, "(keys, values)")
+        if is_tuple and not (isinstance(outs[1], tuple) and len(outs[1]) == len(values)):
+            raise TypeError(f"out[1] must be a tuple of {len(values)} arrays, as values is")
+        outs = (outs[0], *outs[1]) if is_tuple else outs
+    options = SortOptions(
+        operator.index(axis), bool(descending), _parse_bits(bits), resolve_method(method)
+    )
+    results = apply(SORT, (keys, offsets, *moved), options, outs, device, stream)
+    return results[0], tuple(results[1:]) if is_tuple else results[1]
+
+
+class SortOptions(NamedTuple):
+    axis: int | None  # None sorts the keys flattened in C order
+    descending: bool
+    bits: tuple[int, int] | None
+    method: Method
+    keys: bool = True  # whether the sorted keys are wanted
+    indices: bool = False
+    index_dtype: Any = None  # as it was given
+
+
+class SortPrimitive(Primitive[SortOptions]):
+    """The inputs are the keys, `offsets`, and any arrays of values.
+
+    The results are the sorted keys if wanted, and then the indices or else the moved values.
+    """
+
+    name, options_type = "sort", SortOptions
+    permutes = True
+
+    def infer(self, inputs: Any, options: SortOptions, outs: Sequence[DType]) -> Sequence[Layout]:
+        keys, offsets, *values = inputs
+        layout = check_keys(keys)
+        if options.axis is None:
+            layout = dense(layout.dtype, (layout.size,))
+        axis = normalize_axis_index(options.axis or 0, len(layout.shape))
+        if options.bits is not None:
+            _check_bits(options.bits, native(layout.dtype))
+        if offsets is not None:
+            if len(layout.shape) != 1:
+                raise ValueError(
+                    f"offsets need one-dimensional keys, but they have shape {layout.shape}"
+                )
+            check_offsets(offsets.layout)
+
+        results = [dense_like(layout)] if options.keys else []
+        if options.indices:
+            dtype = as_dtype(options.index_dtype, keys.adapter)
+            if dtype is None:
+                dtype = outs[-1] if outs else keys.adapter.widen(INDEX)
+            check_index_dtype(dtype, layout.shape[axis])
+            results.append(dense(dtype, layout.shape))
+        for array in values:
+            _check_values(array, layout)
+            results.append(dense_like(array.layout))
+        for number, (out, result) in enumerate(zip(outs, results, strict=False)):
+            check_out_dtype(
+                out, result.dtype, "out" if len(outs) == 1 else f"out[{min(number, 1)}]"
+            )
+            if values and number and out != result.dtype:
+                raise TypeError("out[1] must have the byte order of the values")
+        return results
+
+    def plan(self, plan: Planner, call: Call, options: SortOptions) -> None:
+        inputs: Any = call.inputs
+        keys, offsets, *values = inputs
+        results = list(call.results)
+        target = results.pop(0) if options.keys else None
+        indices = results.pop(0) if options.indices else None
+        order = options.descending, options.bits, options.method
+        sort = Sort(options.axis, *order, keys, target, indices, values, results, offsets)
+        plan_sort(plan, sort)
+
+    def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
+        return index == 1
+
+    def like(self, inputs: Operands, options: SortOptions, result: int) -> int:
+        return result + 1 if result and len(inputs) > 2 else 0
+
+    def in_numpy(self, inputs: Any, options: SortOptions, result: Layout) -> NumpyCall | None:
+        if any(inputs[1:]) or options.descending or options.bits or options.keys == options.indices:
+            return None
+        return numpy_sorts.small_sort(inputs[0].layout, options.axis, options.indices, result.dtype)
+
+    def is_worth_the_gpu(self, inputs: Any) -> bool:
+        return math.prod(inputs[0].layout.shape) >= _WORTH_THE_GPU
+
+
+SORT = SortPrimitive()
+
+
+def _sort(
+    a: Any,
+    offsets: Any,
+    order: Any,
+    options: SortOptions,
+    outs: tuple[Any, ...],
+    device: Device,
+    stream: Any,
+) -> Sequence[Any]:
+    """The primitive, or NumPy for host input that only NumPy understands."""
+    is_numpys = offsets is None and options.bits is None
+    try:
+        if is_labelled(a) and is_numpys and not (options.descending or options.keys):
+            raise UnsupportedInputError(f"cannot sort a {type(a).__name__} into a GPU array")
+        if order is not None:
+            raise UnsupportedInputError("order= needs a structured array on the host")
+        return apply(SORT, (a, offsets), options, outs, device, stream)
+    except UnsupportedInputError as error:
+        if order is not None and not getattr(getattr(a, "dtype", None), "names", None):
+            raise ValueError("Cannot specify order when the array has no fields.") from None
+        if not is_numpys:
+            raise TypeError(f"cannot sort with offsets or bits: {error}") from None
+        if not numpy_may_answer(a, *outs):
+            raise
+    wanted = options.keys, options.indices, options.index_dtype
+    return numpy_sorts.answer(a, options.axis, order, options.descending, *wanted, outs)
+
+
+def _is_scalar(a: Any) -> bool:
+    return not isinstance(a, list | tuple) and not is_labelled(a) and not dimensions(a)
+
+
+def _pair(out: Any, members: str) -> tuple[Any, ...]:
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        raise TypeError(f"out must be a pair: {members}")
+    return tuple(out)
+
+
+def _check_kind(kind: Any, stable: Any, descending: Any) -> None:
+    """Every sort here is stable, so `kind` and `stable` are only checked, as NumPy checks them."""
+    if kind is None:
+        return
+    if not isinstance(kind, str | bytes):
+        raise TypeError(f"sort kind must be str, not {type(kind).__name__}")
+    if (kind.decode() if isinstance(kind, bytes) else kind)[:1].lower() not in ("q", "h", "m", "s"):
+        raise ValueError(f"sort kind must be one of 'quick', 'heap', or 'stable' (got {kind!r})")
+    if stable is not None or descending is not None:
+        raise ValueError(
+            "`kind` and keyword parameters can't be provided at the same time. "
+            "Use only one of them."
+        )
+
+
+def _parse_bits(bits: Any) -> tuple[int, int] | None:
+    if bits is None:
+        return None
+    try:
+        low, high = map(operator.index, bits)
+    except (TypeError, ValueError):
+        raise TypeError(f"bits must be a pair of integers (low, high), not {bits!r}") from None
+    return low, high
+
+
+def _check_bits(bits: tuple[int, int], dtype: DType) -> None:
+    if dtype.kind not in "iu":
+        raise TypeError(f"bits needs integer keys, not {dtypes.name(dtype)}")
+    if not 0 <= bits[0] < bits[1] <= 8 * dtype.itemsize:
+        raise ValueError(
+            f"bits={bits} is out of range: {dtype} needs 0 <= low < high <= {8 * dtype.itemsize}"
+        )
+
+
+def _check_values(values: Any, keys: Layout) -> None:
+    if values is None:
+        raise TypeError("values must be arrays, not None")
+    dtype, shape, _ = values.layout
+    if dtype.hasobject or dtype.kind == "T":
+        raise TypeError(f"values of dtype {dtype} cannot be moved; index them with argsort")
+    if shape[: len(keys.shape)] != keys.shape:
+        raise ValueError(f"values have shape {shape}, which must start with the keys' {keys.shape}")

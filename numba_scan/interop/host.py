@@ -1,0 +1,79 @@
+"""Host input other than NumPy's arrays: numbers, lists, and the columns of data frames."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from numba_scan.core.array import HOST
+from numba_scan.core.errors import UnsupportedInputError
+from numba_scan.core.layout import dense
+from numba_scan.interop.base import Description, Operand
+from numba_scan.interop.numpy import NUMPY, NumpyAdapter
+
+_COLUMN_LIBRARIES = frozenset(["pandas", "polars", "pyarrow", "xarray"])
+
+
+def library_of(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def has_missing_values(value: Any) -> bool:
+    """Whether a mask or a null marks some element as absent. A float's NaN is a value."""
+    library = library_of(value)
+    if isinstance(value, list | tuple):
+        nested = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value)))
+        return nested and any(map(np.ma.is_masked, value))
+    if library == "pandas" and hasattr(value, "columns"):
+        return any(has_missing_values(column) for _, column in value.items())
+    if library == "pandas":
+        is_nullable = not isinstance(getattr(value, "dtype", np.dtype(bool)), np.dtype)
+        return is_nullable and bool(value.isna().any())
+    if library == "polars":
+        return bool(np.any(np.asarray(value.null_count())))
+    if library == "pyarrow":
+        return bool(getattr(value, "null_count", 0))
+    return isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)
+
+
+def _is_more_than_its_elements(value: Any) -> bool:
+    """As a masked array, a matrix, a table or a quantity with units is."""
+    if library_of(value) in _COLUMN_LIBRARIES:
+        return hasattr(value, "columns")
+    overrides = hasattr(value, "__array_ufunc__") or hasattr(value, "__array_function__")
+    return overrides and not isinstance(value, np.generic)
+
+
+class ArrayLikeAdapter(NumpyAdapter):
+    """Whatever `numpy.asarray` reads without losing anything. Results are NumPy arrays."""
+
+    def describe(self, array: Any) -> Description:
+        kind = type(array).__name__
+        if has_missing_values(array):
+            raise UnsupportedInputError(f"the {kind} has missing values; fill or drop them first")
+        if _is_more_than_its_elements(array):
+            raise UnsupportedInputError(f"cannot take a {kind} here; pass a plain array")
+        return NUMPY.describe(np.asarray(array))
+
+
+class NumberAdapter(NumpyAdapter):
+    """Python's own numbers, which adapt to the dtype of an array that they are combined with."""
+
+    def __init__(self) -> None:
+        self._float, self._int = (
+            Operand(self, dense(np.dtype(kind), ()), HOST, writable=False) for kind in ("f8", "i8")
+        )
+
+    def describe(self, array: Any) -> Description:
+        # ctypes gives a number an address several times sooner than NumPy does.
+        if type(array) is float:
+            real = ctypes.c_double(array)
+            return self._float, ctypes.addressof(real), real
+        if type(array) is int and -(2**63) <= array < 2**63:
+            integer = ctypes.c_int64(array)
+            return self._int, ctypes.addressof(integer), integer
+        return super().describe(np.asarray(array))
+
+
+ARRAY_LIKES = ArrayLikeAdapter()
+NUMBERS = NumberAdapter()
