@@ -15,6 +15,7 @@ from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
 from numba_scan.core.plan import Planner
+from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Values
 
 if TYPE_CHECKING:
     from numba_scan.interop import Operand
@@ -75,3 +76,35 @@ class Primitive(ABC, Generic[Options]):
     def always_goes_in_pieces(self, inputs: Operands) -> bool:
         """Whether these host arrays go through the GPU in pieces even if they would fit whole."""
         return False
+
+    # The rules for PyTorch and JAX. Only real and complex floats have derivatives.
+
+    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: Options) -> Values:
+        """The results' tangents, with their shapes and dtypes. None stands for zero.
+
+        It is linear in `tangents`, of which at least one is given.
+        """
+        raise NoDerivativeError(f"{self.name} has no derivative")
+
+    def vjp(
+        self, xp: Namespace, at: Point, cotangents: Values, wanted: Sequence[bool], options: Options
+    ) -> Values:
+        """The transpose of `jvp`, with no complex conjugates: a gradient for each `wanted` input.
+
+        None stands for zero, and at least one cotangent is given. The caller passes each gradient
+        through `xp.fit`, so it may still have a broadcast shape or a wider dtype.
+        """
+        raise NoDerivativeError(f"{self.name} has no derivative")
+
+    def saves(self, at: Point, wanted: Sequence[bool], options: Options) -> Saved:
+        """What must be kept for `vjp`. It may raise `NoDerivativeError`, which is then early."""
+        return Saved(range(len(at.inputs)), range(len(at.results)))
+
+    def batch(
+        self, xp: Namespace, inputs: Values, batched: Sequence[bool], size: int, options: Options
+    ) -> Values | None:
+        """Do `size` calls as one. The `batched` inputs and all results have the batch axis first.
+
+        None means that the calls must be made one by one.
+        """
+        return None
