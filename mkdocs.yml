@@ -17,6 +17,7 @@ nav:
   - How it works:
       - The look-back protocol: protocol.md
       - The sort: sort.md
+      - Selection: select.md
       - The CPU back end: cpu.md
   - Contributing: contributing.md
 

@@ -9,6 +9,7 @@ from numba_scan.functions.cumulative import (
     nancumprod,
     nancumsum,
 )
+from numba_scan.functions.quantile import median, quantile
 from numba_scan.functions.recurrence import linear_recurrence
 from numba_scan.functions.scan import scan
 from numba_scan.functions.sort import argsort, sort, sort_by_key
@@ -22,8 +23,10 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "linear_recurrence",
+    "median",
     "nancumprod",
     "nancumsum",
+    "quantile",
     "scan",
     "sort",
     "sort_by_key",

@@ -7,12 +7,14 @@ import numpy as np
 
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
-from numba_scan.core.keys import KeyFormat
+from numba_scan.core.keys import KeyFormat, KeyOrder
 from numba_scan.core.layout import Layout, dense
+from numba_scan.core.quantile_problem import QuantileProblem
 from numba_scan.core.sort_problem import SortAddresses, SortProblem
 from numba_scan.cuda.block.digits import order_arguments
+from numba_scan.cuda.runtime.compiler import flatten
 from numba_scan.cuda.runtime.planner import GpuPlanner
-from numba_scan.cuda.select import compact, rank, short_rows, tournament
+from numba_scan.cuda.select import compact, interpolate, rank, short_rows, tournament
 from numba_scan.cuda.select import tuning as tunings
 from numba_scan.cuda.select.runs import Rows, TopK, run_length
 from numba_scan.cuda.select.tuning import SelectTuning, Shape
@@ -38,6 +40,59 @@ def topk(plan: GpuPlanner, problem: SortProblem, k: int, at: SortAddresses) -> N
             _tournament(plan, tuning, keys, rows, top)
         else:
             _compact_and_sort(plan, tuning, problem, rows, top)
+
+
+def quantiles(plan: GpuPlanner, problem: QuantileProblem, at: SortAddresses) -> None:
+    """Fill `at.target`, and `at.indices` unless it is 0."""
+    tuning = tunings.select_tuning(plan.gpu.architecture)
+    keys, ranks = problem.keys, problem.lower_ranks
+    rows, size = _rows(keys, at.source), keys.dtype.itemsize
+    selects = (
+        len(ranks) <= tuning.most_ranks
+        and rows.length >= tuning.shortest_selected
+        and keys.dtype.kind != "c"
+    )
+    width = rank.PICKS * len(ranks) if selects else rows.length
+    with plan.phase():
+        picks = plan.scratch(rows.count * width * size)
+        indices = plan.scratch(rows.count * width * 8) if selects or at.indices else 0
+        if selects:
+            columns = {wanted: rank.PICKS * number for number, wanted in enumerate(ranks)}
+            for wanted, column in columns.items():
+                search = rank.Search(wanted, picks + column * size, indices + column * 8, width)
+                _find_rank(plan, tuning, keys.orders[0], rows, search)
+        else:
+            columns = {wanted: wanted for wanted in ranks}
+            whole = dataclasses.replace(keys, keys=True, index_size=8 if indices else 0)
+            sort(plan, whole, SortAddresses(at.source, picks, indices))
+        table = interpolate.Table(picks, indices, rows.count, width)
+        _interpolate(plan, problem, table, columns, at)
+
+
+def _interpolate(
+    plan: GpuPlanner,
+    problem: QuantileProblem,
+    table: interpolate.Table,
+    columns: dict[int, int],
+    at: SortAddresses,
+) -> None:
+    """`columns` says where in the table each cut's lower key is. The upper one follows it."""
+    architecture, size = plan.gpu.architecture, problem.dtype.itemsize
+    spec = interpolate.InterpolateSpec(
+        problem.keys.dtype, problem.dtype, problem.formula, architecture
+    )
+    for first in range(0, len(problem.cuts), interpolate.BATCH):
+        batch = []
+        for cut in problem.cuts[first : first + interpolate.BATCH]:
+            shift, bits = columns[cut.lower] - cut.lower, interpolate.float_bits(cut.weight)
+            batch.append(interpolate.Columns(cut.near + shift, cut.far + shift, bits))
+        done, count = first * table.rows, len(batch) * table.rows
+        results = interpolate.Results(
+            at.target + done * size, at.indices and at.indices + 16 * done, count
+        )
+        batch += [interpolate.Columns()] * (interpolate.BATCH - len(batch))
+        blocks = -(-count // interpolate.THREADS)
+        plan.launch(interpolate.build, spec, blocks, *table, *results, *flatten(tuple(batch)))
 
 
 def _rows(problem: SortProblem, source: int) -> Rows:
@@ -71,7 +126,7 @@ def _tournament(
     for level in range(min(height, 1), height + 1):
         runs = (rows.length >> (level - 1) * group_bits) // run if level else 1
         row_blocks = _row_blocks(plan, shape, rows.count, runs, tuning.waves)
-        counters = plan.zeroed(4 * rows.count) if level == height and row_blocks > 1 else 0
+        counters = plan.counters(4 * rows.count) if level == height and row_blocks > 1 else 0
         this = tournament.Round(level, row_blocks, counters)
         plan.launch(tournament.build, spec, rows.count * row_blocks, *rows, *top, *tree, *this)
 
@@ -93,12 +148,11 @@ def _tree_shape(length: int, k: int, run: int, most_read: int) -> tuple[int, int
     return height, group_bits
 
 
-def find_rank(
-    plan: GpuPlanner, problem: SortProblem, source: int, wanted: int, picks: int, indices: int
+def _find_rank(
+    plan: GpuPlanner, tuning: SelectTuning, order: KeyOrder, rows: Rows, search: rank.Search
 ) -> None:
-    """Fill `picks` and `indices` with what `rank.PICKS` describes, for the rank `wanted`."""
-    tuning = tunings.select_tuning(plan.gpu.architecture)
-    (order,), rows, shape = problem.orders, _rows(problem, source), tuning.rank_shape
+    """`search` has the rank and the results, and this fills in the rest."""
+    shape = tuning.rank_shape
     row_blocks, steps, records = 1, 1, 0
     if rows.length > tuning.unshared_length:
         # Each block may add one candidate, and counts its keys in 32 bits.
@@ -110,7 +164,7 @@ def find_rank(
             position_bits = (rows.length - 1).bit_length() - (tuning.few.bit_length() - 1)
             steps += sum(-(-bits // shape.digit_bits) for bits in (order.width, position_bits))
             records = plan.zeroed(rows.count * rank.record_bytes(shape))
-        search = rank.Search(wanted, picks, indices, tuning.few, row_blocks, records)
+        search = search._replace(few=tuning.few, row_blocks=row_blocks, records=records)
         spec = rank.RankSpec(order.format, shape)
         for step in range(steps):
             plan.launch(rank.build, spec, rows.count * row_blocks, *rows, *search, step)
@@ -122,7 +176,8 @@ def _compact_and_sort(
     """Find the k-th key, copy out those up to it in their order, and sort them."""
     keys, shape = problem.orders[0].format, tuning.rank_shape
     picks, bounds = (plan.scratch(rows.count * rank.PICKS * size) for size in (keys.size, 8))
-    find_rank(plan, problem, rows.address, top.k - 1, picks, bounds)
+    search = rank.Search(top.k - 1, picks, bounds, rank.PICKS)
+    _find_rank(plan, tuning, problem.orders[0], rows, search)
 
     row_blocks = _row_blocks(plan, shape, rows.count, rows.length // run_length(keys, shape))
     counts, spec = plan.scratch(8 * rows.count * row_blocks), rank.RankSpec(keys, shape)
@@ -153,7 +208,4 @@ def _copy_first(
     """Copy the first k elements of each row of `source`, whose type is `held`."""
     shape, device = (rows.count, k), plan.gpu.ordinal
     longer = Layout(held, shape, (rows.length * held.itemsize, held.itemsize))
-    plan.copy(
-        Array(target, dense(dtype, shape), device),
-        Array(source, longer, device),
-    )
+    plan.copy(Array(target, dense(dtype, shape), device), Array(source, longer, device))

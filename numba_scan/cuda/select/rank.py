@@ -41,7 +41,8 @@ class RankSpec(NamedTuple):
 class Search(NamedTuple):
     rank: int = 0
     picks: int = 0  # `PICKS` keys for each row
-    indices: int = 0  # the int64 indices of the first two, `PICKS` apart as well
+    indices: int = 0  # the int64 indices of the first two
+    width: int = 0  # how far apart the rows of both are, in elements
     few: int = 0
     row_blocks: int = 0
     records: int = 0
@@ -226,7 +227,7 @@ def build(spec: RankSpec) -> Kernel:
             raw = load(row.address + position * SIZE, Raw)
             if pick == 2 and has_last_key:
                 raw = Raw(rows.padding)
-            store(work.picks + (number * PICKS + pick) * SIZE, raw)
-            store(work.indices + (number * PICKS + pick) * 8, position - row.first)
+            store(work.picks + (number * work.width + pick) * SIZE, raw)
+            store(work.indices + (number * work.width + pick) * 8, position - row.first)
 
     return Kernel(find_rank, (Rows(), Search(), 0), THREADS, shape.blocks_per_sm)

@@ -1,0 +1,139 @@
+"""The last step of a quantile: NumPy's arithmetic on the two keys on either side of it."""
+
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import cuda, float64, int64, uint64
+
+from numba_scan.core import dtypes
+from numba_scan.core.dtypes import DType
+from numba_scan.core.quantile_problem import Formula
+from numba_scan.cuda.dialect import dialect
+from numba_scan.cuda.indexing import divide, thread_index
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.memory import load, store
+from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import reinterpret
+from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.operators import casts
+from numba_scan.operators.casts import NOT_A_TIME
+
+THREADS = 128
+BATCH = 8  # the cuts of one launch
+
+
+class InterpolateSpec(NamedTuple):
+    source: DType
+    target: DType
+    formula: Formula
+    architecture: int
+
+
+class Table(NamedTuple):
+    """Some keys of each row, or all of them, and their int64 indices. A NaN shows in the last."""
+
+    keys: int = 0
+    indices: int = 0
+    rows: int = 0
+    width: int = 0
+
+
+class Results(NamedTuple):
+    values: int = 0
+    indices: int = 0  # or 0
+    count: int = 0
+
+
+class Columns(NamedTuple):
+    """A `Cut`, by the columns of its keys in the table."""
+
+    near: int = 0
+    far: int = 0
+    weight_bits: int = 0
+
+
+def float_bits(value: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", value))[0])
+
+
+def _formula(spec: InterpolateSpec) -> Callable[..., Any]:
+    """Make `combine(near, far, weight)`. Each step is rounded to the type that NumPy gives it."""
+    source, target, language = spec.source, spec.target, dialect(spec.architecture)
+
+    def cast(dtype: DType, to: DType) -> Any:
+        return language.chain(casts.converter(dtype, to, language))
+
+    widen, Result = cast(source, target), casts.working_type(target)
+    round_key, round_result = (cast(dtypes.accumulated(d), d) for d in (source, target))
+    from_float, from_unsigned = (cast(np.dtype(name), target) for name in ("float64", "uint64"))
+
+    def take(near: Any, far: Any, weight: float64) -> Any:
+        return widen(near)
+
+    def mean(near: Any, far: Any, weight: float64) -> Any:
+        return Result((widen(near) + widen(far)) * Result(0.5))
+
+    def mean_of_times(near: int64, far: int64, weight: float64) -> int64:
+        total = near + far
+        return (total + (total < 0)) >> 1
+
+    def lerp_floats(near: Any, far: Any, weight: float64) -> Any:
+        return widen(near) + round_result(widen(round_key(far - near)) * from_float(weight))
+
+    def lerp_integers(near: Any, far: Any, weight: float64) -> Any:
+        distance = from_unsigned(uint64(max(near, far)) - uint64(min(near, far)))
+        step = round_result(distance * from_float(weight))
+        return widen(near) + (step if near <= far else -step)
+
+    def lerp_times(near: int64, far: int64, weight: float64) -> int64:
+        return near + int64(float64(far - near) * weight)
+
+    kind = dtypes.kind(source)
+    if spec.formula == "take":
+        return device(take)
+    if kind in "mM":
+        return device(mean_of_times if spec.formula == "mean" else lerp_times)
+    if spec.formula == "mean":
+        return device(mean)
+    return device(lerp_floats if kind == "f" else lerp_integers)
+
+
+def build(spec: InterpolateSpec) -> Kernel:
+    source, target, language = spec.source, spec.target, dialect(spec.architecture)
+    Stored, SIZE = numba.from_dtype(dtypes.storage(source)), source.itemsize
+    TARGET_SIZE, IS_TIME = target.itemsize, source.kind in "mM"
+    decode, combine = casts.reader(source, source, language), _formula(spec)
+    widen = language.chain(casts.converter(source, target, language))
+    encode = casts.writer(target, target, language)
+
+    @cuda.jit
+    def interpolate(table: Table, results: Results, batch: Any) -> None:
+        slot = int64(cuda.blockIdx.x) * THREADS + thread_index()
+        if slot >= results.count:
+            return
+        number, row = divide(slot, table.rows)
+        cut = batch[0]
+        for other in unrolled(BATCH):  # an index that is not a constant would need local memory
+            if other == number:
+                cut = batch[other]
+
+        keys = table.keys + row * table.width * SIZE
+        near = decode(load(keys + cut.near * SIZE, Stored))
+        far = decode(load(keys + cut.far * SIZE, Stored))
+        last = decode(load(keys + (table.width - 1) * SIZE, Stored))
+        if last != last or (IS_TIME and last == NOT_A_TIME):
+            result = widen(last)
+        else:
+            result = combine(near, far, reinterpret(cut.weight_bits, float64))
+        store(results.values + slot * TARGET_SIZE, encode(result))
+
+        if results.indices:
+            indices = table.indices + 8 * row * table.width
+            pair = results.indices + 8 * (2 * number * table.rows + row)
+            store(pair, load(indices + 8 * cut.near, int64))
+            store(pair + 8 * table.rows, load(indices + 8 * cut.far, int64))
+
+    return Kernel(interpolate, (Table(), Results(), (Columns(),) * BATCH), THREADS)

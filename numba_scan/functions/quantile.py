@@ -1,0 +1,249 @@
+"""`median` and `quantile`."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from numba_scan.core import dtypes, errors
+from numba_scan.core.array import HOST, Array
+from numba_scan.core.dtypes import DType, native
+from numba_scan.core.layout import Layout, dense, memory_order
+from numba_scan.core.plan import Planner
+from numba_scan.core.primitive import Call, Primitive
+from numba_scan.core.problems import Method
+from numba_scan.core.quantile_problem import Cut, Formula, QuantileProblem
+from numba_scan.core.sort_problem import SortAddresses
+from numba_scan.cpu import quantile as on_cpu
+from numba_scan.dispatch import apply
+from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.planning import rows
+
+Axis = int | Sequence[int] | None
+
+_ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.around}
+_METHODS = "linear", *_ROUNDINGS, "midpoint"
+_FLOAT64 = np.dtype(np.float64)
+
+
+def median(
+    a: Any, axis: Axis = None, *, keepdims: bool = False, device: Device = None, stream: Any = None
+) -> Any:
+    """The middle key, or the mean of the two middle keys, like `numpy.median`.
+
+    A row that holds a NaN gives NaN.
+
+    Args:
+        a: The keys.
+        axis: The axis or axes to reduce. None means all of them.
+        keepdims: Keep those axes in the result, with length 1.
+        device: `"cuda"` sends host data through the GPU.
+        stream: The CUDA stream to work on. By default, the current one of the array's library.
+
+    Returns:
+        An array of the same kind as `a` on the same device. Integers give float64.
+
+    Examples:
+        >>> median([[3, 9, 1, 4], [5, 5, 0, 7]], axis=1)
+        array([3.5, 5. ])
+    """
+    return _reduce(a, axis, keepdims, "median", 0.5, device, stream)
+
+
+def quantile(
+    a: Any,
+    q: Any,
+    axis: Axis = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    device: Device = None,
+    stream: Any = None,
+) -> Any:
+    """The value that a fraction `q` of the keys lie below, like `numpy.quantile`.
+
+    The other arguments are those of `median`.
+
+    Args:
+        q: A number from 0 to 1, or a sequence of them on the host. Its axes come first in the
+            result. A Python number keeps the type of float keys, and a list counts as float64.
+        method: What to give between two keys: `"linear"`, `"lower"`, `"higher"`, `"nearest"` or
+            `"midpoint"`.
+
+    Examples:
+        >>> quantile([3, 9, 1, 4, 7], [0.25, 0.9])
+        array([3. , 8.2])
+        >>> quantile([[3, 9, 1], [4, 7, 0]], 0.9, axis=1, method="lower")
+        array([3, 4])
+    """
+    if method not in _METHODS:
+        raise ValueError(f"{method!r} is not a valid method. Use one of: {', '.join(_METHODS)}")
+    return _reduce(a, axis, keepdims, method, q, device, stream)
+
+
+class QuantileOptions(NamedTuple):
+    axes: tuple[int, ...] | None
+    keepdims: bool
+    method: str  # one of `quantile`'s, or "median"
+    sort_method: Method
+    q: tuple[float, ...]
+    q_shape: tuple[int, ...]
+    q_type: str  # "Python int", "Python float", or the name of a dtype
+    # Adds a second result, with a new axis of length 2 after those of `q`: the indices of each
+    # cut's near and far key, among the reduced elements in C order.
+    with_indices: bool = False
+
+
+def _reduce(
+    a: Any, axis: Axis, keepdims: bool, method: str, q: Any, device: Device, stream: Any
+) -> Any:
+    axes = None
+    if axis is not None:
+        listed: Any = axis if isinstance(axis, (tuple, list)) else [axis]
+        axes = tuple([operator.index(each) for each in listed])
+    options = QuantileOptions(axes, bool(keepdims), method, resolve_method(None), *_fractions(q))
+    result = apply(QUANTILE, (a,), options, (), device, stream)[0]
+    return result[()] if isinstance(result, np.ndarray) else result
+
+
+def _fractions(q: Any) -> tuple[tuple[float, ...], tuple[int, ...], str]:
+    """The values, the shape and the type of `q`."""
+    if type(q) in (int, float):
+        return (float(q),), (), "Python int" if type(q) is int else "Python float"
+    array = np.asarray(q)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"q must be a real number or a sequence of them, not {array.dtype}")
+    return tuple(array.astype(float).ravel().tolist()), array.shape, array.dtype.name
+
+
+def reduced_axes(options: QuantileOptions, dimensions: int) -> tuple[int, ...]:
+    if options.axes is None:
+        return tuple(range(dimensions))
+    return tuple(sorted(normalize_axis_tuple(options.axes, dimensions)))
+
+
+def _q_dtype(options: QuantileOptions) -> DType:
+    return np.dtype(options.q_type.removeprefix("Python "))
+
+
+def _weight_dtype(options: QuantileOptions) -> DType:
+    return _q_dtype(options) if _q_dtype(options).kind == "f" else _FLOAT64
+
+
+def _takes_keys(options: QuantileOptions) -> bool:
+    """Whether each quantile is one of the keys, with their type."""
+    is_whole = options.method == "linear" and _q_dtype(options).kind != "f"
+    return is_whole or options.method in _ROUNDINGS
+
+
+def _result_dtype(keys: DType, options: QuantileOptions) -> DType:
+    kind, is_median = dtypes.kind(keys), options.method == "median"
+    if is_median and kind == "M":
+        raise TypeError("datetimes have no mean, and so no median; use quantile(a, 0.5)")
+    if kind == "c" and not is_median:
+        raise TypeError("a must be an array of real numbers")
+    if kind in "cmM" or _takes_keys(options):
+        return keys
+    if kind == "b" and not is_median:
+        raise TypeError("cannot interpolate between booleans; use method='lower' or 'higher'")
+    if options.q_type.startswith("Python"):
+        return keys if kind == "f" else _FLOAT64
+    widened = dtypes.FLOAT32 if keys == dtypes.BFLOAT16 else keys
+    return np.result_type(widened, _weight_dtype(options))
+
+
+def cuts_of(options: QuantileOptions, length: int) -> tuple[Formula, tuple[Cut, ...]]:
+    """Where the quantiles lie among `length` sorted keys. NumPy works that out in `q`'s type."""
+    if options.method == "median":
+        cut = Cut((length - 1) // 2, length // 2, 0.5)
+        return "take" if length % 2 else "mean", (cut,)
+    places = (length - 1) * np.array(options.q, _weight_dtype(options))
+    if options.method in _ROUNDINGS:
+        places = _ROUNDINGS[options.method](places)
+    elif options.method == "midpoint":
+        places = (np.floor(places) + np.ceil(places)) / 2
+
+    cuts, takes_keys = [], _takes_keys(options)
+    for place in np.minimum(places.astype(float), length - 1).tolist():
+        lower, weight = int(place), place % 1
+        upper = lower if takes_keys else min(lower + 1, length - 1)
+        cuts.append(Cut(lower, upper, weight) if weight < 0.5 else Cut(upper, lower, 1 - weight))
+    return "take" if takes_keys else "lerp", tuple(cuts)
+
+
+class QuantilePrimitive(Primitive[QuantileOptions]):
+    name, options_type = "quantile", QuantileOptions
+
+    def infer(
+        self, inputs: Any, options: QuantileOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
+        dtype, shape, _ = rows.check_keys(inputs[0])
+        dtype, widen = _result_dtype(native(dtype), options), inputs[0].adapter.widen
+        if not all(0 <= fraction <= 1 for fraction in options.q):
+            raise ValueError("Quantiles must be in the range [0, 1]")
+        if len(options.q_shape) > 2:  # NumPy takes two, whatever it says
+            raise ValueError("q must be a scalar or 1d")
+        reduced = reduced_axes(options, len(shape))
+        length = math.prod(shape[axis] for axis in reduced)
+        if not length and options.method != "median":
+            raise IndexError("cannot take a quantile of an empty axis")
+
+        kept = [n for axis, n in enumerate(shape) if axis not in reduced]
+        if options.keepdims:
+            kept = [1 if axis in reduced else n for axis, n in enumerate(shape)]
+        results = [dense(widen(dtype), (*options.q_shape, *kept))]
+        if options.with_indices:
+            rows.check_index_dtype(widen(rows.INDEX), length)
+            results.append(dense(widen(rows.INDEX), (*options.q_shape, 2, *kept)))
+        return results
+
+    def plan(self, plan: Any, call: Call, options: QuantileOptions) -> None:
+        (keys,), (values, *indices) = call.inputs, call.results
+        if keys is None or not values.layout.size:
+            return
+        if not keys.layout.size:
+            _fill_with_nan(plan, values)
+            return
+        dtype, shape = native(keys.layout.dtype), keys.layout.shape
+        reduced = reduced_axes(options, len(shape))
+        if not indices:  # then the order within a row does not matter, and may save a copy
+            reduced = tuple(axis for axis in memory_order(keys.layout) if axis in reduced)
+        kept = [axis for axis in range(len(shape)) if axis not in reduced]
+        length = math.prod(shape[axis] for axis in reduced)
+        count = keys.layout.size // length
+        table = dense(dtype, (count, length))
+        source = rows.source_rows(plan, keys, dense(dtype, shape, (*kept, *reduced))).view(table)
+
+        formula, cuts = cuts_of(options, length)
+        sort = rows.problem_of(table, (0, 1), False, None, options.sort_method)
+        problem = QuantileProblem(sort, cuts, formula, _result_dtype(dtype, options))
+        targets = [_dense_target(plan, values, problem.dtype, (len(cuts), count))]
+        if indices:
+            targets.append(_dense_target(plan, indices[0], rows.INDEX, (len(cuts), 2, count)))
+        if plan.device == HOST:
+            plan.on_host(functools.partial(on_cpu.quantiles, problem), source, *targets)
+        else:
+            from numba_scan.cuda.select import plan as on_gpu
+
+            addresses = [array.address for array in (source, *targets)]
+            on_gpu.quantiles(plan, problem, SortAddresses(*addresses))
+
+
+def _dense_target(plan: Planner, result: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
+    target = rows.target_rows(plan, result, dense(dtype, result.layout.shape))
+    return target.view(dense(dtype, shape))
+
+
+def _fill_with_nan(plan: Planner, medians: Array) -> None:
+    nan = np.empty((), medians.layout.dtype)
+    with np.errstate(invalid="ignore"):
+        dtypes.assign(nan, np.array(np.nan))
+    plan.step(errors.warn, "Median of an empty slice", RuntimeWarning)
+    plan.copy(plan.writable(medians), plan.constant(nan).broadcast_to(medians.layout.shape))
+
+
+QUANTILE = QuantilePrimitive()
