@@ -46,8 +46,7 @@ class SortAddresses(NamedTuple):
     """Where a problem's arrays start, with 0 for those that it lacks.
 
     Keys, indices and offsets are aligned to their size, and values may have any alignment. A target
-    either overlaps no other array, or (keys and values only) is exactly its own source. On a GPU,
-    8-byte indices of up to 2^32 keys may also lie exactly on their 8-byte keys.
+    either overlaps no other array, or (keys and values only) is exactly its own source.
     """
 
     source: int

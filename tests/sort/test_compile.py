@@ -1,6 +1,5 @@
 """With the tunings that users get, the kernels fit every architecture, and do not spill."""
 
-import contextlib
 import re
 
 import numpy as np
@@ -16,30 +15,10 @@ from numba_scan.cuda.sort.tuning import sort_tuning
 from numba_scan.cuda.tuning import ARCHITECTURES, hardware
 from tests.sort.checks import check_argsort, check_sort
 from tests.sort.inputs import DTYPES, random_bits
+from tests.sort.recorder import Recorder
 
 MOST_LOCAL_BYTES = 16  # a few spilled words are outside the hot loops; a spilled array is not
 RESERVED_BYTES = 1024  # for each block after the first
-
-
-class Recorder:
-    """Takes the place of a planner and its GPU, and notes which kernels a plan launches."""
-
-    multiprocessors = 100
-    phase = contextlib.nullcontext
-
-    def __init__(self, architecture):
-        self.gpu, self.architecture, self.kernels = self, architecture, {}
-
-    def launch(self, build, spec, *_):
-        self.kernels[build, spec] = None
-
-    def scratch(self, size):
-        return 256
-
-    zeroed = scratch
-
-    def offsets_report(self):
-        return 256, 1
 
 
 def task(dtype, length=2**28, key_target=512, **fields):
@@ -87,9 +66,8 @@ def test_every_type_gets_a_shape_within_shared_memory(architecture):
     tuning = sort_tuning(architecture)
     formats = {order.format for dtype in DTYPES for order in key_orders(dtype)}
     for keys in formats:
-        assert (
-            in_block.capacity(tuning, task("int32")._replace(order=KeyOrder(keys, 0, 0, 8))) >= 2048
-        )
+        any_task = task("int32")._replace(order=KeyOrder(keys, 0, 0, 8))
+        assert in_block.capacity(tuning, any_task) >= 2048
         for values in (0, 1, 4, 8, 16):
             for length in (2**16, 2**33):
                 moved = shapes.PassTypes(keys, values, wide=True)

@@ -69,6 +69,21 @@ def test_every_length_to_just_past_two_tiles(interpreted):
         check_pairs(interpreted, keys[:length])
 
 
+@pytest.mark.parametrize("dtype", ["int32", slow("float64"), slow("complex128")])
+def test_keys_and_indices_from_one_sort(place, dtype):
+    for length in (300, place.long):
+        host = awkward(dtype, length)
+        order = expected_order(host)
+        keys, indices = place(numba_scan.sort, host, return_indices=True)
+        assert_same_bits(keys, host[order])
+        assert_same_bits(indices, order)
+
+        out = place.put(host.copy()), place.put(np.zeros(length, np.int64))
+        numba_scan.sort(out[0], return_indices=True, out=out, **place.where)
+        assert_same_bits(place.get(out[0]), host[order])
+        assert_same_bits(place.get(out[1]), order)
+
+
 def test_lengths_around_the_real_shapes(real_gpu):
     import cupy
 

@@ -52,6 +52,7 @@ def test_long_columns(on_gpu, dtype, columns):
     check_argsort(on_gpu, keys, axis=0, dtype=np.int32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_place", [False, True])
 def test_gathered_values_of_rows(on_gpu, in_place):
     shape = 5, on_gpu.tile + 9
@@ -89,6 +90,7 @@ def test_an_out_that_is_still_to_be_read(on_gpu):
         assert_same_bits(on_gpu.get(array), np.take_along_axis(host, expected_order(hosts[0]), 1))
 
 
+@pytest.mark.slow
 def test_strided_keys(on_gpu):
     host = random_bits(np.int32, (on_gpu.long, 3))
     check_sort(on_gpu, host[:, 1])

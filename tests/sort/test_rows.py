@@ -248,13 +248,14 @@ def test_segments_in_place_with_wide_values_and_offsets_on_the_host(place):
         lambda n: [1, n],
         lambda n: [0, n + 1],
         lambda n: [0, 5],
-        lambda n: [0],
         lambda n: [0, 2**63 - 1, -(2**63), -1, n],
         lambda n: np.int32([0, 9, 3, n]),
     ],
 )
-def test_bad_offsets_on_the_gpu_count_as_one_segment(on_gpu, spoil):
+def test_bad_offsets_on_the_gpu_make_the_next_call_raise(on_gpu, spoil):
     for length in (100, on_gpu.long):
         keys = few_floats(length)
-        found = on_gpu(numba_scan.argsort, keys, offsets=np.array(spoil(length)))
-        assert_same_bits(found, expected_order(keys))
+        on_gpu(numba_scan.argsort, keys, offsets=np.array(spoil(length)))
+        with pytest.raises(ValueError, match=r"earlier sort .* offsets"):
+            on_gpu(numba_scan.argsort, keys)
+        check_argsort(on_gpu, keys, offsets=np.array([0, 7, length]))

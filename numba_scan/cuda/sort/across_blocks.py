@@ -50,7 +50,7 @@ def prepare(plan: GpuPlanner, tuning: SortTuning, task: Task, shortest: int = 0)
     books = control, records, record_bytes, states, tile_size, owners
     parts = Parts(*books, task.rows, task.length, row_tiles)
 
-    keys_stay = task.keys in (task.key_target, task.value_target)
+    keys_stay = task.keys == task.key_target
     values_stay = task.values != 0 and task.values == task.value_target
     all_stay = keys_stay and (values_stay or not task.value_size)
     rules = PlanRules(fewest_passes=int(not all_stay), even=int(keys_stay or values_stay))
