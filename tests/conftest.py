@@ -7,6 +7,7 @@ import importlib.util
 import pytest
 
 from numba_scan.dispatch import eager
+from tests.places import Cpu, Place
 
 
 @functools.cache
@@ -73,3 +74,9 @@ def real_gpu(monkeypatch):
 def gpu(request):
     """Each of the two devices in turn."""
     return request.getfixturevalue("real_gpu" if request.param == "cuda" else "interpreter")
+
+
+@pytest.fixture(params=["cpu", "interpreter", pytest.param("real_gpu", marks=pytest.mark.cuda)])
+def place(request):
+    """The CPU, the interpreter and the real GPU in turn."""
+    return Place(Cpu() if request.param == "cpu" else request.getfixturevalue(request.param))

@@ -3,15 +3,13 @@
 import ast
 import os
 import shutil
-import subprocess
-import sys
-import textwrap
 import zipfile
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.processes import ROOT, run_python
+
 PACKAGE = ROOT / "numba_scan"
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
@@ -28,18 +26,6 @@ SCAN_AND_SORT = """
         assert np.array_equal(numba_scan.scan(x, device=device), np.cumsum(x))
         assert np.array_equal(numba_scan.sort(x, device=device), np.sort(x))
 """
-
-
-def run_python(*pieces, cwd=ROOT, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", "\n".join(map(textwrap.dedent, pieces))],
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import pytest
 
 from numba_scan.core import threads
 from tests.cpu.harness import sort
-from tests.test_package import run_python
+from tests.processes import run_python
 
 
 def interrupted_at(moment, function):

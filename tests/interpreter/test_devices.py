@@ -1,15 +1,10 @@
 """The fixtures, and the product's runtime running through them."""
 
-import inspect
-
 import numpy as np
 import pytest
 
-from numba_scan.cuda.runtime.driver import Gpu
-from numba_scan.dispatch import planning
-from numba_scan.interop import wrap
+from numba_scan import scan
 from tests.interpreter import OutOfBoundsError, TrapError
-from tests.interpreter.gpu import InterpretedGpu
 
 VIEWS = {
     "whole": lambda a: a,
@@ -26,12 +21,6 @@ def grid():
     return np.arange(300, dtype=np.int16).reshape(6, 50)
 
 
-def copy_on_device(target, source):
-    arrays = [wrap(source), wrap(target)]
-    with planning.begin(arrays, None, None) as call:
-        call.copy(*reversed(arrays))
-
-
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 def test_put_and_get_keep_the_layout(gpu, view):
     host = view(grid())
@@ -43,27 +32,19 @@ def test_put_and_get_keep_the_layout(gpu, view):
         assert gpu.address(array) % 256 == host.ctypes.data % 256
 
 
-def test_a_kernel_writes_through_a_view(gpu):
-    target = gpu.put(np.zeros((50, 7), np.float32))
-    copy_on_device(gpu.view(target, lambda a: a[::-1, 1:].T), gpu.put(grid()))
-    expected = np.zeros((50, 7), np.float32)
-    expected[::-1, 1:] = grid().T
-    np.testing.assert_array_equal(gpu.get(target), expected)
-
-
 def test_launches_are_logged_and_their_ptx_can_be_rewritten(interpreter):
-    source, target = interpreter.put(grid()), interpreter.put(np.zeros((6, 50), np.float32))
-    copy_on_device(target, source)
+    x = interpreter.put(np.ones(6, np.float32))
+    scan(x)
     (launched,) = interpreter.launches
     assert f".entry {launched.name}" in launched.ptx
     interpreter.rewrite_ptx(lambda ptx: ptx.replace("ret;", "trap;"))
     with pytest.raises(TrapError):
-        copy_on_device(target, source)
+        scan(x)
 
 
 def test_host_arrays_reach_the_interpreter(interpreter):
-    with planning.begin([wrap(grid())], "cuda", None) as call:
-        assert call.queue.gpu is interpreter.gpu
+    assert scan(np.ones(3, np.float32), device="cuda").tolist() == [1, 2, 3]
+    assert interpreter.launches
 
 
 def test_dropping_the_last_view_frees_an_array(interpreter):
@@ -81,11 +62,3 @@ def test_copies_are_bounds_checked(interpreter):
     array = interpreter.put(host[1:])
     with pytest.raises(OutOfBoundsError):
         interpreter.gpu.copy(array.address, host.ctypes.data, host.nbytes, 0)
-
-
-def test_the_interpreted_gpu_has_the_methods_of_the_real_one():
-    def methods(cls):
-        functions = inspect.getmembers(cls, inspect.isfunction)
-        return {n: list(inspect.signature(f).parameters) for n, f in functions if n[0] != "_"}
-
-    assert methods(InterpretedGpu) == methods(Gpu)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from numba_scan import scan, sort
-from numba_scan.cuda.runtime import holding
+from numba_scan.cuda.runtime import driver
 
 pytestmark = pytest.mark.cuda
 
@@ -212,7 +212,7 @@ def test_inputs_that_are_dropped_right_after_the_call(cp, work, busy):
     assert is_right(work[3], results)
     assert not any(array.any() for array in overwriting)
     scan(work[0][0])
-    assert not holding.HELD
+    assert not driver.current_gpu().resources.held
 
 
 def test_pinned_host_offsets_may_change_once_the_call_returns(cp, busy):

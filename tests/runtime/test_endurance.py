@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from numba_scan import scan, sort
-from numba_scan.cuda.runtime import holding
+from numba_scan.cuda.runtime import driver
 
 pytestmark = [pytest.mark.cuda, pytest.mark.xdist_group("whole GPU")]
 
@@ -91,15 +91,13 @@ def test_a_soak_of_mixed_calls(cp):
 
     before, after = memory_after(2_000), memory_after(100_000)
     assert wrong[0] == 0
-    assert not holding.HELD
+    assert not driver.current_gpu().resources.held
     assert after[:2] == before[:2]
     assert after[2] < before[2] + 2000
 
 
 def our_pool_bytes():
     from cuda.bindings import driver as bindings
-
-    from numba_scan.cuda.runtime import driver
 
     in_use = bindings.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
     return int(

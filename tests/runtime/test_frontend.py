@@ -12,7 +12,7 @@ from numba.cuda.np import linalg
 from numba.cuda.target import CUDATargetContext
 
 from numba_scan.cuda.runtime import frontend
-from tests.test_package import run_python
+from tests.processes import run_python
 
 # A process of its own, because helpers that an earlier test compiled would be reused.
 COMPILE_A_SORT = """

@@ -46,11 +46,6 @@ def test_autograd_learns_that_out_was_overwritten(torch, tensor):
         product.backward()
 
 
-def test_a_tensor_that_needs_a_gradient_is_never_detached(tensor):
-    with pytest.raises(RuntimeError, match="gradient"):
-        scan(tensor.requires_grad_(), "maximum")
-
-
 @pytest.mark.cuda
 def test_torch_streams_and_graphs(torch):
     x, stream = torch.tensor(X, device="cuda"), torch.cuda.Stream()

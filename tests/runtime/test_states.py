@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from numba_scan import scan
-from numba_scan.cuda.runtime import states
+from numba_scan import scan, sort
+from numba_scan.cuda.runtime import resources
 
 
 def check_scans(gpu, count, **options):
@@ -16,26 +16,26 @@ def check_scans(gpu, count, **options):
 
 def test_the_epoch_wraps_around(gpu):
     check_scans(gpu, 1)
-    kept = states.KEPT[gpu.gpu, -1]
-    kept.epoch = states.LAST_EPOCH - 3
+    kept = gpu.gpu.resources.workspaces[-1]
+    kept.epoch = resources.LAST_EPOCH - 3
     check_scans(gpu, 8)
     assert kept.epoch == 5
 
 
 def test_the_memory_grows_and_is_cleared(interpreter, monkeypatch):
-    monkeypatch.setattr(states, "_LEAST_BYTES", 8)
+    monkeypatch.setattr(resources, "_LEAST_BYTES", 8)
     for tiles in (2, 40, 3):
         x = np.ones(tiles * 512, "f4")
         assert np.array_equal(interpreter.get(scan(interpreter.put(x))), np.cumsum(x))
-    assert states.KEPT[interpreter.gpu, -1].size >= 40 * 8
+    assert interpreter.gpu.resources.workspaces[-1].states.size >= 40 * 8
 
 
 def test_a_graph_and_late_streams_bring_their_own(interpreter, monkeypatch):
-    monkeypatch.setattr(states, "MOST_STREAMS", 1)
+    monkeypatch.setattr(resources, "MOST_STREAMS", 1)
     interpreter.gpu.capturing.add(70)
     for stream in (70, 80, 90):
         check_scans(interpreter, 2, stream=stream)
-    assert len(states.KEPT) == 1
+    assert len(interpreter.gpu.resources.workspaces) == 1
 
 
 def test_a_graph_may_not_read_host_arrays(interpreter):
@@ -44,9 +44,20 @@ def test_a_graph_may_not_read_host_arrays(interpreter):
         scan(interpreter.put(np.ones(4, "f4")), offsets=[0, 4], stream=70)
 
 
-def test_another_stream_waits_for_the_results_allocation(interpreter, monkeypatch):
-    steps, empty = [], interpreter.adapter.empty
-    monkeypatch.setattr(interpreter.adapter, "empty", lambda *a: steps.append("new") or empty(*a))
-    monkeypatch.setattr(interpreter.gpu, "wait", lambda *_: steps.append("wait"))
+def test_a_named_stream_waits_for_the_librarys_and_keeps_the_arrays(interpreter):
     scan(interpreter.put(np.ones(4, "f4")), stream=70)
-    assert steps[-2:] == ["new", "wait"]
+    assert interpreter.gpu.waits == [(70, 0)]
+    held = interpreter.machine.memory.allocated_bytes
+    interpreter.gpu.resources.catch_up()
+    assert interpreter.machine.memory.allocated_bytes == held - 2 * 16
+
+
+@pytest.mark.parametrize("function", [scan, sort])
+@pytest.mark.parametrize("offsets", [[0, 2], [1, 5], [0, 4, 2, 5], [0, 9], [0, -1, 5]], ids=str)
+def test_bad_offsets_on_the_gpu_fail_the_next_call(gpu, function, offsets):
+    x = gpu.put(np.float32([5, 4, 3, 2, 1]))
+    scan(x)
+    gpu.get(function(x, offsets=gpu.put(np.int64(offsets))))
+    with pytest.raises(ValueError, match=f"an earlier {function.__name__} .* offsets"):
+        scan(x)
+    assert gpu.get(scan(x)).tolist() == [5, 9, 12, 14, 15]

@@ -1,13 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.places import Cpu, Place
-
-
-@pytest.fixture(params=["cpu", "interpreter", pytest.param("real_gpu", marks=pytest.mark.cuda)])
-def place(request):
-    """The CPU, the interpreter and the real GPU in turn."""
-    return Place(Cpu() if request.param == "cpu" else request.getfixturevalue(request.param))
+from tests.places import Place
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from numba.extending import overload, register_jitable
 
 from numba_scan import scan
 from numba_scan.operators.snapshot import snapshot
+from tests.processes import run_python
 from tests.scan.reference import (
     assert_same,
     matrix_product,
@@ -23,7 +24,6 @@ from tests.scan.reference import (
     unimodular_matrices,
     whole_numbers,
 )
-from tests.test_package import run_python
 
 MODULUS = 1000
 

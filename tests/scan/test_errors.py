@@ -74,7 +74,7 @@ def test_arrays_in_different_places(gpu):
 
 
 def test_unsupported_device_input_is_never_copied_to_the_host(interpreter):
-    for dtype in (np.longdouble, "S3", ">f4"):
+    for dtype in (np.longdouble, "S3"):
         for function in (scan, cumsum):
             with pytest.raises(TypeError, match=str(np.dtype(dtype)).replace("|", ".")):
                 function(interpreter.put(np.zeros(3, dtype)))

@@ -3,20 +3,24 @@
 import ctypes
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import nullcontext
 from itertools import count
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 pytest.importorskip("cuda.bindings")
 
-from numba_scan.cuda.runtime.queue import Queue
 
+from numba_scan.core import threads
 from numba_scan.cuda.runtime import driver, pinned, staging
 
 SIZE = (21 << 20) + 13
+
+
+@pytest.fixture
+def use_threads(monkeypatch):
+    return lambda count: monkeypatch.setattr(threads, "available", lambda: count)
 
 
 def random_bytes(seed, size=SIZE):
@@ -31,7 +35,9 @@ class LazyGpu:
         self.buffers = []
         self.streams = count(1)
 
-    def enter(self):
+    current = beside_captures = nullcontext
+
+    def is_capturing(self, stream):
         return False
 
     def copy(self, target, source, size, stream):
@@ -41,13 +47,15 @@ class LazyGpu:
         for arguments in self.queued.pop(stream, []):
             ctypes.memmove(*arguments)
 
-    def new_lane(self):
-        buffer = np.empty(pinned.LANE_BYTES, np.uint8)
-        self.buffers.append(buffer)
-        return pinned.Lane(buffer.ctypes.data, next(self.streams))
+    def allocate_on_host(self, size):
+        self.buffers.append(buffer := np.empty(size, np.uint8))
+        return buffer.ctypes.data
+
+    def new_stream(self):
+        return next(self.streams)
 
 
-def refuse_to_pin():
+def refuse_to_pin(size):
     raise MemoryError
 
 
@@ -56,30 +64,32 @@ def test_chunks_keep_the_streams_order(can_pin, use_threads, monkeypatch):
     use_threads(3)
     gpu = LazyGpu()
     monkeypatch.setattr(pinned, "_idle", {})
-    monkeypatch.setattr(pinned, "_new_lane", gpu.new_lane if can_pin else refuse_to_pin)
+    if not can_pin:
+        gpu.allocate_on_host = refuse_to_pin
     monkeypatch.setattr(pinned, "is_pinned", lambda *_: False)
-    queue = SimpleNamespace(gpu=gpu, stream=0, is_capturing=lambda: False)
     stale, fresh = random_bytes(0), random_bytes(1)
     first, second, result = np.zeros((3, SIZE + 1), np.uint8)
 
     gpu.copy(first.ctypes.data, stale.ctypes.data, SIZE, 0)
-    staging.upload(queue, first.ctypes.data, fresh.ctypes.data, SIZE)
+    staging.upload(gpu, 0, first.ctypes.data, fresh.ctypes.data, SIZE)
     gpu.copy(second.ctypes.data, first.ctypes.data, SIZE, 0)
     second[-1] = 1
-    staging.download(queue, result.ctypes.data, second.ctypes.data, SIZE)
+    staging.download(gpu, 0, result.ctypes.data, second.ctypes.data, SIZE)
 
     assert np.array_equal(result, np.append(fresh, 0))
     assert 1 <= len(gpu.buffers) <= 3 if can_pin else not gpu.buffers
 
 
-def round_trip(source, target, stream=None):
+def round_trip(source, target, stream=0):
     """Upload and download, with work on the stream before and between."""
-    with closing(Queue(driver.get_gpu(0), stream)) as queue:
-        size = source.nbytes
-        first, second = queue.zeroed(size), queue.zeroed(size)
-        staging.upload(queue, first, source.ctypes.data, size)
-        queue.gpu.copy(second, first, size, queue.stream)
-        staging.download(queue, target.ctypes.data, second, size)
+    gpu, size = driver.get_gpu(0), source.nbytes
+    with gpu.current():
+        first, second = gpu.allocate(size, stream), gpu.allocate(size, stream)
+        gpu.zero(first, size, stream), gpu.zero(second, size, stream)
+        staging.upload(gpu, stream, first, source.ctypes.data, size)
+        gpu.copy(second, first, size, stream)
+        staging.download(gpu, stream, target.ctypes.data, second, size)
+        gpu.free(first, stream), gpu.free(second, stream)
     return target
 
 
@@ -114,7 +124,7 @@ def test_pinned_memory_is_recognised(use_threads):
     source, target = cuda.pinned_array(SIZE, np.uint8), cuda.pinned_array(SIZE, np.uint8)
     source[:], target[:] = random_bytes(0), 0
     pageable = random_bytes(1)
-    with closing(Queue(driver.get_gpu(0), None)):
+    with driver.get_gpu(0).current():
         assert pinned.is_pinned(source.ctypes.data + 1, SIZE - 1)
         assert not pinned.is_pinned(pageable.ctypes.data, SIZE)
     assert np.array_equal(round_trip(source, target), source)

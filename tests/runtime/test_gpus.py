@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from numba_scan import argsort, cumsum, linear_recurrence, scan, sort, sort_by_key, topk
-from numba_scan.interop import ADAPTERS, wrap
+from numba_scan.interop import ADAPTERS, describe
+from numba_scan.interop.numpy import shared_operand
 
 pytest.importorskip("numba_cuda", reason="compiling kernels needs numba-cuda")
 from numba_scan.cuda.runtime import driver
@@ -27,6 +28,8 @@ class OneOfSeveral(InterpretedGpu):
             return False
         self._contexts.append(self)
         return True
+
+    current = driver.Gpu.current
 
     def leave(self):
         assert self._contexts.pop() is self
@@ -53,22 +56,19 @@ class TwoGpus(InterpretedAdapter):
         self.contexts = []
         self.gpus = [OneOfSeveral(ordinal, self.contexts) for ordinal in range(2)]
 
-    def wrap(self, array):
-        described = super().wrap(array)
-        (described.device,) = (
-            g.ordinal for g in self.gpus if g.machine.memory.covers(array.address)
-        )
-        return described
+    def describe(self, array):
+        (device,) = (g.ordinal for g in self.gpus if g.machine.memory.covers(array.address))
+        facts = array.dtype, array.shape, array.strides, device, array.address & 15, True
+        return shared_operand(self, *facts), array.address, array
 
-    def empty(self, layout, device, pool):
-        self.memory = self.gpus[device].machine.memory
-        return super().empty(layout, device, pool)
+    def allocator(self, layout, device):
+        return InterpretedAdapter(self.gpus[device].machine.memory).allocator(layout, device)
 
     def put(self, array, device):
-        source = wrap(array)
-        target = self.empty(source.layout, device, None)
-        self.gpus[device].copy(target.address, source.address, array.nbytes, 0)
-        return target.owner
+        source, address, _ = describe(array)
+        result, target = self.allocator(source.layout, device)()
+        self.gpus[device].copy(target, address, array.nbytes, 0)
+        return result
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def library(interpreter, monkeypatch):
 def test_a_call_runs_on_its_arrays_gpu(interpreter, library, call, expected):
     for device in (1, 0, 1):
         result = call(library.put(X, device))
-        assert library.wrap(result).device == device
+        assert library.describe(result)[0].device == device
         assert library.contexts == [library.gpus[0]]
         assert library.gpus[device].launches
         assert not library.gpus[1 - device].launches
@@ -117,7 +117,7 @@ def test_an_error_leaves_the_current_gpu_as_it_was(library, monkeypatch, call):
         raise MemoryError
 
     x = library.put(X, 1)
-    monkeypatch.setattr(library, "empty", full)
+    monkeypatch.setattr(library, "allocator", lambda *_: full)
     with pytest.raises(MemoryError):
         call(x)
     assert library.contexts == [library.gpus[0]]

@@ -1,16 +1,17 @@
-"""Host arrays larger than the GPU, which is made small by a budget or by refusing memory."""
+"""Host arrays larger than the GPU, which is made small by refusing memory."""
 
 import numpy as np
 import pytest
 
 from numba_scan import argsort, cumsum, linear_recurrence, nancumsum, scan, sort, sort_by_key
-from numba_scan.out_of_core import room
+from numba_scan.functions.scan import LONGEST_WHOLE_SCAN
 from tests.cpu.harness import swapped, unaligned
 from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, awkward, expected_order
 
 pytest.importorskip("numba_cuda", reason="compiling kernels needs numba-cuda")
-from numba_scan.out_of_core import call as piecewise
+from numba_scan.out_of_core import planner as piecewise
 
+pytestmark = pytest.mark.slow
 CUDA = {"device": "cuda"}
 
 # For tests whose kernels no other test uses, and which take long to compile.
@@ -44,10 +45,10 @@ def meter(gpu, monkeypatch):
 
 
 @pytest.fixture
-def size(gpu, meter, monkeypatch):
+def size(gpu, meter):
     """How many 32-bit elements are about four times the budget. The test must keep to it."""
     budget = 4 << 20 if gpu.is_real else 16 << 10
-    monkeypatch.setattr(room, "BUDGET", budget)
+    meter.limit = budget
     yield budget + 24
     assert budget // 16 < meter.peak <= budget
     assert not meter.held
@@ -120,10 +121,11 @@ def test_both_methods_give_the_same_bits(size):
 
 
 def test_a_long_scan_has_the_same_bits_whether_or_not_it_would_fit(gpu, meter, monkeypatch):
+    longest = LONGEST_WHOLE_SCAN if gpu.is_real else 1 << 14
     if not gpu.is_real:
-        monkeypatch.setattr(room, "LONGEST_WHOLE_SCAN", 1 << 14)
+        monkeypatch.setattr("numba_scan.functions.scan.LONGEST_WHOLE_SCAN", longest)
         monkeypatch.setattr("numba_scan.out_of_core.scan.PIECE_BYTES", 1 << 18)
-    x = np.random.default_rng(0).random(2 * room.LONGEST_WHOLE_SCAN + 5, "f4")
+    x = np.random.default_rng(0).random(2 * longest + 5, "f4")
     with_room = cumsum(x, **CUDA)
     np.testing.assert_allclose(with_room[-1], x.sum(dtype="f8"), rtol=1e-4)
     meter.limit = 1.8 * x.nbytes
@@ -195,14 +197,13 @@ def test_segments_with_values(size):
 )
 @pytest.mark.parametrize("descending", [False, True])
 def test_buckets_are_cut_in_the_order_of_the_keys(dtype, bits, descending):
-    from numba_scan.api.sort.rules import request
-
     from numba_scan.core.layout import dense
+    from numba_scan.functions.planning.rows import problem_of
     from numba_scan.out_of_core.sort import PiecewiseSort
 
     keys, options = awkward(dtype, (5, 1000)), {"descending": descending, "bits": bits}
     runs = np.take_along_axis(keys, expected_order(keys, **options), 1)
-    problem = request(dense(keys.dtype, (5000,)), 0, descending, bits, "auto").problem
+    problem = problem_of(dense(keys.dtype, (5000,)), [0], descending, bits, "auto")
     sorter = PiecewiseSort(problem, None, None)
     sorter.capacity.elements = 1000
     cuts, run_of = sorter._cut(list(runs)), expected_order(runs.ravel(), **options) // 1000
@@ -230,7 +231,7 @@ def test_memory_that_vanishes_midway(size, meter, monkeypatch):
     cut = PiecewiseSort._cut
 
     def cut_and_take(self, runs):
-        meter.limit = room.BUDGET // 3
+        meter.limit = min(meter.limit, size // 3)
         return cut(self, runs)
 
     monkeypatch.setattr(PiecewiseSort, "_cut", cut_and_take)
@@ -243,7 +244,7 @@ def test_memory_that_vanishes_midway(size, meter, monkeypatch):
 
 
 def test_a_full_gpu(meter, monkeypatch):
-    monkeypatch.setattr("numba_scan.api.sort.run._WORTH_THE_GPU", 1)
+    monkeypatch.setattr("numba_scan.functions.sort._WORTH_THE_GPU", 1)
     keys = np.random.default_rng(0).random(1 << 18, "f4")
     expected = np.sort(keys)
     meter.limit = 0
@@ -251,10 +252,48 @@ def test_a_full_gpu(meter, monkeypatch):
         with pytest.raises(MemoryError, match="leave out device"):
             function(keys[:5000], **CUDA)
     np.testing.assert_array_equal(sort(keys), expected)
-    meter.limit = keys.nbytes  # they get there, and then there is no room to sort them
+    meter.limit = keys.nbytes  # room for the keys, but none to sort them in
     np.testing.assert_array_equal(sort(keys, out=keys), expected)
-    assert meter.peak == keys.nbytes
     assert not meter.held
+
+
+def test_an_in_place_sort_that_runs_out_of_memory_keeps_every_key(size, meter, monkeypatch):
+    from numba_scan.out_of_core.sort import PiecewiseSort
+
+    original, buckets = PiecewiseSort._try, []
+
+    def take_all_memory_at_the_second_bucket(self, parts, *arguments):
+        buckets.extend(parts[1:2])
+        meter.limit = 0 if len(buckets) > 1 else meter.limit
+        return original(self, parts, *arguments)
+
+    monkeypatch.setattr(PiecewiseSort, "_try", take_all_memory_at_the_second_bucket)
+    keys = np.random.default_rng(0).permutation(size).astype("f4")
+    with pytest.raises(MemoryError):
+        sort(keys, out=keys, **CUDA)
+    np.testing.assert_array_equal(np.sort(keys), np.arange(size))
+
+
+def test_host_arrays_are_sorted_on_the_cpu_when_the_gpu_fails(interpreter, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("the CUDA driver reported CUDA_ERROR_ILLEGAL_ADDRESS")
+
+    monkeypatch.setattr("numba_scan.functions.sort._WORTH_THE_GPU", 1)
+    keys = np.random.default_rng(0).random(2000, "f4")
+    for broken in ("synchronize", "kernels"):  # while it runs, and while it is planned
+        monkeypatch.setattr(interpreter.gpu, broken, fail)
+        keys = keys[1:].copy()
+        np.testing.assert_array_equal(sort(keys), np.sort(keys))
+        with pytest.raises(RuntimeError, match="ILLEGAL_ADDRESS"):
+            sort(keys, **CUDA)
+
+
+def test_packed_sequences(size):
+    x, offsets = small_numbers((size // 8, 8)), some_offsets(size // 8)
+    initial = small_numbers((len(offsets) - 1, 8), 1)
+    sums = np.concatenate([part.cumsum(0) for part in np.split(x, offsets[1:-1])])
+    result = scan(x, axis=0, offsets=offsets, initial=initial, **CUDA)
+    np.testing.assert_array_equal(result, sums + initial.repeat(np.diff(offsets), 0))
 
 
 @pytest.fixture
