@@ -9,8 +9,9 @@ struct Job {
   void* scratch;
   size_t scratch_bytes;
   void* inputs[2];
-  void* outputs[2];
+  void* outputs[3];
   int64_t sizes[2];  // of the inputs, in elements
+  int64_t output_size;  // of the first output
 };
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -57,5 +58,39 @@ BOTH(sort_pairs_uint32, cub::DeviceRadixSort::SortPairs, IN(0, uint32_t), OUT(0,
 // Here the type of the offsets decides, and the counts are always 64-bit.
 ENTRY(sort_segments_uint32_32, int64_t, cub::DeviceSegmentedSort::SortKeys, IN(0, uint32_t),
       OUT(0, uint32_t), count, job->sizes[1] - 1, IN(1, int32_t), IN(1, int32_t) + 1)
+
+// The last output of each of these is the number of results.
+BOTH(compress_int32, cub::DeviceSelect::Flagged, IN(1, int32_t), IN(0, bool), OUT(0, int32_t),
+     OUT(1, int64_t), count)
+BOTH(run_lengths_int32, cub::DeviceRunLengthEncode::Encode, IN(0, int32_t), OUT(0, int32_t),
+     OUT(1, int64_t), OUT(2, int64_t), count)
+BOTH(reduce_by_key_float32, cub::DeviceReduce::ReduceByKey, IN(0, int32_t), OUT(0, int32_t),
+     IN(1, float), OUT(1, float), OUT(2, int64_t), cuda::std::plus<>{}, count)
+
+#if CUB_VERSION >= 300500
+#include <cub/device/device_topk.cuh>
+#include <cuda/iterator>
+
+namespace ex = cuda::execution;
+
+// It gives the keys in no set order, and breaks ties in no set way.
+BOTH(topk_float32, cub::DeviceTopK::MaxPairs, IN(0, float), OUT(0, float),
+     cuda::counting_iterator<int64_t>(0), OUT(1, int64_t), count, int32_t(job->output_size),
+     ex::require(ex::determinism::not_guaranteed, ex::output_ordering::unsorted))
+
+// This form allocates its own scratch, so the pool is first told to keep its memory.
+EXPORT int repeatable_sum_float32_32(Job* job) {
+  if (job->scratch) {
+    return cub::DeviceScan::InclusiveSum(IN(0, float), OUT(0, float), int32_t(job->sizes[0]),
+                                         ex::require(ex::determinism::run_to_run));
+  }
+  int device;
+  cudaMemPool_t pool;
+  uint64_t keep = UINT64_MAX;
+  cudaGetDevice(&device);
+  cudaDeviceGetDefaultMemPool(&pool, device);
+  return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep);
+}
+#endif
 
 EXPORT int cub_version() { return CUB_VERSION; }

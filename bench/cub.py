@@ -24,8 +24,9 @@ class Job(ctypes.Structure):
         ("scratch", ctypes.c_void_p),
         ("scratch_bytes", ctypes.c_size_t),
         ("inputs", ctypes.c_void_p * 2),
-        ("outputs", ctypes.c_void_p * 2),
+        ("outputs", ctypes.c_void_p * 3),
         ("sizes", ctypes.c_int64 * 2),
+        ("output_size", ctypes.c_int64),
     )
 
 

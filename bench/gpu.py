@@ -144,13 +144,16 @@ def with_jax(function: Callable[..., Any]) -> list[Peer]:
     return [peer] if importlib.util.find_spec("jax") else []
 
 
+Outputs = Callable[..., list[tuple[Any, Any]]]  # from the inputs to each result's shape and dtype
+
+
 class CubCall:
     """An entry point of cub.cu, with its results and scratch allocated."""
 
-    def __init__(self, entry: Any, results: int, dtype: str | None, *inputs: Any) -> None:
+    def __init__(self, entry: Any, outputs: Outputs, *inputs: Any) -> None:
         self._entry, self._inputs = entry, inputs
-        self._results = tuple(cp.empty(x.shape, dtype or x.dtype) for x in inputs[:results])
-        self._job = job = cub.Job()
+        self._results = tuple(cp.empty(shape, dtype) for shape, dtype in outputs(*inputs))
+        self._job = job = cub.Job(output_size=self._results[0].size)
         for index, array in enumerate(inputs):
             job.inputs[index], job.sizes[index] = array.data.ptr, array.size
         for index, array in enumerate(self._results):
@@ -167,15 +170,25 @@ class CubCall:
         return self._results
 
 
-def with_cub(name: str, results: int = 1, dtype: str | None = None) -> list[Peer]:
-    """Every build of `name` in cub.cu. Its results are shaped like the first inputs."""
+def with_cub(
+    name: str,
+    results: int = 1,
+    dtype: str | None = None,
+    outputs: Outputs | None = None,
+    label: str = "CUB",
+) -> list[Peer]:
+    """Every build of `name` in cub.cu. By default its results are shaped like the first inputs."""
+
+    def like_inputs(*inputs: Any) -> list[tuple[Any, Any]]:
+        return [(x.shape, dtype or x.dtype) for x in inputs[:results]]
+
     peers: list[Peer] = []
     if "PYTEST_XDIST_WORKER" in os.environ:  # these only fill caches, and must not all run nvcc
         return peers
     for version, library in cub.libraries(ARCHITECTURE).items():
         for width in (32, 64):
             if entry := getattr(library, f"{name}_{width}", None):
-                bind = functools.partial(CubCall, entry, results, dtype)
-                peers.append(Peer("CUB", bind, f"{version}, {width}-bit offsets"))
+                bind = functools.partial(CubCall, entry, outputs or like_inputs)
+                peers.append(Peer(label, bind, f"{version}, {width}-bit offsets"))
                 CUB_VERSIONS.add(version)
     return peers

@@ -58,6 +58,11 @@ class Maker:
         """float32 in [0, 1)."""
         return (self.bits("uint32", shape) >> 8).astype("float32") * 2.0**-24
 
+    def normal(self, dtype: str, shape: Shape) -> Any:
+        wide = "float64" if dtype == "float64" else "float32"
+        rng = self.xp.random.default_rng(self.seed)
+        return rng.standard_normal(self._fit(shape), wide).astype(dtype, copy=False)
+
     def walk(self, size: int) -> Any:
         """A float32 random walk, whose running maximum keeps changing."""
         return self.xp.cumsum(self.uniform("float32", size))
@@ -68,6 +73,8 @@ class Maker:
         match spread:
             case "uniform":
                 pass
+            case "normal":
+                keys = self.normal(dtype, shape)
             case "skewed":  # one bit in eight is set
                 keys &= self.uniform(dtype, shape)
                 keys &= self.uniform(dtype, shape)

@@ -112,6 +112,26 @@ class Race:
             figures[peer.name] = min(settings[label], figures.get(peer.name, settings[label]))
         self.record(table, case, figures, notes=notes, settings=settings, **facts)
 
+    def side_by_side(
+        self,
+        table: str,
+        case: str,
+        ours: timing.Call,
+        peers: Mapping[str, timing.Call],
+        **facts: Any,
+    ) -> None:
+        """Time checked calls in alternating rounds, which a slow spell of the host hits alike."""
+        calls = {US: ours, **peers}
+        for call in calls.values():
+            call()
+        if self.stage == "timed":
+            self.once(ours)
+            timer = self.place.timer
+            repeats = min(self.place.most_repeats, 1 + int(4e-3 / (timer(ours, 3) / 3)))
+            rounds = [[timer(call, repeats) / repeats for call in calls.values()] for _ in range(9)]
+            medians = map(statistics.median, zip(*rounds, strict=True))
+            self.record(table, case, dict(zip(calls, medians, strict=True)), **facts)
+
     def _copies(self, inputs: Sequence[Any]) -> list[Sequence[Any]]:
         size = sum(array.nbytes for array in inputs)
         count = min(16, -(-self.place.cache_bytes // size))
@@ -169,20 +189,18 @@ class Race:
         figures: Mapping[str, float],
         *,
         unit: Literal["seconds", "share", "count", "error"] = "seconds",
-        targets: Mapping[str, float] | None = None,
-        slack: float = 0.0,
-        limit: float | None = None,
-        curve: tuple[str, int] | None = None,
+        listed: bool = True,
+        plot: str | None = None,
         notes: Sequence[str] = (),
         settings: Mapping[str, float] | None = None,
     ) -> None:
         """Add a row to the report. In every unit, less is better.
 
-        `targets` are the least speed-ups over peers, unless we are within `slack` seconds of them.
-        `limit` is the most that our figure may be. `curve` names a plot and this row's place in it.
+        A row that is not `listed` reaches the manual only if a peer wins it. `plot` is its label
+        in the README's plot, if it is there.
         """
-        row = {"table": table, "case": case, "figures": figures, "unit": unit, "limit": limit}
-        row |= {"targets": targets or {}, "slack": slack, "curve": curve, "notes": notes}
+        row = {"table": table, "case": case, "figures": figures, "unit": unit, "listed": listed}
+        row |= {"plot": plot, "notes": notes}
         self.benchmark.extra_info.setdefault("rows", []).append(row | {"settings": settings})
 
 

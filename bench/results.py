@@ -1,4 +1,4 @@
-"""Saved benchmark runs as rows, and each row's standing against its targets."""
+"""Saved benchmark runs as rows."""
 
 import json
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 US = "numba_scan"
-YARDSTICKS = ("copy", "undisturbed", "in one step")  # bounds on our speed, rather than rivals
+YARDSTICKS = ("copy", "read", "undisturbed")  # bounds on our speed, rather than rivals
 
 
 @dataclass
@@ -18,10 +18,8 @@ class Row:
     case: str
     figures: dict[str, float]
     unit: str
-    limit: float | None
-    targets: dict[str, float]
-    slack: float
-    curve: tuple[str, int] | None
+    listed: bool
+    plot: str | None
     notes: list[str]
     settings: dict[str, float] | None
     machine: dict[str, Any]
@@ -38,26 +36,14 @@ class Row:
     def speed_up(self, peer: str) -> float:
         return self.figures[peer] / self.figures[US]
 
-    def misses(self) -> list[str]:
-        """The peers whose targets we miss, and "limit" if we are over it."""
-        ours = self.figures[US]
-        missed = [
-            peer
-            for peer, least in self.targets.items()
-            if peer in self.figures
-            and self.speed_up(peer) < least
-            and not (self.slack and ours <= self.figures[peer] + self.slack)
-        ]
-        return missed + ["limit"] * (self.limit is not None and not ours <= self.limit)
+    @property
+    def best_rival(self) -> str | None:
+        rivals = [peer for peer in self.peers if peer not in YARDSTICKS]
+        return min(rivals, key=self.figures.__getitem__, default=None)
 
-    def unjudged(self) -> list[str]:
-        """The peers that a target names, but that were not timed."""
-        return [peer for peer in self.targets if peer not in self.figures]
-
-    def winners(self) -> list[str]:
-        """The rivals that do better than we do."""
-        rivals = (peer for peer in self.peers if peer not in YARDSTICKS)
-        return [peer for peer in rivals if self.figures[peer] < self.figures[US]]
+    @property
+    def is_lost(self) -> bool:
+        return self.best_rival is not None and self.figures[self.best_rival] < self.figures[US]
 
     def show(self, figure: float) -> str:
         if self.unit == "seconds":

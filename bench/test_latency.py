@@ -1,43 +1,127 @@
-"""The wall time of a call on a small GPU array, allocation of the result included."""
+"""The wall time of calls back to back on small GPU arrays, allocation of the result included."""
 
+import functools
+import itertools
+
+import numpy as np
 import pytest
 
-import numba_scan
+import numba_scan as ns
 from bench import gpu
 from bench.inputs import show
-from bench.references import running_sum
+from bench.references import agree, by_doubling, running_sum, segmented_sum
+from bench.results import US
 
 PLACE = gpu.WALL
-TABLE = "Wall time of a call"
+TABLE = "Small calls"
+SIZE = 10_000
+cp = gpu.cp
 
-pytestmark = pytest.mark.parametrize("size", [2**power for power in range(10, 23, 2)])
+
+def recurrence(a, b):
+    def compose(first, second):
+        return first[0] * second[0], second[0] * first[1] + second[1]
+
+    return by_doubling(compose, a, b)[1]
 
 
-def test_scan(race, size):
+def after_zero(sums):
+    return cp.concatenate([cp.zeros(1), sums])
+
+
+def by_segments(x, _, offsets, __):
+    return segmented_sum(cp, x, offsets)
+
+
+# Each form's call and its right answer. Both take x, factors, offsets and keys.
+FORMS = {
+    "no option": (lambda x, *_: ns.scan(x), lambda x, *_: running_sum(x)),
+    "reverse": (lambda x, *_: ns.scan(x, reverse=True), lambda x, *_: running_sum(x[::-1])[::-1]),
+    "exclusive": (lambda x, *_: ns.scan(x, exclusive=True), lambda x, *_: running_sum(x) - x),
+    "include_initial": (
+        lambda x, *_: ns.scan(x, include_initial=True),
+        lambda x, *_: after_zero(running_sum(x)),
+    ),
+    "initial": (lambda x, *_: ns.scan(x, initial=2.0), lambda x, *_: running_sum(x) + 2),
+    "a ufunc": (
+        lambda x, *_: ns.scan(x, np.maximum),
+        lambda x, *_: by_doubling(cp.maximum, x),
+    ),
+    "a lambda": (
+        lambda x, *_: ns.scan(x, lambda a, b: max(a, b)),
+        lambda x, *_: by_doubling(cp.maximum, x),
+    ),
+    "offsets": (lambda x, _, offsets, __: ns.scan(x, offsets=offsets), by_segments),
+    "keys": (lambda x, _, __, keys: ns.scan(x, keys=keys), by_segments),
+    "linear_recurrence": (
+        lambda x, a, *_: ns.linear_recurrence(a, x),
+        lambda x, a, *_: recurrence(a, x),
+    ),
+    "linear_recurrence, scalar a": (
+        lambda x, *_: ns.linear_recurrence(0.5, x),
+        lambda x, *_: recurrence(cp.full_like(x, 0.5), x),
+    ),
+}
+LISTED = ("no option", "initial", "a lambda", "offsets", "linear_recurrence")
+
+
+@pytest.fixture(params=["tensors", "CuPy arrays"])
+def library(request):
+    """The name, and the function that views a CuPy array as one of the library's."""
+    torch = pytest.importorskip("torch")
+    return request.param, torch.from_dlpack if request.param == "tensors" else cp.asarray
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_scan(race, library, form):
+    """Whatever the form, the yardstick is PyTorch's plain `cumsum` of as many elements."""
+    (name, convert), (ours, expected) = library, FORMS[form]
+    x, offsets = race.make.uniform("float32", SIZE), race.make.offsets(SIZE, 100)
+    inputs = x, race.make.fractions(SIZE), offsets, cp.arange(SIZE, dtype="int32") // 100
+    call = functools.partial(ours, *map(convert, inputs))
+    assert agree(cp, cp.asarray(call()), expected(*inputs), 1e-4)
+    (plain,) = gpu.with_torch("cumsum", 0)
+    listed = name == "tensors" and form in LISTED
+    case = f"scan of 10,000 with {form}" if "linear" not in form else f"{form} of 10,000"
+    race.side_by_side(TABLE, f"{case}, {name}", call, {"PyTorch": plain.bind(x)}, listed=listed)
+
+
+@pytest.mark.parametrize("size", [4096, 10**5, 10**6])
+def test_argsort(race, library, size):
+    (name, convert), x = library, race.make.normal("float32", size)
+    call = functools.partial(ns.argsort, convert(x))
+    assert agree(cp, cp.asarray(call()), cp.argsort(x), 0)
+    peers = {"PyTorch": gpu.with_torch("sort")[0].bind(x), "CuPy": x.argsort}
+    case = f"argsort of {show(size)}, {name}"
+    race.side_by_side(TABLE, case, call, peers, listed=name == "tensors")
+
+
+@pytest.mark.parametrize("size", [2**12, 2**16, 2**20])
+@pytest.mark.parametrize("name", ["scan", "sort"])
+def test_beside_cub(race, name, size):
+    """CUB is called from C with nothing to allocate, so this is what Python costs us."""
     race(
         TABLE,
-        f"scan, float32, {show(size)}",
+        f"{name} of {show(size)}, CuPy arrays",
         [race.make.uniform("float32", size)],
-        numba_scan.scan,
-        running_sum,
-        gpu.with_cub("sum_float32") + gpu.with_cupy(gpu.cp.cumsum) + gpu.with_torch("cumsum", 0),
-        tolerance=1e-4,
-        targets={"CuPy": 1},
-        limit=20e-6,
-        curve=("Elements, scan", size),
+        getattr(ns, name),
+        running_sum if name == "scan" else cp.sort,
+        gpu.with_cub("sum_float32" if name == "scan" else "sort_float32"),
+        tolerance=1e-4 * (name == "scan"),
+        listed=size == 2**16,
     )
 
 
-def test_sort(race, size):
-    race(
-        TABLE,
-        f"sort, float32, {show(size)}",
-        [race.make.uniform("float32", size)],
-        numba_scan.sort,
-        gpu.cp.sort,
-        gpu.with_cub("sort_float32")
-        + gpu.with_cupy(gpu.cp.sort)
-        + gpu.with_torch("sort", pick="values"),
-        targets={"CuPy": 1},
-        curve=("Keys, sort", size),
-    )
+@pytest.mark.parametrize("name", ["cumsum", "argsort"])
+def test_a_new_length(race, name):
+    function, x = getattr(ns, name), race.make.uniform("float32", 16_000)
+    function(x[:10_000]), function(x)
+    if race.stage == "timed":
+        views = [x[:length] for length in range(10_001, 16_000)]
+        fresh, repeated = iter(views), itertools.repeat(x)
+        race.once(lambda: function(x))
+        times = [
+            min(PLACE.timer(lambda source=source: function(next(source)), 200) for _ in range(5))
+            for source in (fresh, repeated)
+        ]
+        race.record(TABLE, f"{name}, extra for a new length", {US: (times[0] - times[1]) / 200})

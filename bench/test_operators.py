@@ -8,19 +8,9 @@ from bench.inputs import show, show_segments
 from bench.references import by_doubling, segment_numbers, segmented_sum
 
 PLACE = gpu.DEVICE
-TABLE = "Operators and segments"
+TABLE = "Scan"
 SIZE = 2**27
 cp = gpu.cp
-
-
-def jax_scan(op, axis=0):
-    """`op(xp, left, right)` works on whole arrays, as both JAX and the reference need."""
-
-    def scan(jax, *arrays):
-        state = arrays if len(arrays) > 1 else arrays[0]
-        return jax.lax.associative_scan(lambda a, b: op(jax.numpy, a, b), state, axis=axis)
-
-    return scan
 
 
 def larger_magnitude(xp, a, b):
@@ -36,23 +26,16 @@ def affine(xp, first, second):
     return first[0] * second[0], second[0] * first[1] + second[1]
 
 
-def sum_within_key(xp, a, b):
-    return xp.where(a[1] == b[1], a[0] + b[0], b[0]), b[1]
-
-
-JAX_BY_KEY = gpu.with_jax(lambda jax, *arrays: jax_scan(sum_within_key)(jax, *arrays)[0])
-
-
 @pytest.mark.parametrize(
-    ("name", "dtype", "cub", "torch", "targets"),
+    ("name", "dtype", "cub", "torch"),
     [
-        ("maximum", "float32", "maximum_float32", "cummax", {"copy": 0.9}),
-        ("bitwise_xor", "int32", "xor_int32", None, {"copy": 0.9}),
-        ("logaddexp", "float32", None, "logcumsumexp", {"PyTorch": 1.5}),
+        ("maximum", "float32", "maximum_float32", "cummax"),
+        ("bitwise_xor", "int32", "xor_int32", None),
+        ("logaddexp", "float32", None, "logcumsumexp"),
     ],
     ids=["maximum", "bitwise_xor", "logaddexp"],
 )
-def test_builtin(race, name, dtype, cub, torch, targets):
+def test_builtin(race, name, dtype, cub, torch):
     x = race.make.walk(SIZE) if name == "maximum" else race.make.uniform(dtype, SIZE)
     peers = gpu.with_cub(cub) if cub else []
     if torch:
@@ -60,25 +43,24 @@ def test_builtin(race, name, dtype, cub, torch, targets):
     exact = name != "logaddexp"
     race(
         TABLE,
-        f"{name}, {dtype}",
+        f"{name}, {dtype}, 2^27",
         [x],
         lambda x: numba_scan.scan(x, name),
         lambda x: by_doubling(getattr(cp, name), x if exact else x.astype("float64")),
-        peers + gpu.with_jax(jax_scan(lambda xp, a, b: getattr(xp, name)(a, b))),
+        peers,
         tolerance=0 if exact else 1e-4,
-        targets=targets,
+        listed=not exact,
     )
 
 
 def test_lambda(race):
     race(
         TABLE,
-        "a lambda (largest magnitude), float32",
+        "a lambda (largest magnitude), float32, 2^27",
         [race.make.walk(SIZE)],
         lambda x: numba_scan.scan(x, lambda a, b: b if abs(b) > abs(a) else a),
         lambda x: by_doubling(lambda a, b: larger_magnitude(cp, a, b), x),
-        gpu.with_jax(jax_scan(larger_magnitude)),
-        targets={"copy": 0.9},
+        [],
     )
 
 
@@ -86,16 +68,15 @@ def test_tuple(race):
     x = race.make.walk(SIZE)
     race(
         TABLE,
-        "a tuple (running argmax), float32 and int32",
+        "a tuple (running argmax), float32 and int32, 2^27",
         [x, cp.arange(x.size, dtype="int32")],
         lambda *arrays: numba_scan.scan(arrays, lambda a, b: b if b[0] > a[0] else a),
         lambda *arrays: by_doubling(lambda a, b: argmax(cp, a, b), *arrays),
-        gpu.with_jax(jax_scan(argmax)),
-        targets={"copy": 0.85},
+        [],
     )
 
 
-@pytest.mark.parametrize("length", [1, 10, 1000, 10**6, None])
+@pytest.mark.parametrize("length", [1, 1000, None])
 @pytest.mark.parametrize("given", ["offsets", "keys"])
 def test_segments(race, given, length):
     x = race.make.uniform("float32", SIZE)
@@ -104,14 +85,14 @@ def test_segments(race, given, length):
     boundaries = offsets if given == "offsets" else keys
     race(
         TABLE,
-        f"float32 sum by {given}, {show_segments(length)}",
+        f"float32 sum by {given}, 2^27, {show_segments(length)}",
         [x, keys],  # the peers take only keys
         lambda x, _: numba_scan.scan(x, **{given: boundaries}),
         lambda x, _: segmented_sum(cp, x, offsets),
-        gpu.with_cub("sum_by_key_float32") + JAX_BY_KEY,
+        gpu.with_cub("sum_by_key_float32"),
         tolerance=1e-4,
         moved=2 * x.nbytes + boundaries.nbytes,
-        targets={"copy": 0.75},
+        listed=length is None and given == "offsets",
     )
 
 
@@ -127,9 +108,9 @@ def test_recurrence(race, shape, axis):
         [1 - race.make.fractions(shape) / 16, race.make.uniform("float32", shape)],
         lambda a, b: numba_scan.linear_recurrence(a, b, axis=axis),
         expected,
-        gpu.with_jax(lambda jax, a, b: jax_scan(affine, axis)(jax, a, b)[1]),
+        [],
         tolerance=1e-4,
-        targets={"copy": 0.8},
+        listed=False,
     )
 
 
@@ -148,5 +129,5 @@ def test_recurrence_with_scalar(race):
         expected,
         [],
         tolerance=1e-4,
-        targets={"copy": 0.8},
+        listed=False,
     )

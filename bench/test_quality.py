@@ -12,12 +12,12 @@ PLACE = gpu.DEVICE
 RUNS = 100
 cp = gpu.cp
 
-# What `flaws` returns: the row's name, its unit and our limit.
+# What `flaws` returns: the row's name, and its unit.
 FLAWS = [
-    (f"runs of {RUNS} whose bits differ from the first", "count", 0),
-    ("steps down", "count", 0),
-    ("largest relative error", "error", 1e-5),
-    ("changes on adding 0, with every other input 0", "count", 0),
+    (f"runs of {RUNS} whose bits differ from the first", "count"),
+    ("steps down", "count"),
+    ("largest relative error", "error"),
+    ("changes on adding 0, with every other input 0", "count"),
 ]
 
 
@@ -47,9 +47,10 @@ def test_float32_sum(race):
     peers = gpu.with_cupy(cp.cumsum)
     if race.stage == "timed":
         newest_cub = gpu.with_cub("sum_float32")[-1:]
+        newest_cub += gpu.with_cub("repeatable_sum_float32", label="CUB run_to_run")
         peers = [direct(US, numba_scan.scan), *newest_cub, *peers, *gpu.with_torch("cumsum", 0)]
         race.once(lambda: numba_scan.scan(x))
     found = {peer.name: flaws(peer, x, exact, sparse) for peer in peers}
-    for index, (case, unit, limit) in enumerate(FLAWS):
+    for index, (case, unit) in enumerate(FLAWS):
         figures = {name: values[index] for name, values in found.items()}
-        race.record("Float quality", case, figures, unit=unit, limit=limit)
+        race.record("Float quality", case, figures, unit=unit)

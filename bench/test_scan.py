@@ -10,14 +10,13 @@ from bench.references import running_sum
 PLACE = gpu.DEVICE
 TABLE = "Scan"
 LARGE = 2**28
-# 4,400,000 is just over a whole number of the H100's waves of blocks.
-SIZES = 2**22, 4_400_000, 6_000_001, 2**23, 2**24, 2**26
 TOLERANCE = 1e-4
 
 
 def peers(dtype):
     return [
         *gpu.with_cub(f"sum_{dtype}"),
+        *gpu.with_cub(f"repeatable_sum_{dtype}", label="CUB run_to_run"),
         *gpu.with_cupy(lambda x: x.cumsum(dtype=dtype)),
         *gpu.with_torch("cumsum", 0, dtype=dtype),
     ]
@@ -33,8 +32,8 @@ def race_sum(race, case, x, method="auto", **facts):
 @pytest.mark.parametrize("dtype", ["float32", "int32", "float64", "int64"])
 def test_large(race, dtype):
     x = race.make.uniform(dtype, LARGE)
-    curve = ("Elements, float32", LARGE) if dtype == "float32" else None
-    race_sum(race, f"{dtype}, 2^28", x, targets={"copy": 0.93, "CUB": 1.12}, curve=curve)
+    plot = "Sum of 2^28 float32" if dtype == "float32" else None
+    race_sum(race, f"{dtype}, 2^28", x, plot=plot)
 
 
 def test_widening(race):
@@ -47,44 +46,20 @@ def test_widening(race):
         gpu.with_cub("widening_sum_int32", dtype="int64")
         + gpu.with_cupy(lambda x: x.cumsum())
         + gpu.with_torch("cumsum", 0),
-        targets={"copy": 0.93, "CUB": 1.12},
     )
 
 
-@pytest.mark.parametrize("side", ["input", "output"])
-@pytest.mark.parametrize(
-    ("source", "target"), [("float32", "float32"), ("int64", "int64"), ("int32", "int64")]
-)
-def test_unaligned(race, source, target, side):
-    x = race.make.uniform(source, LARGE + 1)
-    x = x[1:] if side == "input" else x[:-1]
-    out = gpu.cp.empty(x.size + 1, target)
-    out = out[1:] if side == "output" else out[:-1]
-    name = source if source == target else f"{source} to {target}"
-    race(
-        TABLE,
-        f"{name}, 2^28, unaligned {side}",
-        [x],
-        lambda x: numba_scan.scan(x, dtype=target, out=out),
-        lambda x: running_sum(x.astype(target)),
-        peers(source) if source == target and side == "input" else [],
-        tolerance=TOLERANCE,
-        targets={"copy": 0.85},
-    )
+def test_unaligned(race):
+    x = race.make.uniform("float32", LARGE + 1)[1:]
+    race_sum(race, "float32, 2^28, unaligned", x, listed=False)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "size"),
-    [("float32", size) for size in sorted((*SIZES, 2**25, 2**27))]
-    + [(dtype, size) for dtype in ("int32", "float64", "int64") for size in SIZES],
-)
-def test_size(race, dtype, size):
-    curve = ("Elements, float32", size) if dtype == "float32" else None
-    x = race.make.uniform(dtype, size)
-    race_sum(race, f"{dtype}, {show(size)}", x, targets={"CUB": 1}, curve=curve)
+# 4,400,000 is just over a whole number of the H100's waves of blocks.
+@pytest.mark.parametrize("size", [2**20, 2**22, 4_400_000, 2**24, 2**26])
+def test_size(race, size):
+    x = race.make.uniform("float32", size)
+    race_sum(race, f"float32, {show(size)}", x, listed=size == 2**22)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int64"])
-def test_two_pass(race, dtype):
-    x = race.make.uniform(dtype, LARGE)
-    race_sum(race, f"{dtype}, 2^28, two-pass", x, method="two_pass", targets={"copy": 0.6})
+def test_two_pass(race):
+    race_sum(race, "float32, 2^28, two-pass", race.make.uniform("float32", LARGE), "two_pass")

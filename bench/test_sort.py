@@ -8,27 +8,27 @@ from bench.inputs import show
 
 PLACE = gpu.DEVICE
 LARGE = 2**28
-EVEN = {"CUB": 1}
+# Each dtype and distribution, and whether the manual lists it.
 KEYS = [
-    ("uint32", "uniform", {"CUB": 1.3}),
-    ("uint32", "skewed", {"CUB": 1.3}),
-    ("float32", "uniform", {"CUB": 1.3}),
-    *(("uint32", spread, EVEN) for spread in ("16 values", "all equal", "sorted", "reversed")),
-    ("uint64", "uniform", {"CUB": 1.7}),
-    ("uint64", "skewed", {"CUB": 1.2}),
-    ("float64", "uniform", {"CUB": 1.2}),
-    ("uint64", "clustered", EVEN),
-    ("uint64", "16 values", EVEN),
-    ("int64", "below 2^20", {"CUB": 2.5}),
-    ("int64", "within 2^19 of zero", EVEN),
-    ("uint8", "uniform", {"copy": 0.5}),
+    ("uint32", "uniform", True),
+    ("uint32", "skewed", True),
+    ("float32", "uniform", False),
+    ("float32", "normal", True),
+    *(("uint32", spread, False) for spread in ("16 values", "all equal", "sorted", "reversed")),
+    ("uint64", "uniform", True),
+    ("uint64", "skewed", True),
+    ("float64", "uniform", False),
+    ("float64", "normal", True),
+    ("uint64", "clustered", False),
+    ("uint64", "16 values", False),
+    ("int64", "below 2^20", False),
+    ("int64", "within 2^19 of zero", False),
+    ("uint8", "uniform", False),
 ]
 
 
 def race_sort(race, case, keys, method="auto", **facts):
-    peers = gpu.with_cub(f"sort_{keys.dtype.name}") + gpu.with_cupy(gpu.cp.sort)
-    if keys.dtype.name not in ("uint32", "uint64"):  # which PyTorch barely supports
-        peers += gpu.with_torch("sort", pick="values")
+    peers = gpu.with_cub(f"sort_{keys.dtype.name}") or gpu.with_cupy(gpu.cp.sort)
     race(
         "Sort",
         case,
@@ -40,19 +40,18 @@ def race_sort(race, case, keys, method="auto", **facts):
     )
 
 
-@pytest.mark.parametrize(("dtype", "spread", "targets"), KEYS, ids=[f"{d} {s}" for d, s, _ in KEYS])
-def test_large(race, dtype, spread, targets):
-    curve = ("Keys, uint32", LARGE) if (dtype, spread) == ("uint32", "uniform") else None
+@pytest.mark.parametrize(("dtype", "spread", "listed"), KEYS, ids=[f"{d} {s}" for d, s, _ in KEYS])
+def test_large(race, dtype, spread, listed):
     keys = race.make.keys(spread, dtype, LARGE)
-    race_sort(race, f"{dtype}, 2^28, {spread}", keys, targets=targets, curve=curve)
+    race_sort(race, f"{dtype}, 2^28, {spread}", keys, listed=listed)
 
 
 @pytest.mark.parametrize("size", [2**20, 2**22, 2**24, 2**26])
 def test_size(race, size):
     keys = race.make.uniform("uint32", size)
-    race_sort(race, f"uint32, {show(size)}, uniform", keys, curve=("Keys, uint32", size))
+    race_sort(race, f"uint32, {show(size)}, uniform", keys, listed=False)
 
 
 def test_two_pass(race):
     keys = race.make.uniform("uint32", LARGE)
-    race_sort(race, "uint32, 2^28, uniform, two-pass", keys, method="two_pass")
+    race_sort(race, "uint32, 2^28, uniform, two-pass", keys, method="two_pass", listed=False)

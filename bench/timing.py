@@ -1,7 +1,6 @@
 """Turns a call into rounds of timings."""
 
 import itertools
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -23,19 +22,6 @@ def host_time(call: Call, repeats: int) -> float:
     for _ in range(repeats):
         call()
     return time.perf_counter() - start
-
-
-def side_by_side(ours: Call, theirs: Call, rounds: int = 41) -> list[float]:
-    """The seconds of each: their median, and ours in the median ratio to theirs.
-
-    A ratio is of two neighbouring rounds, which a slow spell of the host hits alike. Our own median
-    will not do: on a host with two speeds, it may fall at the one, and theirs at the other.
-    """
-    repeats = min(100, 1 + int(3e-4 / host_time(theirs, 1)))
-    host_time(ours, 1)  # calls that go through a sequence of inputs stay in step
-    pairs = [[host_time(call, repeats) / repeats for call in (ours, theirs)] for _ in range(rounds)]
-    typical = statistics.median(second for _, second in pairs)
-    return [typical * statistics.median(first / second for first, second in pairs), typical]
 
 
 def in_turn(calls: Sequence[Call]) -> Call:
