@@ -213,7 +213,7 @@ class SortPrimitive(Primitive[SortOptions]):
                 raise ValueError(
                     f"offsets need one-dimensional keys, but they have shape {layout.shape}"
                 )
-            check_offsets(offsets.layout)
+            check_offsets(offsets, layout.shape, 0)
 
         results = [dense_like(layout)] if options.keys else []
         if options.indices:

@@ -4,6 +4,7 @@ An adapter's module imports its library, so it is loaded only once such an array
 """
 
 import importlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ def adapter_for(value: Any) -> Adapter:
                 f"{__name__}.{module}"
             ).ADAPTER
             return adapter
+    if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):  # which is no base class
+        return importlib.import_module(f"{__name__}.jax").ADAPTER
     if hasattr(value, "__cuda_array_interface__"):
         return importlib.import_module(f"{__name__}.numba").INTERFACE
     return dlpack.ADAPTER if dlpack.is_needed(value) else ARRAY_LIKES

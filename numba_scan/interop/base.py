@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,22 @@ class Operand:
     @functools.cached_property
     def extent(self) -> tuple[int, int]:
         return self.layout.extent()
+
+    def check_values(self, check: Callable[[np.ndarray], np.ndarray | None]) -> None:
+        """Run `check` now if the values are known already. It may return them in a better dtype."""
+
+
+class Constant(Operand):
+    """Host values that go into a traced program, whose plan will find them on the device."""
+
+    def __init__(self, operand: Operand, values: np.ndarray) -> None:
+        super().__init__(operand.adapter, operand.layout, operand.device)
+        self.values = values
+
+    def check_values(self, check: Callable[[np.ndarray], np.ndarray | None]) -> None:
+        checked = check(self.values)
+        if checked is not None:
+            self.values = checked
 
 
 Description = tuple[Operand, int, Any]  # with the address, and an object that keeps it valid

@@ -1,4 +1,4 @@
-"""The two things that DLPack's stream rules need of the CUDA driver."""
+"""What DLPack's stream rules need of the CUDA driver."""
 
 import contextlib
 from collections.abc import Iterator
@@ -27,16 +27,3 @@ def on_gpu(ordinal: int) -> Iterator[None]:
             driver.cuCtxPopCurrent()
     finally:
         driver.cuDevicePrimaryCtxRelease(device)
-
-
-def follow(stream: int | None, other: int) -> None:
-    """Make `stream`, or for None the host, wait for the work now queued on `other`."""
-    if stream is None:
-        _value(driver.cuStreamSynchronize(other))
-        return
-    event = _value(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-    try:
-        _value(driver.cuEventRecord(event, other))
-        _value(driver.cuStreamWaitEvent(stream, event, 0))
-    finally:
-        driver.cuEventDestroy(event)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from numba_scan import cumsum, scan, sort
+from numba_scan.core.array import as_numpy
 from numba_scan.core.dtypes import BFLOAT16
-from numba_scan.interop import as_numpy, wrap
+from numba_scan.interop import describe
 
 X = np.random.default_rng(0).integers(-9, 9, (6, 50)).astype("f4")
 
@@ -38,12 +39,14 @@ def test_host_arrays_come_back_as_numpy(kind):
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f2", "f8", "c8", "c16"])
 def test_dtypes(dtype):
     array = abs(X).astype(dtype)
-    np.testing.assert_array_equal(as_numpy(wrap(Foreign(array))), array, strict=True)
+    operand, address, _owner = describe(Foreign(array))
+    np.testing.assert_array_equal(as_numpy(operand.layout, address), array, strict=True)
 
 
 def test_dtypes_that_numpy_lacks():
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-    assert wrap(Foreign(torch.zeros(3, dtype=torch.bfloat16))).layout.dtype == BFLOAT16
+    operand, _, _ = describe(Foreign(torch.zeros(3, dtype=torch.bfloat16)))
+    assert operand.layout.dtype == BFLOAT16
     with pytest.raises(TypeError, match="DLPack dtype"):
         cumsum(Foreign(torch.zeros(3, dtype=torch.float8_e5m2)))
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from numba_scan.core import dtypes
 from numba_scan.core.array import HOST, Array, as_numpy
-from numba_scan.core.layout import Layout
 from numba_scan.core.plan import Planner
 from numba_scan.cpu import segments as on_cpu
 from numba_scan.interop import Operand
@@ -16,14 +15,16 @@ if TYPE_CHECKING:
     from numba_scan.cuda.runtime.planner import GpuPlanner
 
 
-def check_offsets(offsets: Layout) -> int:
-    """Check all that does not depend on their values, and return the number of segments."""
+def check_offsets(operand: Operand, shape: tuple[int, ...], axis: int) -> int:
+    """Check all that is known before the call runs, and return the number of segments."""
+    offsets = operand.layout
     if len(offsets.shape) != 1 or offsets.shape[0] == 0:
         raise ValueError(
             f"offsets must be one-dimensional and not empty, but has shape {offsets.shape}"
         )
     if offsets.dtype.kind not in "iu":
         raise TypeError(f"offsets must be integers, not {dtypes.name(offsets.dtype)}")
+    operand.check_values(partial(_check_values, shape, axis))
     return offsets.shape[0] - 1
 
 
@@ -34,7 +35,7 @@ def check_segments(
     if offsets is not None and keys is not None:
         raise ValueError("offsets and keys cannot be combined")
     if keys is None:
-        return None if offsets is None else check_offsets(offsets.layout)
+        return None if offsets is None else check_offsets(offsets, shape, axis)
     dtype = keys.layout.dtype
     if keys.layout.shape != (shape[axis],):
         raise ValueError(
