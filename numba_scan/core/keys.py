@@ -111,7 +111,7 @@ def monotone_function(keys: KeyFormat, jit: Jit) -> Any:
 def inverse_function(keys: KeyFormat, jit: Jit) -> Any:
     """Compile the inverse of `monotone`, if `keys.has_inverse`. It never gives NaN or -0.0."""
     Word, SIGN = keys.radix_type, 1 << 8 * keys.size - 1
-    if keys.family == "integer":
+    if keys.family not in ("float", "bfloat"):
         return jit(lambda monotone: monotone)
 
     def raw_of(monotone: Any) -> Any:

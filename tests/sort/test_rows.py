@@ -69,12 +69,12 @@ def test_hard_rows(on_gpu, dtype, length):
 
 @pytest.mark.parametrize("size", [31, 32, 33, 34])
 def test_a_cluster_across_the_slots_of_two_warps(on_gpu, size):
-    """Evenly spread keys surround one full bin, in falling order, which slides over slot 512."""
+    """Evenly spread keys surround one full bin, whose keys reach their slots in any order."""
     use_whole_blocks(on_gpu)
     steps = np.arange(1500 - size, dtype=np.int32) << 20
     rows = [
         np.concatenate([steps[first] + np.arange(size, 0, -1, np.int32), steps + (1 << 19)])
-        for first in (511 - size, 512 - size, 513 - size, 500, 510, 511, 512)
+        for first in (513 - size, 500, 511) * 30
     ]
     keys = np.array(rows).view(np.float32)
     check_sort(on_gpu, keys)

@@ -76,14 +76,18 @@ def transposition_sorter(items: int) -> Any:
     """
 
     @device
+    def exchange_neighbours(words: Any, parity: int32) -> None:
+        for item in unrolled(items - 1):
+            if item & 1 == parity:
+                _compare_exchange(words, item, item + 1)
+
+    @device
     def transposition_sort(words: Any, longest: int32) -> None:
         lane, phases = thread_index() & 31, int32(0)
         while phases < longest:
-            for pair in unrolled(items // 2):
-                _compare_exchange(words, 2 * pair, 2 * pair + 1)
+            exchange_neighbours(words, 0)
             before, after = shuffle(words[items - 1], lane - 1), shuffle(words[0], lane + 1)
-            for pair in unrolled(items // 2 - 1):
-                _compare_exchange(words, 2 * pair + 1, 2 * pair + 2)
+            exchange_neighbours(words, 1)
             if lane > 0:
                 words[0] = max(words[0], before)
             if lane < 31:

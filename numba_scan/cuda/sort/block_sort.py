@@ -18,7 +18,7 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, multiply_add_wide
 from numba_scan.cuda.ptx.memory import load, registers, shared, shared_view, store_if
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.ptx.words import reinterpret, shuffle
+from numba_scan.cuda.ptx.words import opaque, shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort.lists import Lists, device_list_bytes, list_length, read_entry
 from numba_scan.cuda.sort.segments import Moves
@@ -26,14 +26,14 @@ from numba_scan.cuda.sort.segments import Moves
 
 class BlockSortSpec(NamedTuple):
     keys: KeyFormat
-    value_unit: int  # values move in pieces of this many bytes, at most 8; 0 for none
+    value_size: int  # 0 if there are no values, or only indices
     architecture: int
     threads: int  # the most that a launch has; 32 means the warp's sort
     blocks_per_sm: int
 
     def shared_bytes(self, threads: int) -> int:
         """Values pass through the keys' memory, which comes last and so can be made longer."""
-        size = max(self.keys.radix_type.bitwidth // 8, self.value_unit)
+        size = max(self.keys.radix_type.bitwidth // 8, min(self.value_size, 8))
         if self.threads == 32:
             return warp_sort.shared_bytes(size)
         return sort.shared_bytes(threads, size)
@@ -130,49 +130,62 @@ def _tile_finder(by_warp: bool) -> Any:
     return find_tile
 
 
-def _item_access(method: Method, size: int) -> tuple[Any, Any]:
-    """Make `read(tile, array, stride, item)` and `write(tile, array, stride, item, element)`."""
+def _item_access(method: Method, size: int, stride: int) -> tuple[Any, Any]:
+    """Make `read(tile, array, item)` and `write(tile, array, item, element)`."""
     locate, Element = method.locate, RAW_TYPES[size]
 
     @device
-    def read(tile: Tile, array: int64, stride: int32, item: int32) -> Any:
+    def read(tile: Tile, array: int64, item: int32) -> Any:
         """A slot beyond its row's end gets the row's last element."""
         address, position, last = locate(tile, array, stride, item)
         return load(multiply_add_wide(min(position, last), stride, address), Element)
 
     @device
-    def write(tile: Tile, array: int64, stride: int32, item: int32, element: Any) -> None:
+    def write(tile: Tile, array: int64, item: int32, element: Any) -> None:
         address, position, last = locate(tile, array, stride, item)
-        store_if(position <= last, address + position * int32(stride), Element(element))
+        store_if(position <= last, address + position * stride, Element(element))
 
     return read, write
 
 
-def _permuter(method: Method, unit: int) -> Any:
-    Unit, ITEMS, index_of, index_of_item = RAW_TYPES[unit], method.items, *method[-2:]
-    read, write = _item_access(method, unit)
+def _origin_finder(method: Method) -> Any:
+    index_of, index_of_item = method.index_of, method.index_of_item
 
     @device
-    def permute(source: int64, target: int64, size: int64, tile: Tile, memory: SortMemory) -> None:
+    def origin_index(memory: SortMemory, item: int32) -> int32:
+        """Where in shared memory the element lies that belongs in the slot of a thread's item."""
+        return index_of(int32(memory.words[index_of_item(item)] & memory.origin_mask))
+
+    return origin_index
+
+
+def _permuter(method: Method, size: int) -> Any:
+    unit = min(size, 8)
+    Unit, ITEMS = RAW_TYPES[unit], method.items
+    origin_index, index_of_item = _origin_finder(method), method.index_of_item
+    read, write = _item_access(method, unit, size)
+
+    @device
+    def permute(source: int64, target: int64, tile: Tile, memory: SortMemory) -> None:
         """Move elements through shared memory. Each piece is read before any is written over."""
         staged, pieces = shared_view(memory.keys, 0, Unit), registers(Unit, ITEMS)
-        for piece in range(0, size, unit):
+        for piece in unrolled(size // unit):
             for item in unrolled(ITEMS):
-                pieces[item] = read(tile, source + piece, size, item)
+                pieces[item] = read(tile, source + piece * unit, item)
             cuda.syncthreads()
             for item in unrolled(ITEMS):
                 staged[index_of_item(item)] = pieces[item]
             cuda.syncthreads()
             for item in unrolled(ITEMS):
-                origin = int32(memory.words[index_of_item(item)] & memory.origin_mask)
-                write(tile, target + piece, size, item, staged[index_of(origin)])
+                write(tile, target + piece * unit, item, staged[origin_index(memory, item)])
 
     return permute
 
 
 def _index_writer(method: Method, size: int) -> Any:
-    ITEMS, locate, slot_of, index_of_item = method.items, method.locate, *method[-3::2]
-    _, write = _item_access(method, size)
+    ITEMS, locate = method.items, method.locate
+    slot_of, index_of_item = method.slot_of, method.index_of_item
+    _, write = _item_access(method, size, size)
 
     @device
     def write_indices(moves: Moves, tile: Tile, memory: SortMemory) -> None:
@@ -180,73 +193,87 @@ def _index_writer(method: Method, size: int) -> Any:
         for item in unrolled(ITEMS):
             origin = int32(memory.words[index_of_item(item)] & memory.origin_mask)
             index, position, _ = locate(tile, zero, 1, item)
-            write(tile, moves.indices, size, item, index + int32(position + origin - slot_of(item)))
+            write(tile, moves.indices, item, index + int32(position + origin - slot_of(item)))
 
     return write_indices
 
 
-def _key_access(method: Method, keys: KeyFormat) -> tuple[Any, Any]:
-    """Make `load_keys` and `write_keys`."""
-    Raw, Key, SIZE, ITEMS = keys.raw_type, keys.radix_type, keys.size, method.items
-    GROUP = 4 if SIZE == 16 else min(ITEMS, 128 // SIZE)  # of loads that are in flight together
-    radix_key_of, index_of, index_of_item = key_reader(keys).radix_key_of, *method[-2:]
-    raw_of = inverse_function(keys, device)
-    read, write = _item_access(method, SIZE)
-    permute = _permuter(method, min(SIZE, 8))
-    CAN_INVERT, ALL_BITS = keys.has_inverse, (1 << 8 * SIZE) - 1 if SIZE < 8 else -1
-
-    IS_FLOAT, WIDTH = keys.family != "integer", Key.bitwidth
-    Bits, SPARE = RAW_TYPES[min(SIZE, 8)], max(32 - 8 * SIZE, 0)
+def _key_loader(method: Method, keys: KeyFormat) -> Any:
+    """Make `load_keys`, which says whether every key can be had back from its radix key."""
+    Raw, Key, ITEMS, index_of_item = (
+        keys.raw_type,
+        keys.radix_type,
+        method.items,
+        method.index_of_item,
+    )
+    radix_key_of = key_reader(keys).radix_key_of
+    read, _ = _item_access(method, keys.size, keys.size)
+    CAN_INVERT, IS_FLOAT = keys.has_inverse, keys.family != "integer"
+    SPARE, LOW_BITS = max(32 - 8 * keys.size, 0), Key.bitwidth - 32
+    ALL_BITS = (1 << 8 * keys.size) - 1 if keys.size < 8 else -1
 
     @device
     def top_word(bits: Any) -> uint32:
-        return uint32(Key(bits) >> Key(WIDTH - 32))
+        return uint32(Key(bits) >> Key(LOW_BITS))
 
     @device
-    def load_keys(source: int64, order: Order, tile: Tile, keys: Any) -> bool:
-        """Load radix keys, and say whether each key of the tile can be had back from its own."""
-        raws, least, greatest = registers(Raw, GROUP), int32(0), uint32(0)
-        for group in unrolled(ITEMS // GROUP):
-            for item in unrolled(GROUP):
-                raws[item] = read(tile, source, SIZE, group * GROUP + item)
-            for item in unrolled(GROUP):
-                keys[group * GROUP + item] = radix_key_of(raws[item], order)
-                least = min(least, int32(top_word(reinterpret(raws[item], Bits)) << SPARE))
-                greatest = max(greatest, top_word(keys[group * GROUP + item]))
-        # No float's bits are less than those of -0.0, and no radix key is greater than NaN's.
+    def load_keys(source: int64, order: Order, tile: Tile, _: SortMemory, keys: Any) -> bool:
+        raws, least, greatest = registers(Raw, ITEMS), int32(0), uint32(0)
+        for item in unrolled(ITEMS):
+            raws[item] = read(tile, source, item)
+        for item in unrolled(ITEMS):
+            keys[item] = radix_key_of(raws[item], order)
+            least = min(least, int32(top_word(raws[item]) << SPARE))
+            greatest = max(greatest, top_word(keys[item]))
+        # As an integer, no float is less than -0.0. And no radix key is greater than NaN's.
         is_lossy = IS_FLOAT & ((least == -(2**31)) | (greatest == top_word(ALL_BITS)))
         is_lossy |= Key(order.mask) != Key(ALL_BITS)
         # A ballot shows the compiler that all the lanes take the same branches.
         return not ballot(cuda.syncthreads_or(int32(is_lossy))) and CAN_INVERT
 
     @device
-    def permute_keys(moves: Moves, order: Order, tile: Tile, memory: Any, known: Any) -> None:
-        permute(moves.keys, moves.key_target, SIZE, tile, memory)
+    def load_wide_keys(source: int64, order: Order, tile: Tile, memory: Any, keys: Any) -> bool:
+        """Keys of 16 bytes come a few at a time, since the registers cannot hold them all."""
+        cuda.syncthreads()
+        for first in range(0, opaque(int32(ITEMS)), 4):
+            for item in unrolled(4):
+                raw = read(tile, source, first + item)
+                memory.keys[index_of_item(first + item)] = radix_key_of(raw, order)
+        for item in unrolled(ITEMS):
+            keys[item] = memory.keys[index_of_item(item)]
+        return False
+
+    return load_wide_keys if keys.size == 16 else load_keys
+
+
+def _key_writer(method: Method, keys: KeyFormat) -> Any:
+    """Make `write_keys`, which undoes the radix keys, and so need not read the keys again."""
+    Key, ITEMS, raw_of = keys.radix_type, method.items, inverse_function(keys, device)
+    origin_index, index_of_item = _origin_finder(method), method.index_of_item
+    _, write = _item_access(method, min(keys.size, 8), keys.size)
 
     @device
-    def write_keys(moves: Moves, order: Order, tile: Tile, memory: Any, known: Any) -> None:
-        can_invert, keys_only = known
+    def write_keys(target: int64, order: Order, tile: Tile, memory: Any, keys_only: bool) -> None:
+        flip = Key(order.flip)
         if keys_only:
             for item in unrolled(ITEMS):
-                key = Key(memory.words[index_of_item(item)])
-                write(tile, moves.key_target, SIZE, item, raw_of(Key(key ^ Key(order.flip))))
-        elif can_invert:
-            for item in unrolled(ITEMS):
-                origin = int32(memory.words[index_of_item(item)] & memory.origin_mask)
-                key = memory.keys[index_of(origin)]
-                write(tile, moves.key_target, SIZE, item, raw_of(Key(key ^ Key(order.flip))))
+                write(tile, target, item, raw_of(Key(memory.words[index_of_item(item)] ^ flip)))
         else:
-            permute_keys(moves, order, tile, memory, known)
+            for item in unrolled(ITEMS):
+                write(
+                    tile, target, item, raw_of(Key(memory.keys[origin_index(memory, item)] ^ flip))
+                )
 
-    return load_keys, write_keys if CAN_INVERT else permute_keys
+    return write_keys
 
 
 def build(spec: BlockSortSpec) -> Kernel:
-    Key, BY_WARP, HAS_VALUES = spec.keys.radix_type, spec.threads == 32, spec.value_unit > 0
+    Key, BY_WARP, HAS_VALUES = spec.keys.radix_type, spec.threads == 32, spec.value_size > 0
     method = (_by_warp if BY_WARP else _by_block)(Key, spec.architecture)
     ITEMS, lay_out, sort_tile = method.items, method.lay_out, method.sort_tile
-    load_keys, write_keys = _key_access(method, spec.keys)
-    permute_values = _permuter(method, spec.value_unit or min(spec.keys.size, 8))
+    load_keys, permute_keys = _key_loader(method, spec.keys), _permuter(method, spec.keys.size)
+    write_keys = _key_writer(method, spec.keys)
+    permute_values = _permuter(method, spec.value_size or spec.keys.size)
     write_narrow_indices, write_wide_indices = _index_writer(method, 4), _index_writer(method, 8)
     find_tile = _tile_finder(BY_WARP)
     FITS_WORD = Key == uint32 and not HAS_VALUES
@@ -254,13 +281,15 @@ def build(spec: BlockSortSpec) -> Kernel:
     @device
     def sort_and_write(moves: Moves, order: Order, tile: Tile) -> None:
         memory, keys = lay_out(shared(uint8, 0)), registers(Key, ITEMS)
-        can_invert = load_keys(moves.keys, order, tile, keys)
+        can_invert = load_keys(moves.keys, order, tile, memory, keys)
         keys_only = FITS_WORD and can_invert and not moves.indices
         sort_tile(keys, tile, memory, keys_only)
-        if moves.key_target:
-            write_keys(moves, order, tile, memory, (can_invert, keys_only))
+        if moves.key_target and can_invert:
+            write_keys(moves.key_target, order, tile, memory, keys_only)
+        elif moves.key_target:
+            permute_keys(moves.keys, moves.key_target, tile, memory)
         if HAS_VALUES:
-            permute_values(moves.values, moves.value_target, moves.value_size, tile, memory)
+            permute_values(moves.values, moves.value_target, tile, memory)
         elif moves.index_size == 8:
             write_wide_indices(moves, tile, memory)
         elif moves.index_size == 4:

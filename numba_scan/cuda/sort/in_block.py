@@ -21,7 +21,7 @@ from numba_scan.cuda.sort.tuning import SortTuning
 
 def capacity(tuning: SortTuning, task: Task) -> int:
     """The most keys that one block sorts. Longer rows and segments need passes."""
-    threads = _specs(tuning, task.order.format, _value_unit(task), 0)[1].threads
+    threads = _specs(tuning, task.order.format, _value_size(task), 0)[1].threads
     return min(sort.ITEMS * threads, tuning.longest_in_block)
 
 
@@ -93,17 +93,19 @@ def sort_listed(plan: GpuPlanner, tuning: SortTuning, task: Task, lists: Lists) 
 def _sort_in_threads(
     plan: GpuPlanner, tuning: SortTuning, task: Task, segments: Segments, lists: Lists, parts: Parts
 ) -> None:
-    keys, moves = task.order.format, _moves(task)
-    spec = thread_sort.TinySpec(keys, moves.value_size, tuning.tiny_blocks if keys.size <= 4 else 4)
+    keys = task.order.format
+    spec = thread_sort.TinySpec(
+        keys, _value_size(task), tuning.tiny_blocks if keys.size <= 4 else 4
+    )
     blocks = -(-segments.number // thread_sort.THREADS)
-    arguments = *moves, *order_arguments(task.order), *segments, *lists, *parts
+    arguments = *_moves(task), *order_arguments(task.order), *segments, *lists, *parts
     plan.launch(thread_sort.build, spec, blocks, *arguments, capacity(tuning, task))
 
 
 def _sort_in_warps(
     plan: GpuPlanner, tuning: SortTuning, task: Task, work: Work, lists: Lists, blocks: int
 ) -> None:
-    spec, _ = _specs(tuning, task.order.format, _value_unit(task), plan.gpu.architecture)
+    spec, _ = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
     arguments = *_moves(task), *order_arguments(task.order), *work, *lists
     plan.launch(block_sort.build, spec, min(blocks, MOST_BLOCKS), *arguments)
 
@@ -117,32 +119,30 @@ def _sort_in_blocks(
     longest: int,
     blocks: int,
 ) -> None:
-    _, spec = _specs(tuning, task.order.format, _value_unit(task), plan.gpu.architecture)
+    _, spec = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
     threads = 32 * -(-longest // (32 * sort.ITEMS))
     resized = Resized(spec, threads, spec.shared_bytes(threads))
     arguments = *_moves(task), *order_arguments(task.order), *work, *lists
     plan.launch(block_sort.build, resized, min(blocks, MOST_BLOCKS), *arguments)
 
 
-def _value_unit(task: Task) -> int:
-    return 0 if task.makes_indices else min(task.value_size, 8)
+def _value_size(task: Task) -> int:
+    return 0 if task.makes_indices else task.value_size
 
 
 def _moves(task: Task) -> Moves:
     moves = Moves(task.keys, task.key_target, whole_indices=int(task.segments > 0))
     if task.makes_indices:
         return moves._replace(indices=task.value_target, index_size=task.value_size)
-    return moves._replace(
-        values=task.values, value_target=task.value_target, value_size=task.value_size
-    )
+    return moves._replace(values=task.values, value_target=task.value_target)
 
 
 @functools.cache
 def _specs(
-    tuning: SortTuning, keys: KeyFormat, value_unit: int, architecture: int
+    tuning: SortTuning, keys: KeyFormat, value_size: int, architecture: int
 ) -> tuple[BlockSortSpec, BlockSortSpec]:
     """The kernels for the warp's sort and the block's, cut down to fit shared memory."""
-    warp = BlockSortSpec(keys, value_unit, architecture, 32, tuning.warp_blocks)
+    warp = BlockSortSpec(keys, value_size, architecture, 32, tuning.warp_blocks)
     while warp.shared_bytes(32) > shared_budget(tuning, warp.blocks_per_sm):
         warp = warp._replace(blocks_per_sm=warp.blocks_per_sm - 1)
     block = warp._replace(threads=1024, blocks_per_sm=1)

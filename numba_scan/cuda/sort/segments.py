@@ -22,7 +22,6 @@ class Moves(NamedTuple):
     key_target: int = 0
     values: int = 0
     value_target: int = 0
-    value_size: int = 0
     indices: int = 0
     index_size: int = 0
     whole_indices: int = 0  # whether they count from the array's start, or else the segment's
