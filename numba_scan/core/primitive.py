@@ -18,12 +18,15 @@ from numba_scan.core.plan import Planner
 from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Values
 
 if TYPE_CHECKING:
+    from numba_scan.dask.arrays import ChunkedCall
     from numba_scan.interop import Operand
 
 Options = TypeVar("Options", bound=tuple[Any, ...])
 Operands = Sequence["Operand | None"]
 # Takes the first input and its `out` or None, and returns the only result.
 NumpyCall = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+# Builds the graph of a call on Dask arrays, and returns the lazy results.
+ChunkedAlgorithm = Callable[["ChunkedCall"], Sequence[Any]]
 
 PRIMITIVES: dict[str, "Primitive[Any]"] = {}
 
@@ -45,6 +48,10 @@ class Primitive(ABC, Generic[Options]):
 
     def __init__(self) -> None:
         PRIMITIVES[self.name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Plans are looked up by a primitive's identity, so unpickling must not copy it."""
+        return _named, (self.name,)
 
     @abstractmethod
     def infer(self, inputs: Operands, options: Options, outs: Sequence[DType]) -> Sequence[Layout]:
@@ -77,6 +84,19 @@ class Primitive(ABC, Generic[Options]):
         """Whether these host arrays go through the GPU in pieces even if they would fit whole."""
         return False
 
+    # The rules for Dask.
+
+    def chunked_algorithm(self) -> ChunkedAlgorithm | None:
+        """Its own way to work across chunks. By default each task gets whole rows."""
+        return None
+
+    def row_axis(self, options: Options) -> int | None:
+        """The axis of the first input along which it works, if it treats each such row alone.
+
+        The other arrays' shapes must start like the first input's. Results may differ in length.
+        """
+        return None
+
     # The rules for PyTorch and JAX. Only real and complex floats have derivatives.
 
     def jvp(self, xp: Namespace, at: Point, tangents: Values, options: Options) -> Values:
@@ -108,3 +128,7 @@ class Primitive(ABC, Generic[Options]):
         None means that the calls must be made one by one.
         """
         return None
+
+
+def _named(name: str) -> Primitive[Any]:
+    return PRIMITIVES[name]

@@ -1,32 +1,36 @@
 """Small operations on chunks, which may be NumPy or CuPy arrays."""
 
-import importlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from numba_scan.core.dtypes import DType
+from numba_scan.interop.host import library_of
 
 Chunks = Sequence[Any]  # one chunk from each of the arrays that are scanned or sorted together
 
 
-def library(chunk: Any) -> Any:
-    return np if isinstance(chunk, np.ndarray) else importlib.import_module("cupy")
+def is_cupy(chunk: Any) -> bool:
+    return library_of(chunk) == "cupy"
 
 
-def to_host(chunks: Chunks) -> Chunks:
-    return tuple(chunk if isinstance(chunk, np.ndarray) else chunk.get() for chunk in chunks)
+def library(*chunks: Any) -> Any:
+    """CuPy if any of these is on a GPU, and otherwise NumPy."""
+    return sys.modules["cupy"] if any(map(is_cupy, chunks)) else np
 
 
-def empty_like(chunk: Any, dtype: DType) -> Any:
-    return library(chunk).empty_like(chunk, dtype)
+def plain(chunk: Any) -> Any:
+    """`chunk` as an array, unless that would lose something, such as a mask."""
+    if is_cupy(chunk):
+        return chunk
+    if type(chunk) in (np.ndarray, np.memmap) or np.isscalar(chunk):
+        return np.asarray(chunk)
+    raise TypeError(f"chunks must be NumPy or CuPy arrays, not {type(chunk).__name__}")
 
 
-def repeated(value: int, dtype: DType, like: Any) -> Any:
-    """One element in memory, seen in the shape of the chunk `like` and on its device."""
-    xp = library(like)
-    return xp.broadcast_to(xp.asarray(np.array(value, dtype)), like.shape)
+def to_host(chunk: Any) -> np.ndarray:
+    return chunk.get() if is_cupy(chunk) else chunk
 
 
 def view(chunks: Chunks, where: int | slice, axis: int = 0) -> Chunks:

@@ -15,14 +15,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from numba_scan.dask.chunks import Chunks, cut, join, view
-from numba_scan.dask.graph import Graph, Index, chunks_at
-from numba_scan.dask.sort_steps import Sorter
+from numba_scan.dask.chunks import Chunks, cut, join, library, to_host, view
+from numba_scan.dask.graph import Graph, Index, leading_chunks_at
+from numba_scan.dispatch import eager
+from numba_scan.functions.scan import SCAN, ScanOptions
+from numba_scan.functions.sort import SORT, SortOptions
 
 # Tasks grow faster than runs, so small chunks share a run. But a run must be a small part of both
 # a worker's memory and the array.
@@ -34,6 +37,37 @@ MOST_DIRECT = 64
 BYTES_PER_TASK = 1 << 20  # that can be sent in the time that scheduling a task takes
 
 Parcel = Sequence[Chunks]  # pieces that travel together
+
+
+@dataclass(frozen=True)
+class Sorter:
+    """The sorts within one task. Their chunks are the keys, and then any values."""
+
+    options: SortOptions  # with an `index_dtype` if indices are wanted
+    device: str | None
+
+    def run(self, members: Sequence[Chunks], start: int) -> Chunks:
+        """Sort neighbouring chunks together. Their first key has the index `start`."""
+        is_copy = len(members) > 1
+        chunks = join(members) if is_copy else members[0]
+        if self.options.indices:  # they travel as values
+            chunks = (*chunks, self._count_from(start, like=chunks[0]))
+        return self.sort(chunks, in_place=is_copy)
+
+    def sort(self, chunks: Chunks, in_place: bool) -> Chunks:
+        options = self.options._replace(axis=0, keys=True, indices=False, index_dtype=None)
+        outs = tuple(chunks) if in_place else ()
+        return tuple(eager.apply(SORT, (chunks[0], None, *chunks[1:]), options, outs, self.device))
+
+    def host_order(self, keys: Any) -> np.ndarray:
+        options = self.options._replace(axis=0, keys=False, indices=True, index_dtype=None)
+        return to_host(eager.apply(SORT, (keys, None), options, (), self.device)[0])
+
+    def _count_from(self, start: int, like: Any) -> Any:
+        xp, dtype = library(like), self.options.index_dtype
+        ones = xp.broadcast_to(xp.asarray(np.ones((), dtype)), like.shape)
+        options = ScanOptions("add", 0, (dtype,), self.options.method, exclusive=True)
+        return eager.apply(SCAN, (ones, start, None, None), options)[0]
 
 
 @dataclass(frozen=True)
@@ -55,9 +89,15 @@ class Pieces:
 
 
 def sample_sort(sorter: Sorter, arrays: Sequence[da.Array]) -> list[da.Array]:
-    """The keys come first in `arrays`, and all have the same chunks, none of them empty."""
-    graph = Graph("sort", arrays, sorter)
-    sizes, total_bytes = arrays[0].chunks[0], sorter.bytes_moved(arrays)
+    """The results of the sort primitive for one-dimensional keys, and any values after them.
+
+    The arrays have the same chunks along their first axis, none empty, and one along any other.
+    """
+    graph, keys = Graph("sort", arrays, sorter), arrays[0]
+    moved = list(arrays)
+    if sorter.options.indices:
+        moved.append(da.empty_like(keys, dtype=sorter.options.index_dtype))
+    sizes, total_bytes = keys.chunks[0], sum(array.nbytes for array in moved)
     starts, groups = tuple(accumulate(sizes, initial=0)), choose_groups(sizes, total_bytes)
     spans = [(starts[group.start], starts[group.stop]) for group in groups]
     count, lengths = len(groups), tuple(stop - start for start, stop in spans)
@@ -65,8 +105,8 @@ def sample_sort(sorter: Sorter, arrays: Sequence[da.Array]) -> list[da.Array]:
 
     runs = []
     for i, group in enumerate(groups):
-        members = [chunks_at(arrays, (k,)) for k in group]
-        runs.append(graph.add("run", (i,), sorter.first_sort, members, starts[group.start]))
+        members = [leading_chunks_at(arrays, (k,)) for k in group]
+        runs.append(graph.add("run", (i,), sorter.run, members, starts[group.start]))
     samples = [graph.add("sample", (i,), _sample, runs[i], stride) for i in range(count)]
     pieces = graph.add("split", (0,), _split, sorter, samples, stride, lengths)
     width = choose_width(count, total_bytes // count)
@@ -78,7 +118,8 @@ def sample_sort(sorter: Sorter, arrays: Sequence[da.Array]) -> list[da.Array]:
         for k in group:
             part = slice(starts[k] - start, starts[k + 1] - start)
             blocks[k,] = merged if len(group) == 1 else graph.add("cut", (k,), cut, merged, part)
-    return graph.arrays(blocks, sorter.likes(arrays))  # type: ignore[arg-type]
+    results = moved if sorter.options.keys else moved[1:]
+    return graph.arrays(blocks, [a.chunks for a in results], [a._meta for a in results])
 
 
 def choose_groups(sizes: Sequence[int], total_bytes: int) -> list[range]:
@@ -179,7 +220,7 @@ def _merge(
     sources, lanes = range(len(pieces.lengths)), len(parcels)
     # In the order of the runs, for stability.
     joined = join([parcels[source % lanes][source // lanes] for source in sources])
-    merged = sorter.wanted(sorter.sort(joined, 0, in_place=True))
+    merged = sorter.sort(joined, in_place=True)[0 if sorter.options.keys else 1 :]
     skipped = sum(pieces.of(source, target).start for source in sources)
     is_mostly_kept = 8 * (stop - start) > 7 * len(merged[0])
     return (view if is_mostly_kept else cut)(merged, slice(start - skipped, stop - skipped))

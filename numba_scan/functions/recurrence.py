@@ -13,7 +13,7 @@ from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from numba_scan.core.layout import Layout, dense, memory_order
 from numba_scan.core.plan import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, as_dtype, resolve_method
@@ -128,6 +128,11 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
             keys=keys,
         )
         plan_scan(plan, scan, sources, call.results)
+
+    def chunked_algorithm(self) -> ChunkedAlgorithm:
+        from numba_scan.dask.scan import recurrence
+
+        return recurrence
 
     def may_stay_on_host(self, inputs: Any, index: int) -> bool:
         return index in (2, 3) or (index < 2 and not inputs[index].layout.shape)

@@ -14,7 +14,7 @@ from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, memory_order
 from numba_scan.core.plan import Planner
-from numba_scan.core.primitive import Call, NumpyCall, Operands, Primitive
+from numba_scan.core.primitive import Call, ChunkedAlgorithm, NumpyCall, Operands, Primitive
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import (
@@ -237,6 +237,11 @@ class ScanPrimitive(Primitive[ScanOptions]):
         if chosen.function and sources[0].device == HOST and sources[0].layout.size:
             _check_associativity(plan, scan, sources)
         plan_scan(plan, scan, sources, call.results)
+
+    def chunked_algorithm(self) -> ChunkedAlgorithm:
+        from numba_scan.dask.scan import scan
+
+        return scan
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return (len(inputs) - 2) // 2 <= index < len(inputs) - 1

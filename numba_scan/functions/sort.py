@@ -12,7 +12,7 @@ from numba_scan.core.dtypes import DType, native
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, dense_like
 from numba_scan.core.plan import Planner
-from numba_scan.core.primitive import Call, NumpyCall, Operands, Primitive
+from numba_scan.core.primitive import Call, ChunkedAlgorithm, NumpyCall, Operands, Primitive
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import (
@@ -242,6 +242,14 @@ class SortPrimitive(Primitive[SortOptions]):
         order = options.descending, options.bits, options.method
         sort = Sort(options.axis, *order, keys, target, indices, values, results, offsets)
         plan_sort(plan, sort)
+
+    def chunked_algorithm(self) -> ChunkedAlgorithm:
+        from numba_scan.dask.sort import sort
+
+        return sort
+
+    def row_axis(self, options: SortOptions) -> int | None:
+        return options.axis
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index == 1

@@ -70,6 +70,9 @@ class TopkPrimitive(Primitive[TopkOptions]):
         shape = (*shape[:axis], options.k, *shape[axis + 1 :])
         return [dense(dtype, shape), dense(index_dtype, shape)]
 
+    def row_axis(self, options: TopkOptions) -> int:
+        return options.axis
+
     def plan(self, plan: Any, call: Call, options: TopkOptions) -> None:
         (keys,), (values, indices), k = call.inputs, call.results, options.k
         if keys is None or not values.layout.size:

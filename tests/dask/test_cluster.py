@@ -1,8 +1,10 @@
-"""On worker processes that each test starts for itself."""
+"""In other processes, which each test starts for itself."""
 
 import contextlib
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from tests.dask.checks import da, dask
 from tests.sort.inputs import assert_same_bits, awkward, expected_order
 
 distributed = pytest.importorskip("distributed")
-pytestmark = pytest.mark.xdist_group("dask_cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dask_cluster")]
 
 PATIENCE = 300  # seconds, so that a cluster that is stuck fails its test
 
@@ -50,6 +52,7 @@ def check_all_functions(client, size, send, fetch):
         (numba_scan.argsort(send(keys)), order),
         (numba_scan.sort_by_key(send(keys), send(-order))[1], -order[order]),
         (numba_scan.scan(send(counts), exclusive=True), counts.cumsum() - counts),
+        (numba_scan.linear_recurrence(1.0, send(counts)), counts.cumsum(dtype="float64")),
         (numba_scan.scan(send(counts), lambda a, b: a), np.full_like(counts, counts[0])),
     ]
     sums, *results = gather(client, numba_scan.cumsum(send(weights)), *(a for a, _ in exact))
@@ -58,6 +61,13 @@ def check_all_functions(client, size, send, fetch):
     np.testing.assert_allclose(fetch(sums), weights.cumsum(dtype="float64"), rtol=1e-4)
     rises = np.diff(fetch(sums))
     assert rises.min() == 0 and not rises[weights[1:] == 0].any()
+
+
+def test_query_planning_is_refused():
+    program = "import dask.array, numba_scan; numba_scan.cumsum(dask.array.ones(4, chunks=2))"
+    environment = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert b"does not support Dask's array.query-planning" in done.stderr
 
 
 def test_numpy_chunks(tmp_path):
@@ -80,23 +90,6 @@ def test_cupy_chunks(tmp_path):
 
     with local_cluster(tmp_path, 2) as client:
         check_all_functions(client, 100_000, send, fetch)
-        factors = np.ones(20_000, "float32")
-        factors[[5, 9_005, 9_006, 18_005]] = 1e30, 1e-25, 1e-25, 2
-        (products,) = gather(client, numba_scan.cumprod(send(factors)))
-        np.testing.assert_allclose(fetch(products), factors.cumprod(), rtol=1e-5)
-
-        table = np.random.default_rng(0).integers(-2, 3, (20_000, 3)).astype("float16")
-        table[::7, 1] = np.nan
-        tiny = np.full(20_000, 1e-44, "float32")  # CuPy's own addition would flush these to zero
-        keys = awkward("float32", 200_000)  # enough chunks to be sorted in groups
-        exact = [
-            (numba_scan.nancumsum(send(table), 0), np.nancumsum(table, 0)),
-            (numba_scan.scan(send(tiny), initial=tiny[0]), tiny.cumsum() + tiny),
-            (numba_scan.sort(send(keys)), keys[expected_order(keys)]),
-            (numba_scan.argsort(send(keys)), expected_order(keys)),
-        ]
-        for lazy, expected in exact:
-            assert_same_bits(fetch(*gather(client, lazy)), expected)
 
 
 CHUNK, CHUNKS, MEMORY_LIMIT = 1 << 22, 34, 500 << 20

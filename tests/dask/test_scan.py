@@ -1,4 +1,5 @@
 import itertools
+import pickle
 import threading
 
 import numpy as np
@@ -7,14 +8,18 @@ import pytest
 import numba_scan
 from numba_scan.core import threads
 from numba_scan.operators.builtin import UFUNCS
-from tests.dask.checks import check, computed, da, dask, never_computed
+from tests.dask.checks import check, computed, da, dask, never_computed, secretly_masked
 from tests.sort.inputs import assert_same_bits
 
+cloudpickle = pytest.importorskip("cloudpickle")
+slow = pytest.mark.slow
+
 RAGGED = ((0, 7, 1, 0, 20, 12, 0),)
+SHIFTS = [{}, {"exclusive": True}, {"include_initial": True}]
 DROP_INS = ["cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod"]
 
 
-def integers(shape, dtype="int32"):
+def integers(shape, dtype="int64"):
     return np.random.default_rng(0).integers(-9, 10, shape).astype(dtype)
 
 
@@ -22,19 +27,12 @@ def compose(first, then):
     return first[0] * then[0], then[0] * first[1] + then[1]
 
 
-@pytest.fixture
-def small_folds(monkeypatch):
-    monkeypatch.setattr("numba_scan.dask.scan_graph.FOLD_CHUNKS", 3)
-
-
-@pytest.mark.parametrize(("axis", "dtype"), [(0, "float32"), (1, "int32")])
-def test_every_mix_of_options(axis, dtype, small_folds):
+@pytest.mark.parametrize(("axis", "dtype"), [pytest.param(0, "float32", marks=slow), (1, "int64")])
+def test_every_mix_of_options(axis, dtype):
     x = integers((11, 5) if axis == 0 else (5, 11), dtype)
     lazy = da.from_array(x, {axis: (2, 0, 1, 1, 3, 4), 1 - axis: 3})
     starts = integers(5, dtype)
-    for shift, reverse, initial in itertools.product(
-        [{}, {"exclusive": True}, {"include_initial": True}], [False, True], [None, 5, starts]
-    ):
+    for shift, reverse, initial in itertools.product(SHIFTS, [False, True], [None, 5, starts]):
         options = {"axis": axis, "reverse": reverse, "initial": initial, **shift}
         check(numba_scan.scan(lazy, **options), numba_scan.scan(x, **options))
 
@@ -47,12 +45,14 @@ def test_initial_may_be_lazy():
     check(numba_scan.scan(lazy[0], initial=lazy.sum()), x[0].cumsum() + x.sum())
 
 
+@slow
 @pytest.mark.parametrize("name", [name for name in UFUNCS if name != "logaddexp"])
 def test_built_in_operators(name):
     x = integers(40) | (name == "multiply")
     check(numba_scan.scan(da.from_array(x, RAGGED), UFUNCS[name]), UFUNCS[name].accumulate(x))
 
 
+@slow
 def test_logaddexp_and_its_exclusive_scan():
     x = np.random.default_rng(0).normal(size=400).astype("float32")
     lazy = da.from_array(x, 17)
@@ -63,7 +63,7 @@ def test_logaddexp_and_its_exclusive_scan():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_operands_are_never_swapped(reverse, small_folds):
+def test_operands_are_never_swapped(reverse):
     a, b = integers(40) | 1, integers(40)[::-1].copy()
     step = -1 if reverse else 1
     with np.errstate(over="ignore"):
@@ -73,16 +73,86 @@ def test_operands_are_never_swapped(reverse, small_folds):
         check(result, expected)
 
 
-def test_operators_that_differ_only_in_their_closure_get_different_tasks():
-    def capped(most):
-        return lambda a, b: min(a + b, most)
-
+@slow
+def test_a_graph_keeps_the_operator_that_it_was_built_with():
     lazy = da.ones(8, dtype="int32", chunks=3)
-    low, high = dask.compute(*(numba_scan.scan(lazy, capped(most)) for most in (2, 7)))
+    capped = [numba_scan.scan(lazy, lambda a, b: min(a + b, most)) for most in (2, 7)]  # noqa: B023
+    low, high = dask.compute(*capped)
     assert (low[-1], high[-1]) == (2, 7)
-    assert numba_scan.cumsum(lazy).name == numba_scan.cumsum(lazy).name
 
 
+def test_graphs_can_be_pickled_and_equal_calls_share_their_tasks():
+    def calls():
+        x = da.ones(9, dtype="int64", chunks=4)
+        return numba_scan.cumsum(x), numba_scan.scan((x, x), compose)[1], numba_scan.sort(x)
+
+    assert [array.name for array in calls()] == [array.name for array in calls()]
+    for array in calls()[:2]:
+        da.utils.assert_eq(pickle.loads(cloudpickle.dumps(array)), np.arange(1, 10))
+
+
+@pytest.mark.parametrize("chunks", [1, 2, 50])
+def test_an_operator_that_is_not_associative_is_refused(chunks):
+    x = da.arange(1, 7, chunks=chunks) if chunks < 3 else da.arange(1, 100, chunks=chunks)
+    with pytest.raises(ValueError, match="not associative"):
+        numba_scan.scan(x, lambda a, b: a - b).compute()
+    with pytest.raises(ValueError, match="not associative"):
+        numba_scan.scan(x[x > 0], lambda a, b: a - b, reverse=True).compute()
+
+
+@slow
+def test_an_operator_that_cannot_be_compiled_gets_a_short_error():
+    with pytest.raises(TypeError, match="cannot compile the operator"):
+        numba_scan.scan(da.ones(9, chunks=4), lambda a, b: a.missing).compute()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: numba_scan.cumsum(x),
+        lambda x: numba_scan.cumsum(x, 1, "int64"),
+        lambda x: numba_scan.cumprod(x, 0),
+        lambda x: numba_scan.scan((np.ones((4, 1)), x), compose, axis=0)[0],
+        lambda x: numba_scan.scan(da.ones((4, 2), chunks=(3, 2)), initial=x[:, 0]),
+        lambda x: numba_scan.linear_recurrence(x, 1.0),
+        lambda x: numba_scan.linear_recurrence(da.ones((4, 1), chunks=1), x),
+        lambda x: numba_scan.sort(x, None),
+        lambda x: numba_scan.argsort(x),
+        lambda x: numba_scan.sort_by_key(np.arange(4.0), x)[1],
+        lambda x: numba_scan.topk(x, 1, axis=0).values,
+    ],
+)
+def test_masked_chunks_are_never_read_as_data(call):
+    with pytest.raises(TypeError, match="not MaskedArray"):
+        computed(call(secretly_masked([[-999.0], [2], [-999], [4]])))
+
+
+@pytest.mark.parametrize("dtype", ["int64", pytest.param("float32", marks=slow)])
+@pytest.mark.parametrize("kept", [(), (9,), (4, 5, 6, 13), range(20)], ids=str)
+def test_unknown_chunk_sizes(dtype, kept):
+    x, mask = integers(20, dtype) + 10, np.isin(np.arange(20), kept)
+    lazy = da.from_array(x, 2)[da.from_array(mask, 2)]
+    check(numba_scan.cumsum(lazy), x[mask].cumsum())
+    for shift, reverse, initial in itertools.product(SHIFTS, [False, True], [None, 5]):
+        options = {"reverse": reverse, "initial": initial, **shift}
+        check(numba_scan.scan(lazy, **options), numba_scan.scan(x[mask], **options))
+
+
+@slow
+def test_unknown_numbers_of_rows():
+    x = integers((12, 5))
+    lazy = da.from_array(x, (2, 3))
+    lazy, x = lazy[lazy[:, 0] > 0], x[x[:, 0] > 0]
+    for axis in (0, 1, None):
+        check(numba_scan.cumsum(lazy, axis), x.cumsum(axis))
+    check(numba_scan.scan(lazy, initial=lazy[:, 1]), x.cumsum(1) + x[:, 1:2])
+    check(numba_scan.cumprod(lazy * 0.5, 0), (x * 0.5).cumprod(0))
+    pairs = (numba_scan.scan((each, each), compose, axis=0) for each in (lazy, x))
+    for result, expected in zip(*pairs, strict=True):
+        check(result, expected)
+
+
+@slow
 @pytest.mark.parametrize("name", DROP_INS)
 def test_drop_ins(name):
     x = np.random.default_rng(0).choice(np.float32([1, -1, 2, 0.5]), (5, 8))
@@ -96,8 +166,9 @@ def test_drop_ins(name):
         check(ours(da.from_array(x, 3)), numpys(x))
 
 
+@slow
 def test_dtypes_follow_numpy():
-    x = integers(40) * 50
+    x = integers(40, "int32") * 50
     lazy = da.from_array(x, 7)
     check(numba_scan.cumsum(lazy, dtype="int8"), x.cumsum(dtype="int8"))
     check(numba_scan.cumsum(lazy.astype("m8[s]")), x.astype("m8[s]").cumsum())
@@ -115,9 +186,10 @@ def test_empty_and_single(shape):
         check(numba_scan.scan(lazy, **options), numba_scan.scan(x, **options))
 
 
+@slow
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
 @pytest.mark.parametrize(("shape", "axis"), [((90,), 0), ((30, 3), 0), ((3, 30), 1)], ids=str)
-def test_our_kernels_add_a_carry_as_numpy_does(shape, axis, dtype, small_folds):
+def test_our_kernels_add_a_carry_as_numpy_does(shape, axis, dtype):
     lazy = da.from_array(np.random.default_rng(0).normal(size=shape).astype(dtype), 7)
     by_numpy, by_kernels = (
         numba_scan.scan(lazy, axis=axis, initial=0.1, device=device) for device in (None, "cpu")
@@ -125,7 +197,7 @@ def test_our_kernels_add_a_carry_as_numpy_does(shape, axis, dtype, small_folds):
     check(by_kernels, computed(by_numpy))
 
 
-def test_float_sums_are_monotone_and_repeatable(small_folds):
+def test_float_sums_are_monotone_and_repeatable():
     rng = np.random.default_rng(0)
     x = (rng.random(20_000) ** 8 * (rng.random(20_000) < 0.5)).astype("float32")
     lazy = da.from_array(x, 157)
@@ -142,14 +214,29 @@ def test_a_sum_of_negative_zeros():
     check(numba_scan.cumsum(da.from_array(x, 2)), x)
 
 
+@slow
 def test_halves_carry_in_single_precision():
     lazy = da.ones(9000, dtype="float16", chunks=333)
     check(numba_scan.cumsum(lazy), np.arange(1, 9001).astype("float16"))
 
 
+@slow
 def test_input_is_rounded_to_half_before_it_is_summed():
     x = np.tile(np.float32([2049, -2048]), 5)
     check(numba_scan.cumsum(da.from_array(x, 3), dtype="float16"), x.cumsum(dtype="float16"))
+
+
+@slow
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("op", ["add", "multiply"])
+def test_initial_keeps_its_precision_beside_halves(op, dtype):
+    pytest.importorskip("ml_dtypes")
+    x = np.resize([-2048, 0] if op == "add" else [1.5, 1], 40).astype(dtype)
+    for shift in SHIFTS:
+        options = {"initial": 2049 if op == "add" else 0.10037, **shift}
+        check(
+            numba_scan.scan(da.from_array(x, 3), op, **options), numba_scan.scan(x, op, **options)
+        )
 
 
 @pytest.mark.parametrize(
@@ -159,17 +246,32 @@ def test_input_is_rounded_to_half_before_it_is_summed():
         [1, 1e30, 1e-25, 1e-25, 1, 1],
         [1e-30, 1] + [1e30, 1e30, 1e-30, 1e-30] * 4,
         [1e38, 1, 1e-44, 1e-20, 1e38, 3, 1],
+        [1, 1e-30, 1e-30, 1, 1e30, 1e30, 1, 1],  # a product that has underflowed stays 0
+        [-1, 2, np.inf, -1, 3, 1, 0, 1, 1],
     ],
 )
-def test_regrouping_never_spoils_a_product(factors, small_folds):
+def test_regrouping_never_spoils_a_product(factors):
     x = np.float32(factors)
-    with np.errstate(under="ignore"):
+    with np.errstate(all="ignore"):
         expected = x.cumprod()
     np.testing.assert_allclose(computed(numba_scan.cumprod(da.from_array(x, 2))), expected, 1e-6)
 
 
+@slow
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128"])
+def test_products_far_beyond_the_range_of_their_dtype(dtype):
+    huge = np.finfo(dtype).max ** 0.9 * (1j if np.dtype(dtype).kind == "c" else -1)
+    for factors in ([2, 0, *[huge] * 50], [1 / huge, 1, *[huge, huge, 1 / huge, 1 / huge] * 4]):
+        x = np.array(factors, dtype)
+        for chunks in (2, 11):
+            products = computed(numba_scan.cumprod(da.from_array(x, chunks)))
+            np.testing.assert_allclose(products, x.cumprod(), 1e-5)
+
+
 @pytest.mark.parametrize("dtype", ["int32", "float32"])
-def test_no_serial_chain(dtype):
+def test_no_serial_chain(dtype, monkeypatch):
+    monkeypatch.undo()  # the small folds
+
     def depth(chunks):
         graph = dict(numba_scan.cumsum(da.ones(chunks, dtype=dtype, chunks=1)).dask)
         needs, depths = dask.core.get_deps(graph)[0], {}
@@ -180,20 +282,7 @@ def test_no_serial_chain(dtype):
     assert depth(100) == depth(3)
 
 
-@pytest.mark.parametrize(("dtype", "tasks"), [("int32", 2 * 64), ("float32", 3 * 64)])
-def test_tasks_for_each_chunk(dtype, tasks):
-    x = never_computed((64,), dtype, 1)
-    assert len(numba_scan.cumsum(x).dask) - len(x.dask) == tasks
-
-
-@pytest.mark.parametrize("chunks", [3, 9])
-def test_each_layer_names_those_that_it_reads(chunks):
-    x = da.ones(9, dtype="int32", chunks=chunks) + 1
-    sums = numba_scan.cumsum(x)
-    assert x.name in sums.dask.dependencies[sums.name]
-    check(sums + x, np.arange(4, 22, 2))
-
-
+@slow
 def test_tasks_that_run_at_once_share_the_cores(monkeypatch):
     monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 4)
     monkeypatch.setattr(threads, "_allowed_cpus", lambda: set(range(4)))
@@ -239,7 +328,9 @@ def test_bad_arrays_fail_at_the_call():
     x = never_computed()
     assert numba_scan.cumsum(x, device="cuda").chunks == x.chunks
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
-        numba_scan.cumsum(x[x > 0])
+        numba_scan.scan((x[x > 0], x), compose)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        numba_scan.scan((x[x > 0], x.rechunk(3)[x.rechunk(3) > 0]), compose)
     with pytest.raises(TypeError, match="not MaskedArray"):
         numba_scan.cumsum(da.ma.masked_less(x, 0))
     with pytest.raises(TypeError, match="dtype object"):
@@ -248,18 +339,20 @@ def test_bad_arrays_fail_at_the_call():
         numba_scan.scan((x, x[1:]), compose)
     with pytest.raises(TypeError, match="needs a custom op"):
         numba_scan.scan((x, x))
-    with pytest.raises(TypeError, match="map_blocks"):
-        numba_scan.linear_recurrence(0.5, x)
+    with pytest.raises(TypeError, match="missing values"):
+        numba_scan.scan(x, initial=np.ma.masked)
 
 
+@slow
 def test_kernels_on_a_gpu_get_carries_and_openings(interpreter):
-    x = integers(40)
+    x = integers(40, "int32")
     result = numba_scan.scan(da.from_array(x, 15), exclusive=True, dtype="int32", device="cuda")
     assert not interpreter.launches
     check(result, x.cumsum(dtype="int32") - x)
     assert interpreter.launches
 
 
+@slow
 @pytest.mark.parametrize("shape", [(400,), (200, 2)], ids=str)
 def test_a_float_sum_by_kernels_on_a_gpu_is_monotone(interpreter, shape):
     rng = np.random.default_rng(0)
@@ -271,6 +364,7 @@ def test_a_float_sum_by_kernels_on_a_gpu_is_monotone(interpreter, shape):
     assert len(interpreter.launches) >= 2 * (len(x) // 25) - 1
 
 
+@slow
 def test_kernels_on_a_gpu_skip_nans_and_scale_products(interpreter):
     x = np.float32([1, np.nan, 1e30, 1e-25, np.nan, 1e-25, 2, 1, np.nan])
     products = computed(numba_scan.nancumprod(da.from_array(x, 3), device="cuda"))

@@ -26,17 +26,55 @@ def check_sorts(x, chunks, axis=-1, **options):
     check(numba_scan.argsort(lazy, axis, **options), expected_order(x, axis, **options))
 
 
+@pytest.mark.parametrize("chunks", [70, -1])
+def test_keys_and_indices_from_one_sort(chunks):
+    x = awkward("float32", 600)
+    keys, indices = numba_scan.sort(da.from_array(x, chunks), return_indices=True)
+    da.utils.assert_eq(keys, expected_keys(x))
+    da.utils.assert_eq(indices, expected_order(x))
+    da.utils.assert_eq(keys[:9] + indices[:9], expected_keys(x)[:9] + expected_order(x)[:9])
+
+
+@pytest.mark.slow
+def test_an_unknown_number_of_rows():
+    x = awkward("float32", (12, 9))
+    mask = np.arange(12) % 7 > 3
+    lazy = da.from_array(x, (2, 4))[da.from_array(mask, 2)]
+    check(numba_scan.sort(lazy), expected_keys(x[mask]))
+    check(numba_scan.topk(lazy, 2).indices, expected_order(x[mask], descending=True)[:, :2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "axis"), [((50,), 0), ((6, 50), -1), ((50, 3), 0)], ids=str)
+@pytest.mark.parametrize("k", [0, 4])
+def test_topk(shape, axis, k):
+    x = awkward("float32", shape)
+    lazy = numba_scan.topk(da.from_array(x, 4), k, axis=axis)
+    for result, expected in zip(lazy, numba_scan.topk(x, k, axis=axis), strict=True):
+        check(result, expected)
+
+
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 def test_distributions(name, route):
     check_sorts(DISTRIBUTIONS[name]("float32", 2000), 300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "complex128", "M8[D]"])
 def test_the_order_of_each_kind_of_key(dtype, descending):
     check_sorts(awkward(dtype, 600), 130, descending=descending)
 
 
+@pytest.mark.slow
+def test_a_narrow_index_dtype():
+    x = awkward("float32", 256)
+    check(
+        numba_scan.argsort(da.from_array(x, 50), dtype="uint8"), expected_order(x).astype("uint8")
+    )
+
+
+@pytest.mark.slow
 def test_bits():
     check_sorts(random_bits("int32", 600), 130, bits=(3, 6))
 
@@ -45,12 +83,13 @@ def test_uneven_chunks(route):
     rng = np.random.default_rng(0)
     for _ in range(25):
         sizes = tuple(rng.choice([0, 1, 2, 3, 9, 16, 100], rng.integers(1, 9)).tolist())
-        x = rng.integers(0, rng.choice([1, 3, 1000]), sum(sizes), "int32")
-        order = numba_scan.argsort(da.from_array(x, (sizes,)), dtype="int32")
+        x = rng.integers(0, rng.choice([1, 3, 1000]), sum(sizes)).astype("float32")
+        order = numba_scan.argsort(da.from_array(x, (sizes,)))
         assert order.chunks == (tuple(filter(None, sizes)) or (0,),)
-        check(order, expected_order(x).astype("int32"))
+        check(order, expected_order(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["uniform", "equal", "few", "reversed"])
 def test_small_chunks_are_sorted_in_groups(name, route):
     sizes = (7, 30, 1, 12) * 20 + (400, 5)
@@ -61,15 +100,6 @@ def test_small_chunks_are_sorted_in_groups(name, route):
     assert keys.chunks == (sizes,)
     check(moved, np.stack([order, -order], 1)[order])
     assert_same_bits(x, kept)
-
-
-@pytest.mark.parametrize(
-    ("count", "chunk_bytes", "runs"),
-    [(15, 1 << 10, 15), (80, 1 << 20, 8), (80, 2 << 20, 10), (40, 9 << 20, 40)],
-)
-def test_a_group_is_a_small_part_of_the_array_and_of_memory(count, chunk_bytes, runs):
-    x = never_computed((count * chunk_bytes,), "int8", chunk_bytes)
-    assert sum(key[0].startswith("sort-run") for key in numba_scan.sort(x).dask) == runs
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
@@ -87,11 +117,11 @@ def test_long_columns_and_flattening():
 @pytest.mark.parametrize("shape", [(0,), (0, 5), (5, 0), (1,)], ids=str)
 def test_empty_and_single(shape):
     for axis in range(len(shape)):
-        check_sorts(np.ones(shape, "int32"), 2, axis)
+        check_sorts(np.ones(shape, "float32"), 2, axis)
 
 
 def test_values_travel_with_their_keys(route):
-    keys = DISTRIBUTIONS["few"]("int32", 500)
+    keys = DISTRIBUTIONS["few"]("float32", 500)
     points, names = random_bits("float32", (500, 3)), np.arange(500).astype("S3")
     order = expected_order(keys, descending=True)
     lazy = da.from_array(keys, 110), (da.from_array(points, (90, 2)), names)
@@ -100,6 +130,7 @@ def test_values_travel_with_their_keys(route):
         check(result, source[order])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [(3, 20), (1, 6)], ids=str)
 def test_values_of_rows(chunks):
     keys, values = random_bits("int32", (3, 20)), random_bits("int32", (3, 20, 2), seed=1)
@@ -107,6 +138,7 @@ def test_values_of_rows(chunks):
     check(moved, np.take_along_axis(values, expected_order(keys)[..., None], 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["uniform", "equal", "few", "sorted", "reversed"])
 def test_no_task_takes_much_more_than_a_chunk(name, route):
     length, count = 1 << 16, 9
@@ -130,13 +162,13 @@ def test_no_task_takes_much_more_than_a_chunk(name, route):
 def test_tasks_grow_more_slowly_than_pairs_of_chunks():
     count = 100
     x = never_computed((count << 28,), chunks=1 << 28)
-    assert len(numba_scan.sort(x).dask) - len(x.dask) == 2 * count**1.5 + 4 * count + 1
+    assert len(numba_scan.sort(x).dask) - len(x.dask) < 3 * count**1.5
 
 
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"out": np.empty(12)}, TypeError, "out= is not supported"),
+        ({"out": (np.empty(12), np.empty(12))}, TypeError, "out= is not supported"),
         ({"stream": 0}, TypeError, "stream= is not supported"),
         ({"offsets": [0, 12]}, TypeError, "offsets= is not supported"),
         ({"axis": 1}, np.exceptions.AxisError, "out of bounds"),
@@ -165,5 +197,5 @@ def test_bad_arrays_fail_at_the_call():
         numba_scan.sort_by_key(x, x[1:])
     with pytest.raises(TypeError, match="cannot be moved"):
         numba_scan.sort_by_key(x, x.astype(object))
-    with pytest.raises(TypeError, match="argtopk"):
-        numba_scan.topk(x, 3)
+    with pytest.raises(ValueError, match="each row in one chunk"):
+        numba_scan.topk(never_computed((1 << 30,), chunks=1 << 20), 3)

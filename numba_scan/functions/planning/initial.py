@@ -41,7 +41,7 @@ def check_initial(initial: Operand, dtype: DType, shape: Shape) -> None:
             f"initial has shape {initial.layout.shape}, but must be a scalar "
             f"or have one value for each row or segment, in shape {shape}"
         ) from None
-    initial.check_values(functools.partial(_cast_to, dtypes.accumulated(dtype)))
+    initial.check_values(functools.partial(cast_initial, dtypes.accumulated(dtype)))
 
 
 @functools.lru_cache(256)
@@ -70,7 +70,7 @@ def _cast(target: np.ndarray, values: np.ndarray) -> None:
         raise ValueError(f"initial does not fit the scan's dtype, {dtypes.name(target.dtype)}")
 
 
-def _cast_to(dtype: DType, values: np.ndarray) -> np.ndarray:
+def cast_initial(dtype: DType, values: np.ndarray) -> np.ndarray:
     cast = np.empty(values.shape, dtype)
     _cast(cast, values)
     return cast
@@ -78,7 +78,7 @@ def _cast_to(dtype: DType, values: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(256)
 def _cast_scalar(bits: bytes, given: DType, dtype: DType) -> np.ndarray:
-    return _cast_to(dtype, np.frombuffer(bits, given).reshape(()))
+    return cast_initial(dtype, np.frombuffer(bits, given).reshape(()))
 
 
 def is_host_scalar(array: Array) -> bool:

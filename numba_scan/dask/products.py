@@ -1,0 +1,134 @@
+"""The steps of float products and linear recurrences, whose totals have an exponent of their own.
+
+The product of one chunk's factors may overflow where no result does: a running product may be tiny
+or 0 when it reaches them. So it is held as a pair (mantissa, exponent), which stands for
+mantissa * 2**exponent, until it has been multiplied by the carry.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numba_scan.dask.chunks import Chunks, library, to_host
+from numba_scan.dask.scan_steps import Steps
+from numba_scan.dispatch import eager
+from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
+from numba_scan.operators.snapshot import snapshot
+
+# Mantissas are doubles from 2**-256 to 2**256, so that the product of two is always in range.
+_LEAST, _MOST, _STEP = 2.0**-256, 2.0**256, 512
+_UP, _DOWN = 2.0**_STEP, 2.0**-_STEP
+_BEYOND_ANY_EXPONENT = 1 << 12
+
+
+class Product(Steps):
+    """A total is (mantissa, exponent). Totals and carries are on the host."""
+
+    def reduce(self, chunks: Chunks) -> Chunks:
+        return self.product(self.cast(chunks[0], self.options.dtypes[0], self.options.skip_nan))
+
+    def advance(self, carry: Chunks | None, total: Chunks) -> Chunks:
+        value = _ldexp(*total) if carry is None else _times(*total, to_host(carry[0]))
+        return (value.astype(self.working[0]),)
+
+    def product(self, factors: Any) -> Chunks:
+        xp, whole = library(factors), np.dtype(np.int64)
+        exponents = xp.broadcast_to(xp.asarray(np.zeros((), whole)), factors.shape)
+        pair = np.result_type(self.working[0], np.float64), whole
+        changes = {"op": snapshot(_multiply), "dtypes": pair, "tuples": True, "skip_nan": False}
+        return tuple(map(to_host, self.last(self.scan([factors, exponents], **changes)) or ()))
+
+
+@dataclass(frozen=True)
+class Recurrence(Product):
+    """The chunks are `a` and `b`, which broadcast together.
+
+    A chunk takes the carry h to `product of a * h + end`, where `end` is the chunk's last result
+    when nothing comes before it. So a total is (mantissa, exponent, end).
+    """
+
+    recurrence: RecurrenceOptions
+    unknown_axes: tuple[int, ...]  # counted from the end: both arrays' sizes are unknown there
+
+    def reduce(self, chunks: Chunks) -> Chunks:
+        xp, shape, (dtype,) = library(*chunks), self.shape(chunks), self.working
+        factors = chunks[0]
+        if library(factors) is np and not np.ndim(factors):
+            factors = xp.asarray(np.asarray(factors).astype(dtype))
+        # Rows that share their factors share one product.
+        rows = [1] * (len(shape) - factors.ndim) + list(factors.shape)
+        rows[self.axis] = shape[self.axis]
+        factors = xp.broadcast_to(self.cast(factors, dtype), rows)
+        ends = self.last(self._solve(chunks, None, dtype)) or ()
+        return *self.product(factors), *map(to_host, ends)
+
+    def advance(self, carry: Chunks | None, total: Chunks) -> Chunks:
+        mantissa, exponent, end = total
+        if carry is None:
+            return (end,)
+        return ((_times(mantissa, exponent, to_host(carry[0])) + end).astype(end.dtype),)
+
+    def apply(self, chunks: Chunks, carry: Chunks | None) -> Chunks:
+        self.shape(chunks)  # checks it
+        return self._solve(chunks, carry, self.options.dtypes[0])
+
+    def shape(self, chunks: Chunks) -> tuple[int, ...]:
+        a, b = map(np.shape, chunks)
+        if any(a[axis] != b[axis] for axis in self.unknown_axes):
+            raise ValueError(
+                f"a and b have unknown chunk sizes that turn out to differ, as {a} and {b}; "
+                "call compute_chunk_sizes() first"
+            )
+        return np.broadcast_shapes(a, b)
+
+    def _solve(self, chunks: Chunks, carry: Chunks | None, dtype: np.dtype[Any]) -> Chunks:
+        (initial,) = self.as_initial(carry) or [None]
+        options = self.recurrence._replace(dtype=dtype)
+        return tuple(
+            eager.apply(RECURRENCE, (*chunks, initial, None, None), options, (), self.device)
+        )
+
+
+# The operator that multiplies pairs. Each number has only one form, so it is exactly associative
+# but for rounding.
+
+
+def _multiply(left: Any, right: Any) -> Any:
+    first, first_exponent = _in_range(left[0], left[1])
+    second, second_exponent = _in_range(right[0], right[1])
+    return _in_range(first * second, first_exponent + second_exponent)
+
+
+def _in_range(mantissa: Any, exponent: Any) -> Any:
+    size = max(abs(mantissa.real), abs(mantissa.imag))
+    while _MOST <= size < math.inf:
+        mantissa, size, exponent = mantissa * _DOWN, size * _DOWN, exponent + _STEP
+    while 0 < size < _LEAST:
+        mantissa, size, exponent = mantissa * _UP, size * _UP, exponent - _STEP
+    return mantissa, exponent if size else 0
+
+
+# The arithmetic of the fold, on the host.
+
+
+def _times(mantissa: np.ndarray, exponent: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """`mantissa * 2**exponent * value`, which leaves the range of doubles only if it must."""
+    (first, first_exponent), (second, second_exponent) = _frexp(mantissa), _frexp(value)
+    return _ldexp(first * second, exponent + first_exponent + second_exponent)
+
+
+def _frexp(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`numpy.frexp`, for complex numbers too."""
+    exponent = np.frexp(np.maximum(abs(value.real), abs(value.imag)))[1]
+    return _ldexp(value, -exponent), exponent
+
+
+def _ldexp(mantissa: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    """`numpy.ldexp`, for complex numbers and 64-bit exponents too."""
+    exponent = exponent.clip(-_BEYOND_ANY_EXPONENT, _BEYOND_ANY_EXPONENT).astype(np.int32)
+    result = np.ldexp(mantissa.real, exponent).astype(mantissa.dtype)
+    if mantissa.dtype.kind == "c":
+        result.imag = np.ldexp(mantissa.imag, exponent)
+    return result
