@@ -12,14 +12,20 @@ CUDA_EXTRA := $(if $(filter Darwin,$(shell uname)),,cu$(CUDA))
 CUPY := $(if $(DRIVER),cupy-cuda$(CUDA)x)
 WORKERS ?= $(shell n=$$(nproc 2>/dev/null || echo 2); echo $$((n < 2 ? 2 : n > 8 ? 8 : n)))
 
-.PHONY: demo test lint bench docs setup clean
+.PHONY: demo test test-all lint bench docs setup clean
 
 demo: $(VENV)/has-package
 	$(BIN)/python -m numba_scan $(FILES)
 
+PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup -q -ra
+
 # The summary at the end counts the skipped tests and gives each reason.
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup -q -ra $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# The slow tests follow the quick ones, whose kernels they find in the cache.
+test-all: test
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .

@@ -31,7 +31,6 @@ plugins:
       handlers:
         python:
           options:
-            force_inspection: true  # the public functions are made by a wrapper
             show_source: false
             show_root_heading: true
             show_root_full_path: false

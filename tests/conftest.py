@@ -3,11 +3,14 @@
 import functools
 import gc
 import importlib.util
+import os
 
 import pytest
 
 from numba_scan.dispatch import eager
 from tests.places import Cpu, Place
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests need the GPU too
 
 
 @functools.cache

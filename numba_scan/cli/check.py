@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 import numba_scan
-from numba_scan.dispatch import planning
 
 _PACKAGES = ("numpy", "numba", "numba-cuda", "cuda-bindings", "cuda-toolkit", "torch", "jax")
 
@@ -16,11 +15,16 @@ def main(size: int = 3_000_017) -> int:
     """Print the report, and return the exit status."""
     print(f"numba_scan {numba_scan.__version__}, Python {platform.python_version()}")
     print(", ".join(filter(None, map(_version, _PACKAGES))), "on", platform.platform())
-    if planning.has_gpu():
-        passed = [_litmus(), _self_test("cuda", size)]
-    else:
-        print("No usable GPU: checking the CPU back end.")
+    try:
+        passed = [_check_gpu(), _self_test("cuda", size)]
+    except GpuAbsentError as absence:
+        print(f"No GPU ({absence}): checking the CPU back end.")
         passed = [_self_test("cpu", size)]
+    except RuntimeError as error:
+        print(
+            f"The GPU cannot be used: {error}\nChecking the CPU back end, which serves host arrays."
+        )
+        passed = [False, _self_test("cpu", size)]
     print("All checks passed." if all(passed) else "SOME CHECKS FAILED. Please report this output.")
     return 0 if all(passed) else 1
 
@@ -32,11 +36,21 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _litmus() -> bool:
-    from numba_scan.cuda.runtime import driver
-    from numba_scan.cuda.scan import litmus
+class GpuAbsentError(Exception):
+    """There is no GPU to check, which is no failure."""
 
-    gpu = driver.current_gpu()
+
+def _check_gpu() -> bool:
+    try:
+        from numba_scan.cuda.runtime import compiler, driver
+        from numba_scan.cuda.scan import litmus
+    except ImportError as error:
+        raise GpuAbsentError(error) from None
+    try:
+        gpu = driver.current_gpu()
+    except driver.NoGpuError as error:
+        raise GpuAbsentError(error) from None
+    print(compiler.describe_toolchain())
     print(f"{gpu.name}, sm_{gpu.architecture}, driver for CUDA {gpu.driver_version}")
     fenced, control = litmus.run(gpu, fenced=True), litmus.run(gpu, fenced=False)
     print(f"litmus: {fenced.forbidden} forbidden in {fenced.overwritten:,}, {fenced.torn} torn")

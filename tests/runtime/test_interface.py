@@ -100,7 +100,6 @@ def test_calls_work_after_a_reset():
             del on_gpu
             cuda.close()
             print(numba_scan.cumsum(x, device="cuda")[-1])
-            cuda.close()
     """
     assert [*map(float, run_python(script).split())] == [1 << 22] * 9
 
