@@ -114,7 +114,7 @@ class Planner(ABC):
         self._host_arena = Arena(HOST_SCRATCH)
         self._arena = self._host_arena if device == HOST else Arena(SCRATCH)
         self._stand_ins: list[tuple[Array, Array]] = []
-        self._constants: list[np.ndarray] = []
+        self._constants: list[Any] = []
 
     @abstractmethod
     def copy(self, target: Array, source: Array) -> None:
@@ -141,19 +141,22 @@ class Planner(ABC):
 
     def step(self, function: Callable[..., Any], *arguments: Any) -> None:
         """Call `function(*arguments)` on every run, with real addresses for the symbolic ones."""
-        patches = []
+        patches, misalignments = [], self._misalignments
         for position, argument in enumerate(arguments):
             if type(argument) is int and argument >= _SYMBOLIC:
                 slot = (argument + _SYMBOLIC) >> 64
-                offset = argument - (slot << 64) - self._misalignments[slot]
-                patches.append((position, slot, offset))
+                patches.append((position, slot, argument - (slot << 64) - misalignments[slot]))
         self.steps.append(Step(function, list(arguments), patches))
 
-    def derive(self, count: int, function: Callable[..., tuple], *arguments: Any) -> Sequence[int]:
+    def derive(self, count: int, function: Callable[..., tuple], *arguments: int) -> Sequence[int]:
         """A step that returns `count` values. Returns symbols for them, to pass to later steps.
 
         Only integers can be passed on. Any other value is just kept alive until the call ends.
+        With no symbolic argument there is nothing to wait for, so it runs now, and only once.
         """
+        if all(argument < _SYMBOLIC for argument in arguments):
+            self._constants.append(values := function(*arguments))
+            return values
         self.step(function, *arguments)
         first = len(self._misalignments)
         self._misalignments += [0] * count

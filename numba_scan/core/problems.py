@@ -29,8 +29,11 @@ class ScanProblem:
     # Whether the initial value is the leftmost operand of each row or segment.
     seeded: bool = False
     # The initial value is read at the first element of a row or segment, with these strides. With
-    # None it is one value for all, given as bytes in place of an address.
+    # None it is one value for all, whose bits a GPU takes in place of an address.
     initial: tuple[Strides, ...] | None = None
     # Whether a bitmap of 32-bit words says where segments start: bit i for element i of the scan's
     # own order. Element 0 starts one regardless. Only for outer = inner = 1.
     segmented: bool = False
+    # Whether the initial value is also stored just before each line's first result, where no
+    # source lies. Only on a GPU, where it saves a launch.
+    stores_initial: bool = False

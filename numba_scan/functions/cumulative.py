@@ -194,7 +194,7 @@ def _normalise_axis(function: _Function, x: Any, axis: Any) -> int | None:
         if not function.flattens and dimensions(x) > 1:
             raise ValueError("for arrays with more than one dimension, axis is required")
         return None
-    if isinstance(axis, bool | np.bool):
+    if type(axis) in (bool, np.bool):
         raise TypeError("axis must be an integer, not a bool")
     axis = operator.index(axis)
     return None if axis in (0, -1) and not dimensions(x) else axis

@@ -28,7 +28,7 @@ from numba_scan.functions.planning.initial import check_initial, initial_shape
 from numba_scan.functions.planning.lines import Scan, flattened, plan_scan
 from numba_scan.functions.planning.scan_types import casts, scan_dtypes
 from numba_scan.functions.planning.segments import check_segments
-from numba_scan.interop.host import has_missing_values, library_of
+from numba_scan.interop.host import has_missing_values
 from numba_scan.operators import associativity, custom
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import UFUNCS
@@ -131,14 +131,14 @@ def scan(
         raise explained from None
     if tuples:
         return tuple(results)
-    if library_of(x) == "pandas" and hasattr(x, "iloc") and out is None and not include_initial:
+    if hasattr(x, "iloc") and out is None and not include_initial:  # a pandas Series
         return type(x)(results[0], index=x.index, name=x.name, copy=False)
     return results[0]
 
 
 def resolve_op(op: Any) -> str | Snapshot:
     """The name of a built-in operator, or a snapshot of the user's function."""
-    if isinstance(op, str | np.ufunc):
+    if isinstance(op, (str, np.ufunc)):
         if op not in _NAMES:
             raise ValueError(
                 f"op must be one of {', '.join(UFUNCS)}, or a Python function, not {op!r}"

@@ -20,7 +20,7 @@ from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.scan.faults import with_faults
 from numba_scan.cuda.scan.prefetch import prefetcher
 from numba_scan.cuda.scan.protocol import protocol, set_aside
-from numba_scan.cuda.scan.spec import ScanSpec, Setup, kernel_parts, scan_kernel
+from numba_scan.cuda.scan.spec import ScanSpec, Setup, initial_storer, kernel_parts, scan_kernel
 from numba_scan.cuda.scan.tile import Items, Tile
 
 
@@ -30,7 +30,7 @@ def build(spec: ScanSpec) -> Kernel:
     steps = with_faults(protocol(algebra, spec.tuning, code), algebra, spec.tuning.injection)
     tile_number, prepare, publish_aggregate, look_back = steps
     locate, load_and_scan, add_prefix_and_store = code.locate, code.scan, code.finish
-    prefetch_later_tile = prefetcher(prefetches)
+    prefetch_later_tile, store_initial = prefetcher(prefetches), initial_storer(algebra, spec.start)
     Source, State, ITEMS, COLUMNS = algebra.Source, algebra.State, code.items, code.columns
 
     @cuda.jit
@@ -63,5 +63,6 @@ def build(spec: ScanSpec) -> Kernel:
             if has_prefix and not is_fallback:
                 break
         add_prefix_and_store(arrays, own, items, partial, prefixes)
+        store_initial(arrays, setup)
 
     return scan_kernel(lookback_scan, spec, code)

@@ -64,11 +64,12 @@ def scan(
 
 
 def _start(problem: ScanProblem) -> Start:
-    has_initial = problem.exclusive or problem.seeded
+    has_initial = problem.exclusive or problem.seeded or problem.stores_initial
     return Start(
         problem.exclusive,
         problem.seeded,
         "array" if problem.initial else "scalar" if has_initial else "none",
+        problem.stores_initial,
     )
 
 
@@ -90,6 +91,8 @@ def _setup(problem: ScanProblem, tiling: Tiling, in_two_passes: bool) -> tuple[i
         tiling.columns,
         window,
         int(problem.in_place),
+        problem.shape[0],
+        problem.shape[2],
     )
 
 

@@ -2,18 +2,28 @@
 
 from typing import Any, NamedTuple
 
-from numba import int64
+from numba import cuda, int64
 
 from numba_scan.cuda.dialect import dialect
+from numba_scan.cuda.indexing import divide
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import follow_earlier_kernels
+from numba_scan.cuda.ptx.memory import store_each
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape
 from numba_scan.cuda.scan.column_tile import column_tile
 from numba_scan.cuda.scan.prefetch import Prefetch, load_policy
 from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
 from numba_scan.cuda.scan.row_tile import row_tile
-from numba_scan.cuda.scan.tile import Arrays, Operand, Start, Strides, TileCode
+from numba_scan.cuda.scan.tile import (
+    Arrays,
+    Operand,
+    Start,
+    Strides,
+    TileCode,
+    element,
+    initial_reader,
+)
 from numba_scan.cuda.scan.tile_state import TileStates
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import hardware
@@ -43,6 +53,8 @@ class Setup(NamedTuple):
     columns: int
     window: int
     in_place: int
+    outer: int
+    inner: int
 
 
 class KernelParts(NamedTuple):
@@ -78,6 +90,24 @@ def kernel_parts(spec: ScanSpec, prefetches: bool = False) -> KernelParts:
     return KernelParts(rules, code, unpack, wait_for_stream)
 
 
+def initial_storer(rules: Algebra, start: Start) -> Compiled:
+    """Make the function that stores each line's initial value before it, for `include_initial`."""
+    if not start.stores_initial:
+        return device(lambda arrays, setup: None)
+    read_initial, lower = initial_reader(rules, start), rules.lower
+
+    @device
+    def store_initial(arrays: Arrays, setup: Setup) -> None:
+        threads = int64(cuda.blockDim.x)
+        first = int64(cuda.blockIdx.x) * threads + cuda.threadIdx.x
+        for line in range(first, setup.outer * setup.inner, threads * cuda.gridDim.x):
+            outer, inner = divide(line, setup.inner)
+            value = lower(read_initial(arrays, outer, 0, inner))
+            store_each(element(arrays.target, outer, -1, inner), value)
+
+    return store_initial
+
+
 def scan_kernel(function: Any, spec: ScanSpec, code: TileCode) -> Kernel:
     """`function` takes the same arguments as `unpack`."""
     operator, tuning = spec.operator, spec.tuning
@@ -86,7 +116,7 @@ def scan_kernel(function: Any, spec: ScanSpec, code: TileCode) -> Kernel:
     )
     strides = (Strides(zeros, zeros, zeros) for zeros in (sources, targets, initial))
     grid = RowGrid() if isinstance(spec.shape, RowShape) else ColumnGrid()
-    setup = Setup._make([*strides, grid, Prefetch(sources), 0, 0, 0, 0])
+    setup = Setup._make([*strides, grid, Prefetch(sources), 0, 0, 0, 0, 0, 0])
     if spec.start.initial != "array":  # a scalar takes two arguments
         initial *= 2
     return Kernel(

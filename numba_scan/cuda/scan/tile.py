@@ -61,6 +61,7 @@ class Start(NamedTuple):
     exclusive: bool
     seeded: bool
     initial: Literal["none", "scalar", "array"]
+    stores_initial: bool = False
 
 
 class Aggregate(NamedTuple):

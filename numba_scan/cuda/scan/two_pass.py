@@ -21,7 +21,7 @@ from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.scan.lookback import prefix_finder
 from numba_scan.cuda.scan.protocol import protocol
-from numba_scan.cuda.scan.spec import ScanSpec, Setup, kernel_parts, scan_kernel
+from numba_scan.cuda.scan.spec import ScanSpec, Setup, initial_storer, kernel_parts, scan_kernel
 from numba_scan.cuda.scan.tile import Items
 from numba_scan.cuda.scan.tile_state import TileStates, descriptors
 from numba_scan.operators.algebra import Operator, algebra
@@ -52,6 +52,7 @@ def build_reduce(spec: ScanSpec) -> Kernel:
 def build_scan(spec: ScanSpec) -> Kernel:
     rules, code, unpack, wait_for_stream = kernel_parts(spec)
     find_prefix = prefix_finder(rules, spec.tuning, code)
+    store_initial = initial_storer(rules, spec.start)
     locate, load_and_scan, add_prefix_and_store = code.locate, code.scan, code.finish
     Source, State, ITEMS, COLUMNS = rules.Source, rules.State, code.items, code.columns
 
@@ -69,6 +70,7 @@ def build_scan(spec: ScanSpec) -> Kernel:
             find_prefix(states, tile, int32(setup.window), int64(0), prefixes)
         cuda.syncthreads()
         add_prefix_and_store(arrays, tile, items, partial, prefixes)
+        store_initial(arrays, setup)
 
     return scan_kernel(scan_tiles, spec, code)
 

@@ -5,6 +5,7 @@ import functools
 import math
 import warnings
 from collections.abc import Sequence
+from operator import call
 
 import numpy as np
 
@@ -109,14 +110,15 @@ def as_kernel_arguments(
     from numba_scan.cuda.runtime.compiler import as_arguments
 
     given = [value.layout.dtype for value in values]
-    sizes, known = [dtype.itemsize for dtype in given], {}
+    views = [(ctypes.c_char * dtype.itemsize).from_address for dtype in given]
+    known: dict[bytes, tuple[int, ...]] = {}
 
     def read(*addresses: int) -> tuple[int, ...]:
-        bits = tuple(map(ctypes.string_at, addresses, sizes))
+        bits = b"".join(map(call, views, addresses))
         arguments = known.get(bits)
         if arguments is None:
             known.clear()  # most programs pass the same values again and again
-            scalars = map(_cast_scalar, bits, given, wanted)
+            scalars = map(_cast_scalar, map(bytes, map(call, views, addresses)), given, wanted)
             arguments = known[bits] = as_arguments([scalar.tobytes() for scalar in scalars])
         return arguments
 

@@ -30,6 +30,8 @@ class Scan(NamedTuple):
 def flattened(plan: Planner, source: Array) -> Array:
     """`source` with one axis, in C order: a view, or else a copy."""
     dtype, shape, _ = source.layout
+    if len(shape) == 1:
+        return source
     merged = merge_axes([source.layout], range(len(shape))) or [(1, (dtype.itemsize,))]
     if len(merged) == 1:
         return source.view(Layout(dtype, (source.layout.size,), merged[0][1]))
@@ -64,14 +66,19 @@ def plan_scan(
         _plan_lines(plan, scan, sources, targets, starts, heads)
         return
 
-    # The inclusive scan goes beside the initial value, which is written last, as it may be input.
+    # The inclusive scan goes beside the initial value. A GPU's kernel stores that value too, unless
+    # its place holds input, which must all be read first.
     length = shape[axis]
+    edges = [target.part(axis, length if scan.reverse else 0, 1) for target in targets]
+    is_stored = plan.device != HOST and not any(a.overlaps(b) for a in edges for b in sources)
     if length:
         bodies = [target.part(axis, int(not scan.reverse), length) for target in targets]
         seeds = [s.part(axis, 0, length) if s.layout.shape else s for s in starts]
-        _plan_lines(plan, scan, sources, bodies, seeds if scan.initial else [], heads)
-    for target, start, dtype in zip(targets, starts, operator.initials, strict=True):
-        edge = target.part(axis, length if scan.reverse else 0, 1)
+        seeds = seeds if scan.initial or is_stored else []
+        _plan_lines(plan, scan, sources, bodies, seeds, heads, is_stored)
+        if is_stored:
+            return
+    for edge, start, dtype in zip(edges, starts, operator.initials, strict=True):
         start = start.part(axis, 0, 1) if start.layout.shape else start
         plan.copy(edge, initials.checked_cast(plan, start, dtype).broadcast_to(edge.layout.shape))
 
@@ -83,7 +90,7 @@ def _starts(
     given, axis, lead = scan.initial, scan.axis, targets[0].layout
     if not given and (scan.exclusive or scan.include_initial):
         given = [plan.constant(initials.identity(scan.operator))]
-    if plan.device != HOST and all(map(initials.is_host_scalar, given)):
+    if not given or (plan.device != HOST and all(map(initials.is_host_scalar, given))):
         return given
 
     starts = []
@@ -127,6 +134,7 @@ def _plan_lines(
     targets: list[Array],
     starts: Sequence[Array],
     heads: int,
+    stores_initial: bool = False,
 ) -> None:
     lead, in_place = targets[0].layout, False
     for index, source in enumerate(sources):
@@ -163,6 +171,7 @@ def _plan_lines(
         seeded=bool(scan.initial),
         initial=strides[first_start:] or None,
         segmented=heads != 0,
+        stores_initial=stores_initial,
     )
     initial: Sequence[int] = addresses[first_start:]
     if are_scalars:
