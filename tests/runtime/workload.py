@@ -40,6 +40,14 @@ def sorts(x):
     check(numba_scan.sort(cupy.asarray(x), offsets=cupy.asarray(offsets)), want)
 
 
+def sort_by_buckets(x):
+    """Some buckets are tiny, some fill a block, and one is too large for any."""
+    x = np.concatenate([x, 2.01 + x[:9000] / 1e4, 3.01 + x[:40_000] / 1e4]).view("i4")
+    always = {"hybrid_from": (0, 0), "fullest_buckets": (1e9, 1e9), "sparsest_buckets": 1e-9}
+    with retuned(sort=always):
+        check(numba_scan.sort(cupy.asarray(x)), np.sort(x))
+
+
 def main():
     cupy.cuda.set_allocator(None)  # a pool would hide an access beyond an array
     rng = np.random.default_rng(0)
@@ -47,6 +55,7 @@ def main():
     keys = rng.standard_normal(100_003, "f4")
     scans(x)
     sorts(keys)
+    sort_by_buckets(keys)
     with retuned(scan={"spin_limit": 0, "short_spin_limit": 0}):
         on_gpu = cupy.asarray(x)
         check(scan(on_gpu, out=on_gpu), np.cumsum(x))

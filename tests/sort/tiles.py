@@ -19,6 +19,6 @@ SMALL = {
     "longest_in_block": TILE,
     "listed_threads": 64,
     "counting_from": (600, 600),
-    "top_digits_from": 3000,
-    "finish_items": 2,
+    "hybrid_from": (3000, 3000),
+    "bucket_window": 64,
 }

@@ -14,11 +14,6 @@ def follow_earlier_kernels() -> None:
     """Go on once the stream's earlier kernels are done, and their stores visible. Needs sm_90."""
 
 
-@instruction("griddepcontrol.launch_dependents;")
-def admit_next_kernel() -> None:
-    """Let the next kernel be set up, once every block has come this far. Needs sm_90."""
-
-
 # Prefetching
 
 

@@ -14,7 +14,7 @@ from numba_scan.cuda.block.sums import warp_inclusive_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import admit_next_kernel, byte_of
+from numba_scan.cuda.ptx.instructions import byte_of
 from numba_scan.cuda.ptx.memory import (
     atomic_reference,
     load,
@@ -42,8 +42,9 @@ from numba_scan.cuda.sort.parts import (
 )
 from numba_scan.cuda.sort.passes import count_type
 
-MOST_DROPPED = 5  # digits that may be left to runs.py
-FEWEST_SAVED = 2  # passes that this must save, since it costs most of one
+# Limits on dropping low digits from the plan, which buckets.py explains.
+FEWEST_KEPT = 2  # digits at the top
+FEWEST_SAVED = 2  # passes, since finishing within blocks costs more than one
 
 
 class HistogramSpec(NamedTuple):
@@ -51,7 +52,6 @@ class HistogramSpec(NamedTuple):
     wide: bool  # counts take 64 bits
     threads: int
     copies: int  # of each bin in shared memory, so that lanes seldom meet in one bank
-    starts_early: int
 
 
 class PlanRules(NamedTuple):
@@ -59,7 +59,9 @@ class PlanRules(NamedTuple):
 
     fewest_passes: int = 0  # 0 in place; otherwise even sorted keys must be moved
     even: int = 0  # in place, the first pass must write to the spare buffer, and the last back
-    most_repeats: int = -1  # in the sample, for low digits to be left to runs.py
+    # What the sample must show for low digits to be dropped. -1 means that there is no sample.
+    most_repeats: int = -1
+    fewest_repeats: int = 0
 
 
 @device
@@ -76,23 +78,30 @@ def top_digit(least: uint64, greatest: uint64) -> int64:
 
 
 @device
-def droppable(control: int64, varying: int64, rules: PlanRules) -> int64:
-    """How many low digits are better left out, because keys seldom tie on the others."""
+def droppable(control: int64, digits: int64, varying: int64, rules: PlanRules) -> int64:
+    """How many low digits are better left to the block sort.
+
+    With one digit fewer dropped, the buckets must be tiny. Then the real ones fit a block, and
+    their keys are spread out, as the block sort likes them. With one digit more, the buckets must
+    be large. Then small buckets are close to their neighbours, with which they may share a block.
+    """
     saved = dropped = 0
     if rules.most_repeats >= 0:
-        for places in range(1, MOST_DROPPED + 1):
-            saved += varying >> (places - 1) & 1
-            repeats = load(control + at.REPEATS + 8 * places, int64)
-            # The top digit must stay: it may wrap around, and so stand for those above it.
-            if saved >= FEWEST_SAVED and varying >> places and repeats <= rules.most_repeats:
-                dropped = places
+        for count in range(1, digits - FEWEST_KEPT + 1):
+            saved += varying >> (count - 1) & 1
+            repeats = control + at.REPEATS + 8 * count
+            is_spread = load(repeats - 8, int64) <= rules.most_repeats
+            is_close = load(repeats + 8, int64) >= rules.fewest_repeats
+            # The highest digit that varies must stay, because it stands for all those above it.
+            if saved >= FEWEST_SAVED and varying >> count and is_spread and is_close:
+                dropped = count
     return dropped
 
 
 @device
-def write_plan(parts: Parts, part: Part, varying: int64, rules: PlanRules) -> None:
+def write_plan(parts: Parts, part: Part, order: Order, varying: int64, rules: PlanRules) -> None:
     """`varying` has a bit for each digit index at which the keys differ."""
-    dropped = droppable(parts.control, varying, rules)
+    dropped = droppable(parts.control, order.digits, varying, rules)
     passes = indices = 0
     for index in range(dropped, 8):
         if varying >> index & 1:
@@ -138,7 +147,7 @@ def _planner(spec: HistogramSpec) -> Any:
         return varies
 
     @device
-    def plan(parts: Parts, part: Part, rules: PlanRules, varying: Any) -> None:
+    def plan(parts: Parts, part: Part, order: Order, rules: PlanRules, varying: Any) -> None:
         least = ~load_relaxed(part.record + at.INVERTED_LEAST, uint64)
         top = top_digit(least, load_relaxed(part.record + at.GREATEST, uint64))
         for index in range(thread_index() >> 5, top + 1, WARPS):
@@ -148,7 +157,7 @@ def _planner(spec: HistogramSpec) -> Any:
                 shared_or(varying, 0, 1 << index)
         cuda.syncthreads()
         if thread_index() == 0:
-            write_plan(parts, part, int64(varying[0]), rules)
+            write_plan(parts, part, order, int64(varying[0]), rules)
 
     return plan
 
@@ -157,7 +166,7 @@ def build(spec: HistogramSpec) -> Kernel:
     RadixKey, SIZE = spec.keys.radix_type, spec.keys.size
     Count, COUNT_BYTES = count_type(spec.wide)
     THREADS, COPIES, DIGITS = spec.threads, spec.copies, min(SIZE, 8)
-    WARPS, STATE_BYTES, ADMITS = THREADS // 32, BINS * COUNT_BYTES, spec.starts_early > 1
+    WARPS, STATE_BYTES = THREADS // 32, BINS * COUNT_BYTES
     radix_key_of, plan = key_reader(spec.keys).radix_key_of, _planner(spec)
 
     @device
@@ -200,8 +209,6 @@ def build(spec: HistogramSpec) -> Kernel:
     @cuda.jit
     def histogram(source: int64, order: Order, parts: Parts, rules: PlanRules) -> None:
         bins, varying, thread = shared(uint32, 0), shared(uint32, 1), thread_index()
-        if ADMITS:
-            admit_next_kernel()
         tiles = tile_count(parts)
         share = divide(tiles + cuda.gridDim.x - 1, int64(cuda.gridDim.x))[0]
         tile = cuda.blockIdx.x * share
@@ -225,7 +232,7 @@ def build(spec: HistogramSpec) -> Kernel:
             add_extremes(part.record, least, greatest)
             add_counts(part.record, bins, order)
             if is_last_to_arrive(part.record + at.TILES_COUNTED, taken, part_tiles):
-                plan(parts, part, rules, varying)
+                plan(parts, part, order, rules, varying)
             tile += taken
 
     parameters = 0, Order(), Parts(), PlanRules()

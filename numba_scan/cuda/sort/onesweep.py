@@ -9,11 +9,11 @@ from typing import NamedTuple
 from numba import cuda, int64
 
 from numba_scan.cuda.block.digits import RAW_TYPES, Order
-from numba_scan.cuda.ptx.instructions import admit_next_kernel, follow_earlier_kernels
+from numba_scan.cuda.ptx.instructions import follow_earlier_kernels
 from numba_scan.cuda.ptx.memory import registers
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort.lookback import LookBackPolicy, look_back_functions
-from numba_scan.cuda.sort.parts import Parts
+from numba_scan.cuda.sort.parts import Parts, has_block_per_tile, is_spare_pass
 from numba_scan.cuda.sort.passes import Buffers, PassTypes
 from numba_scan.cuda.sort.tile import (
     Items,
@@ -29,12 +29,11 @@ class PassSpec(NamedTuple):
     moved: PassTypes
     shape: TileShape
     policy: LookBackPolicy
-    starts_early: int
+    starts_early: bool  # whether it is set up while the kernel before it is ending
 
 
 def build(spec: PassSpec) -> Kernel:
     moved, shape, policy, STARTS_EARLY = spec
-    ADMITS = STARTS_EARLY > 1
     Raw, Value, ITEMS = moved.keys.raw_type, RAW_TYPES[moved.value_size or 1], shape.items
     publish_aggregate, look_back, faults = look_back_functions(moved, shape, policy)
     shared_tile, take_tile = tile_allocator(moved, shape), tile_taker(moved, faults.tile_for)
@@ -45,8 +44,8 @@ def build(spec: PassSpec) -> Kernel:
         tile, items = shared_tile(), Items(registers(Raw, ITEMS), registers(Value, ITEMS))
         if STARTS_EARLY:
             follow_earlier_kernels()
-        if ADMITS:
-            admit_next_kernel()
+        if is_spare_pass(parts, pass_index):
+            return
         while True:
             if not take_tile(tile, parts, buffers, pass_index):
                 return
@@ -56,10 +55,10 @@ def build(spec: PassSpec) -> Kernel:
             rank_keys(tile, items, order, start, count)
             look_back(tile, parts.states, count, order)
             scatter(tile, order)
-            if not parts.owners:  # rows have a block for each tile
+            if has_block_per_tile(parts):
                 return
             cuda.syncthreads()
 
     parameters = 0, Order(), Parts(), Buffers()
     resources = shape.threads, shape.blocks_per_sm, shared_bytes(moved, shape)
-    return Kernel(onesweep, parameters, *resources, starts_early=bool(STARTS_EARLY))
+    return Kernel(onesweep, parameters, *resources, starts_early=STARTS_EARLY)

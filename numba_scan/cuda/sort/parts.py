@@ -18,8 +18,8 @@ TICKETS = 0  # for each of up to 8 passes, how many tiles of segments have been 
 MOST_PASSES = 64  # in any part's plan
 REGISTERED = 72  # the number of segments that became parts << 32 | the number of their tiles
 BAD_OFFSETS = 80
-DROPPED = 104  # see runs.py, as for the next
-REPEATS = 112  # 8 words
+DROPPED = 104  # how many low digits the plan leaves out: see buckets.py
+REPEATS = 112  # what the sample found, for each of 8 numbers of digits dropped
 LIST_COUNTS = 208  # see lists.py
 CONTROL_BYTES = 256
 
@@ -58,6 +58,17 @@ def tile_count(parts: Parts) -> int64:
     if parts.owners:
         return load(parts.control + REGISTERED, int64) & 0xFFFFFFFF
     return parts.rows * parts.row_tiles
+
+
+@device
+def has_block_per_tile(parts: Parts) -> bool:
+    return not parts.owners and cuda.gridDim.x >= parts.rows * parts.row_tiles
+
+
+@device
+def is_spare_pass(parts: Parts, pass_index: int64) -> bool:
+    """Whether no part's plan has this pass."""
+    return pass_index >= load(parts.control + MOST_PASSES, int64)
 
 
 @device

@@ -1,15 +1,11 @@
 """Plans a sort on the GPU: turns a problem into tasks, and chooses the algorithm for each."""
 
-import math
-
 from numba_scan.core.layout import widest_access
 from numba_scan.core.sort_problem import SortAddresses, SortProblem
-from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.runtime.planner import GpuPlanner
-from numba_scan.cuda.sort import across_blocks, counting, gather, in_block, runs, shapes
+from numba_scan.cuda.sort import across_blocks, counting, gather, hybrid, in_block, shapes
 from numba_scan.cuda.sort import tuning as tunings
-from numba_scan.cuda.sort.histogram import FEWEST_SAVED, MOST_DROPPED
-from numba_scan.cuda.sort.parts import CONTROL_BYTES, LIST_COUNTS, Parts
+from numba_scan.cuda.sort.parts import CONTROL_BYTES, Parts
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import SortTuning
 
@@ -109,8 +105,8 @@ def sort_task(plan: GpuPlanner, task: Task) -> None:
             in_block.sort_rows(plan, tuning, task)
         elif _can_be_counted(tuning, task):
             _counting_sort(plan, tuning, task)
-        elif _may_drop_digits(tuning, task):
-            _sort_by_top_digits(plan, tuning, _keeping_keys(plan, task))
+        elif hybrid.may_pay(tuning, task):
+            hybrid.sort(plan, tuning, _keeping_keys(plan, task))
         else:
             passes = across_blocks.prepare(plan, tuning, task)
             buffers = across_blocks.allocate_buffers(plan, task, passes)
@@ -145,41 +141,3 @@ def _counting_sort(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
     vectors = task.length * size // 16 + 2
     blocks = -(-vectors // (counting.FILL_THREADS * counting.FILL_VECTORS))
     plan.launch(counting.build_fill, size, blocks, task.key_target, *arguments)
-
-
-def _may_drop_digits(tuning: SortTuning, task: Task) -> bool:
-    is_wide = task.order.format.size == 8 and task.order.width > 8 * (FEWEST_SAVED + 2)
-    return is_wide and task.rows == 1 and task.length >= tuning.top_digits_from
-
-
-def _sort_by_top_digits(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
-    """See runs.py. The GPU decides whether any digits are dropped."""
-    keys, length, order = task.order.format, task.length, order_arguments(task.order)
-    passes = across_blocks.prepare(plan, tuning, task)
-    control = passes.parts.control
-
-    # With so many draws, about 32 repeat for each key in the mean run.
-    blocks = -(-8 * math.isqrt(length) // runs.THREADS)
-    samples = blocks * runs.THREADS
-    cells = 1 << (4 * samples - 1).bit_length()
-    with plan.phase():
-        tables = plan.zeroed(4 * runs.TABLES * cells)
-        arguments = task.keys, length, *order, tables, cells, control
-        plan.launch(runs.build_sample, keys, blocks, *arguments)
-    rules = passes.rules._replace(most_repeats=int(tuning.mean_run * samples**2 / (2 * length)))
-    with plan.phase():
-        buffers = across_blocks.allocate_buffers(plan, task, passes)
-        across_blocks.launch(plan, tuning, task, passes._replace(rules=rules), buffers)
-
-    # The long runs are sorted in place, by the digits that may have been dropped.
-    rest = task.again_in_place(task.order._replace(width=min(task.order.width, 8 * MOST_DROPPED)))
-    passes = across_blocks.prepare(plan, tuning, rest, in_block.capacity(tuning, rest) + 1)
-    buffers = across_blocks.allocate_buffers(plan, rest, passes)
-    counts, capacity = passes.parts.control + LIST_COUNTS, in_block.capacity(tuning, rest)
-    lists = in_block.allocate_lists(plan, rest, counts, length, runs.LONGEST_SHORT + 1)
-    spec = runs.FinishSpec(keys, task.value_size, tuning.finish_items)
-    blocks = min(-(-length // spec.stride), 16 * plan.gpu.multiprocessors)
-    work = rest.keys, rest.values, length, control, capacity, *lists, *passes.parts
-    plan.launch(runs.build_finish, spec, blocks, *work, *order)
-    in_block.sort_listed(plan, tuning, rest, lists)
-    across_blocks.launch(plan, tuning, rest, passes, buffers)

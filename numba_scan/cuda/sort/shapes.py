@@ -57,7 +57,7 @@ def pass_spec(tuning: SortTuning, moved: PassTypes, task: Task, multiprocessors:
         is_small |= padded[0] > _SMALL_TILE_COST * padded[1]
     window = tuning.small_window if is_small else tuning.window
     policy = LookBackPolicy(window, tuning.spin_limit, tuning.injection)
-    return PassSpec(moved, small if is_small else large, policy, tuning.starts_early)
+    return PassSpec(moved, small if is_small else large, policy, is_small and tuning.starts_early)
 
 
 @functools.cache
@@ -66,11 +66,7 @@ def histogram_spec(tuning: SortTuning, moved: PassTypes, is_long: bool) -> Histo
     room = shared_budget(tuning, 1024 // threads) - _HISTOGRAM_STATIC_BYTES
     copies = _power_of_two_within(room // (min(moved.keys.size, 8) * BINS * 4))
     return HistogramSpec(
-        moved.keys,
-        moved.wide,
-        threads,
-        min(tuning.histogram_copies[is_long], copies),
-        tuning.starts_early,
+        moved.keys, moved.wide, threads, min(tuning.histogram_copies[is_long], copies)
     )
 
 

@@ -14,7 +14,7 @@ class SortTuning(NamedTuple):
     """Where shared memory or the registers cannot hold a shape's `items`, shapes.py cuts them."""
 
     shared_bytes: int  # that the blocks on one multiprocessor may use together
-    starts_early: int  # whether a pass is set up while the one before is still running
+    starts_early: bool  # whether a small pass can be set up while the one before is ending
 
     # Each entry has the most bytes of a key and of a value that its shape is for, and a pass takes
     # the first that will do. Large tiles pay, because they write longer runs.
@@ -46,16 +46,19 @@ class SortTuning(NamedTuple):
     listed_threads: int = 4096  # for each multiprocessor, in a launch that shares out a list
 
     counting_from: tuple[int, int] = (1 << 14, 1 << 22)  # 8- and 16-bit integers are then counted
-    top_digits_from: int = 1 << 22  # 64-bit keys may then be sorted by their top digits,
-    mean_run: float = 3.0  # if the run that a key ends up in is this long on average at most
-    finish_items: int = 8
+
+    # One row of so many 32- and 64-bit keys may finish within blocks: see buckets.py.
+    hybrid_from: tuple[int, int] = (1 << 27, 1 << 22)
+    bucket_window: int = 1920  # smaller buckets are sorted together, about so many keys at a time
+    # The most keys in the mean bucket, as a share of what a block holds, for the same two sizes.
+    fullest_buckets: tuple[float, float] = (0.45, 0.56)
+    # The fewest keys in the mean bucket with one more digit dropped, as a share of the window.
+    sparsest_buckets: float = 1.0
 
 
 @functools.cache
 def sort_tuning(architecture: int) -> SortTuning:
-    tuning = SortTuning(
-        hardware(architecture).shared_bytes, 2 * hardware(architecture).starts_early
-    )
+    tuning = SortTuning(hardware(architecture).shared_bytes, hardware(architecture).starts_early)
     if architecture in (90, 100):
         return tuning
     # Only sm_90 has been measured. The others get a shape with registers to spare.
@@ -66,5 +69,4 @@ def sort_tuning(architecture: int) -> SortTuning:
         small_shape=TileShape(256, 12, 2, value_group=4),
         warp_blocks=16,
         tiny_blocks=8,
-        finish_items=4,
     )

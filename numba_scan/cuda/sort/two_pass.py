@@ -16,7 +16,7 @@ from numba_scan.cuda.ptx.memory import load, registers, shared, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort import parts as at
-from numba_scan.cuda.sort.parts import Parts, tile_count
+from numba_scan.cuda.sort.parts import Parts, has_block_per_tile, is_spare_pass, tile_count
 from numba_scan.cuda.sort.passes import Buffers, PassTypes, count_type, work_finder
 from numba_scan.cuda.sort.tile import (
     Items,
@@ -53,7 +53,7 @@ def build_count(moved: PassTypes) -> Kernel:
         pass_index: int64, order: Order, parts: Parts, buffers: Buffers, chunks: Chunks
     ) -> None:
         """Give each tile the counts of the tiles before it in both its chunk and its part."""
-        if pass_index >= load(parts.control + at.MOST_PASSES, int64):
+        if is_spare_pass(parts, pass_index):
             return
         counters, thread = shared(int32, 0), thread_index()
         first = cuda.blockIdx.x * chunks.tiles
@@ -113,6 +113,8 @@ def build_scatter(spec: tuple[PassTypes, TileShape]) -> Kernel:
         pass_index: int64, order: Order, parts: Parts, buffers: Buffers, chunks: Chunks
     ) -> None:
         tile, items = shared_tile(), Items(registers(Raw, ITEMS), registers(Value, ITEMS))
+        if is_spare_pass(parts, pass_index):
+            return
         while True:
             if not take_tile(tile, parts, buffers, pass_index):
                 return
@@ -120,7 +122,7 @@ def build_scatter(spec: tuple[PassTypes, TileShape]) -> Kernel:
             rank_keys(tile, items, order, start, count_digits(tile, items, order))
             add_earlier_counts(tile, parts.states, chunks)
             scatter(tile, order)
-            if not parts.owners:  # rows have a block for each tile
+            if has_block_per_tile(parts):
                 return
             cuda.syncthreads()
 
