@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from numba_scan.cuda.kernels import copy
+from numba_scan.cuda.copy import strided
 
 from numba_scan.core import cache
 from numba_scan.cuda.runtime import compiler
 
-SPEC = copy.CopySpec(np.dtype("f4"), np.dtype("f8"), 1, False, 90)
+SPEC = strided.CopySpec(np.dtype("f4"), np.dtype("f8"), 1, False, 90)
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def compilations(monkeypatch):
 
 
 def fetch(architecture=90):
-    return compiler.compile_kernel(copy.build, SPEC, architecture)
+    return compiler.compile_kernel(strided.build, SPEC, architecture)
 
 
 def test_a_kernel_compiles_once_for_each_architecture(folder, compilations):
@@ -41,7 +41,7 @@ def test_a_kernel_compiles_once_for_each_architecture(folder, compilations):
 
 @pytest.mark.slow
 def test_kernels_that_compile_together_are_cached_apart(folder, compilations):
-    kernels = [(copy.build, SPEC._replace(axes=axes)) for axes in (1, 2, 3)]
+    kernels = [(strided.build, SPEC._replace(axes=axes)) for axes in (1, 2, 3)]
     together = compiler.compile_together(kernels, 90)
     assert together == [compiler.compile_kernel(*kernel, 90) for kernel in kernels]
     assert len(compilations) == len({binary.code for binary in together}) == 3

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from numba_scan import scan
 from numba_scan.core.dtypes import BFLOAT16
 from numba_scan.operators import associativity
 from numba_scan.operators.algebra import Operator
@@ -27,6 +28,16 @@ def moving_average(a, b):
 def test_a_moving_average_is_refused(dtype):
     with pytest.raises(ValueError, match="moving_average is not associative"):
         check(moving_average, np.arange(10, 1000, 70).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"reverse": True}, {"offsets": [0, 1, 99]}, {"keys": np.arange(99) // 9}]
+)
+def test_a_short_scan_is_refused_before_it_writes(options):
+    out = np.zeros(99)
+    with pytest.raises(ValueError, match="not associative"):
+        scan(np.arange(1.0, 100), moving_average, out=out, **options)
+    assert not out.any()
 
 
 def test_the_error_has_the_counterexample():
