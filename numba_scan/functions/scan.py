@@ -144,7 +144,7 @@ def resolve_op(op: Any) -> str | Snapshot:
                 f"op must be one of {', '.join(UFUNCS)}, or a Python function, not {op!r}"
             )
         return _NAMES[op]
-    if not callable(op):
+    if not (callable(op) or isinstance(op, Snapshot)):
         raise TypeError(f"op must be a name, a NumPy ufunc or a function, not {type(op).__name__}")
     return snapshot(op)
 
