@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from numba_scan.cuda.copy import strided
 
 from numba_scan.core import cache
+from numba_scan.cuda.copy import strided
 from numba_scan.cuda.runtime import compiler
 
 SPEC = strided.CopySpec(np.dtype("f4"), np.dtype("f8"), 1, False, 90)
