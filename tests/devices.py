@@ -37,12 +37,13 @@ SMALL_TILES = {
     "sort": tiles.SMALL,
     "select": {
         "short_shapes": ((4, 32),),
-        "tournament_shapes": (Shape(64, 2, 128, digit_bits=7, run_bytes=32),),
+        "tournament_shapes": (Shape(64, 2, 128, digit_bits=7),),
         "descent_rounds": 1,
-        "rank_shape": Shape(64, 2, 128, digit_bits=7, run_bytes=32),
+        "rank_shape": Shape(64, 2, 128, digit_bits=7),
         "few": 8,
-        "unshared_length": 1000,
         "shortest_selected": 100,
+        "tournament_ratio": 8,
+        "block_length": 1000,
     },
 }
 

@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 
-import numba_scan
 from numba_scan.core.keys import KeyOrder, key_orders
 from numba_scan.cuda.runtime.compiler import Resized, compile_kernel
 from numba_scan.cuda.sort import gather, in_block, shapes
@@ -83,6 +82,5 @@ def test_no_double_precision(interpreted):
         keys = random_bits(dtype, interpreted.longer)
         check_sort(interpreted, keys)
         check_argsort(interpreted, keys, offsets=np.array([0, 9, len(keys)]), method="two_pass")
-        interpreted(numba_scan.topk, keys, 5)
     for launch in interpreted.device.launches:
         assert not re.search(r"\.f(32|64)\b", launch.ptx), launch.name

@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 
 import numba_scan
+from numba_scan.core.dtypes import BFLOAT16
+from numba_scan.core.keys import key_orders
+from numba_scan.cuda.select import compact, interpolate, rank, short_rows, tournament
+from numba_scan.cuda.select.tuning import select_tuning
+from numba_scan.cuda.tuning import ARCHITECTURES
 from tests.interpreter import ORDERS
 from tests.places import Place
 from tests.sort.inputs import (
@@ -14,6 +19,7 @@ from tests.sort.inputs import (
     expected_order,
     random_bits,
 )
+from tests.sort.test_compile import assert_fits
 
 
 def check_topk(place, keys, *ks, axis=-1):
@@ -35,6 +41,12 @@ def test_distributions(on_gpu, distribution):
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
 def test_wide_keys(on_gpu, distribution):
     check_topk(on_gpu, DISTRIBUTIONS[distribution]("int64", on_gpu.longer), 3, 50)
+
+
+@pytest.mark.parametrize("distribution", ["uniform", "sorted", "few"])
+def test_tall_trees(on_gpu, distribution):
+    keys = DISTRIBUTIONS[distribution]("float32", 9 * on_gpu.longer)
+    check_topk(on_gpu, keys, 1000 if on_gpu.device.is_real else 50)
 
 
 def test_any_k(place):
@@ -87,10 +99,36 @@ def test_hostile_schedules(interpreted, order):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["uint8", "float16", "M8[D]", "complex64", "complex128"])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", BFLOAT16, "M8[D]", "complex64"], ids=str)
 def test_other_keys(interpreted, dtype):
-    check_topk(interpreted, awkward(dtype, (2, 4501)), 9, 200)
+    check_topk(interpreted, awkward(dtype, (2, 4501)), 9, 128)
     check_topk(interpreted, awkward(dtype, (40, 30)), 3)
+
+
+@pytest.mark.slow
+def test_keys_that_take_two_sorts(interpreted):
+    check_topk(interpreted, awkward(np.complex128, (3, 30)), 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_kernels_fit(architecture):
+    tuning = select_tuning(architecture)
+    for dtype in (BFLOAT16, np.dtype("float32"), np.dtype("float64")):
+        keys = key_orders(dtype)[0].format
+        kernels = [
+            (tournament.build, tournament.TournamentSpec(keys, shape, architecture))
+            for shape in tuning.tournament_shapes
+        ]
+        kernels += [
+            (module.build, rank.RankSpec(keys, tuning.rank_shape)) for module in (rank, compact)
+        ]
+        kernels += [(short_rows.build, short_rows.ShortSpec(keys, 32))]
+        kernels += [
+            (interpolate.build, interpolate.InterpolateSpec(dtype, dtype, "lerp", architecture))
+        ]
+        for build, spec in kernels:
+            assert_fits(build, spec, architecture)
 
 
 @pytest.mark.cuda

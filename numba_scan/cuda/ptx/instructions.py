@@ -148,6 +148,11 @@ def byte_of(word: uint32, index: uint32) -> uint32:
 # Floats
 
 
+@instruction("min.f32 $0, $1, $2;", pure=True)
+def least_number(first: float32, second: float32) -> float32:
+    """The lesser of two floats. It is NaN only if both are."""
+
+
 @instruction("fma.rn.f32 $0, $1, $2, $3;", pure=True)
 def fma(left: float32, right: float32, addend: float32) -> float32:
     """`left * right + addend`, rounded only once."""

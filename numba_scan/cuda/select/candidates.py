@@ -36,7 +36,7 @@ def precedes(key: Any, position: Any, other_key: Any, other_position: Any) -> bo
 
 
 def candidate_list(keys: KeyFormat, shape: Shape, Position: Any) -> CandidateList:
-    Key, key_at = keys.radix_type, reader(keys, shape).key_at
+    Key, key_at = keys.radix_type, reader(keys).key_at
     THREADS, CAPACITY, ITEMS = shape.threads, shape.capacity, shape.capacity // shape.threads
 
     @device

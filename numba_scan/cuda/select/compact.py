@@ -26,9 +26,9 @@ class Compaction(NamedTuple):
 
 def build(spec: RankSpec) -> Kernel:
     keys, shape = spec
-    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys, shape)
+    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys)
     THREADS = shape.threads
-    row_at, key_at, load_run, _, up_to = reader(keys, shape)
+    row_at, key_at, load_run, _, up_to = reader(keys)
 
     @device
     def exclusive_sum(value: int64) -> tuple[int64, int64]:

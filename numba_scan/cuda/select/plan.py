@@ -16,7 +16,7 @@ from numba_scan.cuda.runtime.compiler import flatten
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.select import compact, interpolate, rank, short_rows, tournament
 from numba_scan.cuda.select import tuning as tunings
-from numba_scan.cuda.select.runs import Rows, TopK, run_length
+from numba_scan.cuda.select.runs import Rows, TopK, long_run_length, run_length
 from numba_scan.cuda.select.tuning import SelectTuning, Shape
 from numba_scan.cuda.sort.plan import index_size_for, sort
 
@@ -29,17 +29,18 @@ def topk(plan: GpuPlanner, problem: SortProblem, k: int, at: SortAddresses) -> N
     keys, length = problem.orders[0].format, problem.length
     rows, top = _rows(problem, at.source), TopK(k, at.target, at.indices)
     items = next((items for items, lanes in tuning.short_shapes if length <= items * lanes), 0)
+    has_one_key = len(problem.orders) == 1  # complex128 has two radix keys
+    shortest = max(tuning.shortest_selected, tuning.tournament_ratio * k)
+    fits = k <= tuning.tournament_shapes[-1].capacity and length <= tournament.LONGEST_ROW
     with plan.phase():
-        if len(problem.orders) > 1:
-            _sort_and_cut(plan, problem, rows, top)
-        elif items and k <= tuning.short_most_k:
+        if has_one_key and items and k <= tuning.short_most_k:
             _short_rows(plan, short_rows.ShortSpec(keys, items), rows, top)
-        elif length < max(tuning.shortest_selected, tuning.least_ratio * k):
-            _sort_and_cut(plan, problem, rows, top)
-        elif k <= tuning.tournament_shapes[-1].capacity and length <= tournament.LONGEST_ROW:
+        elif has_one_key and fits and length >= shortest:
             _tournament(plan, tuning, keys, rows, top)
-        else:
+        elif has_one_key and length > max(tuning.block_length, tuning.compaction_ratio * k):
             _compact_and_sort(plan, tuning, problem, rows, top)
+        else:
+            _sort_and_cut(plan, problem, rows, top)
 
 
 def quantiles(plan: GpuPlanner, problem: QuantileProblem, at: SortAddresses) -> None:
@@ -47,11 +48,9 @@ def quantiles(plan: GpuPlanner, problem: QuantileProblem, at: SortAddresses) -> 
     tuning = tunings.select_tuning(plan.gpu.architecture)
     keys, ranks = problem.keys, problem.lower_ranks
     rows, size = _rows(keys, at.source), keys.dtype.itemsize
-    selects = (
-        len(ranks) <= tuning.most_ranks
-        and rows.length >= tuning.shortest_selected
-        and keys.dtype.kind != "c"
-    )
+    most_ranks = tuning.most_ranks if rows.length > tuning.block_length else 1
+    selects = len(ranks) <= most_ranks and rows.length >= tuning.shortest_selected
+    selects &= keys.dtype.kind != "c"  # whose NaNs have many radix keys
     width = rank.PICKS * len(ranks) if selects else rows.length
     with plan.phase():
         picks = plan.scratch(rows.count * width * size)
@@ -100,9 +99,9 @@ def _rows(problem: SortProblem, source: int) -> Rows:
     return Rows(source, problem.rows, problem.length, order.flip, order.padding)
 
 
-def _row_blocks(plan: GpuPlanner, shape: Shape, rows: int, runs: int, waves: int = 1) -> int:
-    """How many blocks share each row, so that they fill the GPU at most `waves` times."""
-    filling = waves * shape.blocks_per_sm * plan.gpu.multiprocessors // rows
+def _row_blocks(plan: GpuPlanner, shape: Shape, rows: int, runs: int) -> int:
+    """How many blocks share each row, so that they fill the GPU once."""
+    filling = shape.blocks_per_sm * plan.gpu.multiprocessors // rows
     return max(min(filling, -(-runs // shape.threads)), 1)
 
 
@@ -117,15 +116,15 @@ def _tournament(
 ) -> None:
     *smaller, largest = tuning.tournament_shapes
     shape = next((shape for shape in smaller if 2 * top.k <= shape.capacity), largest)
-    spec, run = tournament.TournamentSpec(keys, shape), run_length(keys, shape)
-    most_read = tuning.descent_rounds * shape.threads * run
+    spec, run = tournament.TournamentSpec(keys, shape, plan.gpu.architecture), long_run_length(keys)
+    most_read = tuning.descent_rounds * shape.threads * run_length(keys)
     height, group_bits = _tree_shape(rows.length, top.k, run, most_read)
     size = tournament.level_start(rows.length, group_bits, height + 1)
     address = plan.scratch(rows.count * size * keys.size) if height else 0
     tree = tournament.Tree(address, size, height, group_bits)
     for level in range(min(height, 1), height + 1):
         runs = (rows.length >> (level - 1) * group_bits) // run if level else 1
-        row_blocks = _row_blocks(plan, shape, rows.count, runs, tuning.waves)
+        row_blocks = _row_blocks(plan, shape, rows.count, runs)
         counters = plan.counters(4 * rows.count) if level == height and row_blocks > 1 else 0
         this = tournament.Round(level, row_blocks, counters)
         plan.launch(tournament.build, spec, rows.count * row_blocks, *rows, *top, *tree, *this)
@@ -154,9 +153,9 @@ def _find_rank(
     """`search` has the rank and the results, and this fills in the rest."""
     shape = tuning.rank_shape
     row_blocks, steps, records = 1, 1, 0
-    if rows.length > tuning.unshared_length:
+    if rows.length > tuning.block_length:
         # Each block may add one candidate, and counts its keys in 32 bits.
-        runs = rows.length // run_length(order.format, shape)
+        runs = rows.length // run_length(order.format)
         row_blocks = min(_row_blocks(plan, shape, rows.count, runs), shape.capacity - tuning.few)
         row_blocks = max(row_blocks, (rows.length >> 31) + 1)
     with plan.phase():
@@ -179,7 +178,7 @@ def _compact_and_sort(
     search = rank.Search(top.k - 1, picks, bounds, rank.PICKS)
     _find_rank(plan, tuning, problem.orders[0], rows, search)
 
-    row_blocks = _row_blocks(plan, shape, rows.count, rows.length // run_length(keys, shape))
+    row_blocks = _row_blocks(plan, shape, rows.count, rows.length // run_length(keys))
     counts, spec = plan.scratch(8 * rows.count * row_blocks), rank.RankSpec(keys, shape)
     for only_counts in (1, 0) if row_blocks > 1 else (0,):
         this = compact.Compaction(bounds, row_blocks, counts, only_counts)

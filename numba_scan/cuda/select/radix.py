@@ -54,12 +54,17 @@ def bins_per_thread(shape: Shape) -> int:
     return (1 << shape.digit_bits) // shape.threads
 
 
-def radix_select(keys: KeyFormat, shape: Shape, run_at: Callable[..., int]) -> RadixSelect:
-    """The block reads `run_at(runs, index)` for each index below `runs.count`."""
-    Key, RUN = keys.radix_type, run_length(keys, shape)
+def radix_select(
+    keys: KeyFormat, shape: Shape, Count: Any, run_at: Callable[..., int]
+) -> RadixSelect:
+    """The block reads `run_at(runs, index)` for each index below `runs.count`.
+
+    `Count` is an integer type that holds the length of a row.
+    """
+    Key, RUN = keys.radix_type, run_length(keys)
     THREADS, DIGIT_BITS, SHARE = shape.threads, shape.digit_bits, bins_per_thread(shape)
     BINS, WRAP, WHOLE = 1 << DIGIT_BITS, Key.bitwidth - 1, (1 << RUN) - 1
-    _, key_at, load_run, within, _ = reader(keys, shape)
+    _, key_at, load_run, within, _ = reader(keys)
 
     @device
     def bin_shift(bracket: Bracket) -> int32:
@@ -132,15 +137,16 @@ def radix_select(keys: KeyFormat, shape: Shape, run_at: Callable[..., int]) -> R
     @device
     def narrow(bracket: Bracket, counts: Any, extremes: Extremes, rank: int64) -> Bracket:
         """The bin that holds the key with `rank` keys before it."""
-        chosen, total = shared(BracketType, 1), 0
+        chosen, total = shared(BracketType, 1), Count(0)
         for item in unrolled(SHARE):
-            total += counts[item]
-        below = bracket.below + block_inclusive_sum(total, THREADS // 32, shared(int64, 32)) - total
+            total = Count(total + counts[item])
+        earlier = Count(block_inclusive_sum(total, THREADS // 32, shared(Count, 32)) - total)
+        below = bracket.below + earlier
         if below <= rank < below + total:
-            digit, inside = thread_index() * SHARE, counts[0]
+            digit, inside = thread_index() * SHARE, int64(counts[0])
             for item in unrolled(SHARE - 1):
                 if below + inside <= rank:
-                    digit, below, inside = digit + 1, below + inside, counts[item + 1]
+                    digit, below, inside = digit + 1, below + inside, int64(counts[item + 1])
             chosen[0] = bin_bracket(bracket, extremes, digit, below, inside)
         cuda.syncthreads()
         return chosen[0]

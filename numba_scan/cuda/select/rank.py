@@ -87,11 +87,11 @@ def take(address: int64) -> uint64:
 
 def build(spec: RankSpec) -> Kernel:
     keys, shape = spec
-    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys, shape)
+    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys)
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     RECORD_BYTES = record_bytes(shape)
-    row_at, key_at, load_run, _, up_to = reader(keys, shape)
-    count, narrow = radix_select(keys, shape, run_at)
+    row_at, key_at, load_run, _, up_to = reader(keys)
+    count, narrow = radix_select(keys, shape, int64, run_at)
     append, sort = candidate_list(keys, shape, int64)
 
     @device

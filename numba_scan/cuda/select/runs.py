@@ -15,7 +15,6 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, load_if, registers
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import shuffle
-from numba_scan.cuda.select.tuning import Shape
 
 LONGEST_RUN = 32
 
@@ -57,8 +56,14 @@ class Reader(NamedTuple):
     up_to: Callable[..., int]
 
 
-def run_length(keys: KeyFormat, shape: Shape) -> int:
-    return min(shape.run_bytes // keys.size, LONGEST_RUN)
+def long_run_length(keys: KeyFormat) -> int:
+    """A thread needs 64 bytes in flight to keep memory busy. Rows are aligned to such a run."""
+    return min(64 // keys.size, LONGEST_RUN)
+
+
+def run_length(keys: KeyFormat) -> int:
+    """For work that keeps each radix key of the run in a register."""
+    return min(long_run_length(keys), 16)
 
 
 def radix_key_function(keys: KeyFormat) -> Callable[..., Any]:
@@ -94,15 +99,43 @@ def least_of_lanes(value: Any, lane: int32, lanes: int32) -> Any:
     return value
 
 
-def reader(keys: KeyFormat, shape: Shape) -> Reader:
-    Raw, Key, SIZE = keys.raw_type, keys.radix_type, keys.size
-    RUN, WIDTH, radix_key_of = run_length(keys, shape), 16 // SIZE, radix_key_function(keys)
-    Vector, VECTORS, WHOLE = types.UniTuple(Raw, WIDTH), RUN // WIDTH, (1 << RUN) - 1
+def run_loader(keys: KeyFormat, length: int) -> Callable[..., int]:
+    """Make `load_raw(row, start, run)`, for runs of `length` keys."""
+    Raw, SIZE, WIDTH = keys.raw_type, keys.size, 16 // keys.size
+    Vector, VECTORS, WHOLE = types.UniTuple(Raw, WIDTH), length // WIDTH, (1 << length) - 1
+
+    @device
+    def load_raw(row: Row, start: int64, run: Any) -> uint32:
+        """Fill `run` with the keys from `start` on, or with padding beyond the ends of the row.
+
+        Returns the mask of the real keys.
+        """
+        address = row.address + start * SIZE
+        if row.first <= start and start + length <= row.end:
+            vectors = registers(Vector, VECTORS)
+            for index in unrolled(VECTORS):
+                vectors[index] = load(address + 16 * index, Vector)
+            for index in unrolled(VECTORS):
+                for item in unrolled(WIDTH):
+                    run[index * WIDTH + item] = vectors[index][item]
+            return uint32(WHOLE)
+        present = uint32(WHOLE & before(row.end, start) & ~before(row.first, start))
+        for item in unrolled(length):
+            run[item] = load_if(present & 1 << item != 0, address + item * SIZE, Raw(row.padding))
+        return present
+
+    return load_raw
+
+
+def reader(keys: KeyFormat) -> Reader:
+    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys)
+    ALIGNMENT = long_run_length(keys) * SIZE
+    load_raw, radix_key_of = run_loader(keys, RUN), radix_key_function(keys)
 
     @device
     def row_at(rows: Rows, number: int64) -> Row:
         address = rows.address + number * rows.length * SIZE
-        first = (address & (RUN * SIZE - 1)) // SIZE
+        first = (address & (ALIGNMENT - 1)) // SIZE
         end = first + rows.length
         return Row(address - first * SIZE, first, end, rows.flip, rows.padding, boolean(False))
 
@@ -113,23 +146,8 @@ def reader(keys: KeyFormat, shape: Shape) -> Reader:
 
     @device
     def load_run(row: Row, start: int64, run: Any) -> uint32:
-        """Fill `run` with the radix keys from `start` on, and return the mask of those that exist.
-
-        Those beyond an end of the row get the greatest radix key.
-        """
-        present = uint32(WHOLE)
-        if row.first <= start and start + RUN <= row.end:
-            vectors = registers(Vector, VECTORS)
-            for index in unrolled(VECTORS):
-                vectors[index] = load(row.address + start * SIZE + 16 * index, Vector)
-            for index in unrolled(VECTORS):
-                for item in unrolled(WIDTH):
-                    run[index * WIDTH + item] = vectors[index][item]
-        else:
-            present = uint32(present & before(row.end, start) & ~before(row.first, start))
-            for item in unrolled(RUN):
-                address = row.address + (start + item) * SIZE
-                run[item] = load_if(present & 1 << item != 0, address, Raw(row.padding))
+        """Fill `run` with the radix keys from `start` on, and return the mask of the real ones."""
+        present = load_raw(row, start, run)
         if not row.is_encoded:
             for item in unrolled(RUN):
                 run[item] = radix_key_of(Raw(run[item]), row.flip)

@@ -13,7 +13,6 @@ from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, registers, shared, shared_view, store
-from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.select.arrival import is_last_of
 from numba_scan.cuda.select.candidates import Candidates, candidate_list
@@ -24,11 +23,13 @@ from numba_scan.cuda.select.runs import (
     Rows,
     TopK,
     least_of_lanes,
+    long_run_length,
     reader,
     run_length,
     share_of,
 )
 from numba_scan.cuda.select.tuning import Shape
+from numba_scan.cuda.select.winners import winner_function
 
 LONGEST_ROW = 2**32 - LONGEST_RUN  # positions are held in 32 bits
 
@@ -36,13 +37,14 @@ LONGEST_ROW = 2**32 - LONGEST_RUN  # positions are held in 32 bits
 class TournamentSpec(NamedTuple):
     keys: KeyFormat
     shape: Shape
+    architecture: int
 
 
 class Tree(NamedTuple):
     address: int = 0  # of levels 1 and up of each row
     size: int = 0  # the keys in those levels of one row
     height: int = 0  # the top level
-    group_bits: int = 0  # the logarithm of the size of a group, which is 1 to 32 runs
+    group_bits: int = 0  # the logarithm of the size of a group, which is 1 to 32 long runs
 
 
 class Round(NamedTuple):
@@ -82,12 +84,13 @@ def run_at(runs: GroupRuns, index: int64) -> int64:
 
 
 def build(spec: TournamentSpec) -> Kernel:
-    keys, shape = spec
-    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys, shape)
+    keys, shape, architecture = spec
+    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys)
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     RUN_BITS, KEY_BYTES = RUN.bit_length() - 1, Key.bitwidth // 8
-    row_at, _, load_run, _, up_to = reader(keys, shape)
-    count, narrow = radix_select(keys, shape, run_at)
+    LONG_RUN, winner_of = long_run_length(keys), winner_function(keys, architecture)
+    row_at, _, load_run, _, up_to = reader(keys)
+    count, narrow = radix_select(keys, shape, uint32, run_at)
     append, sort = candidate_list(keys, shape, uint32)
 
     @device
@@ -100,19 +103,15 @@ def build(spec: TournamentSpec) -> Kernel:
         return Row(tree.address + start * SIZE, int64(0), length, rows.flip, int64(-1), level > 0)
 
     @device
-    def find_winners(lower: Row, upper: Row, run_bits: int64, part: int64, parts: int64) -> None:
+    def find_winners(lower: Row, upper: Row, group_bits: int64, part: int64, parts: int64) -> None:
         """Fill this block's part of `upper`. The runs of a group go to neighbouring lanes."""
-        thread, run, lanes = thread_index(), registers(Key, RUN), int32(1 << run_bits)
-        first, end = share_of((lower.end - 1) // (RUN * THREADS) + 1, part, parts)
+        thread, lanes = thread_index(), int32((1 << group_bits) // LONG_RUN)
+        first, end = share_of((lower.end - 1) // (LONG_RUN * THREADS) + 1, part, parts)
         for tile in range(first, end):
-            index = tile * THREADS + thread
-            load_run(lower, index * RUN, run)
-            winner = run[0]
-            for item in unrolled(RUN):
-                winner = min(winner, run[item])
-            winner = least_of_lanes(winner, thread, lanes)
-            if thread & (lanes - 1) == 0 and index * RUN < lower.end:
-                store(upper.address + (index >> run_bits) * SIZE, Raw(winner))
+            start = (tile * THREADS + thread) * LONG_RUN
+            winner = least_of_lanes(winner_of(lower, start), thread, lanes)
+            if thread & (lanes - 1) == 0 and start < lower.end:
+                store(upper.address + (start >> group_bits) * SIZE, Raw(winner))
 
     @device
     def collect(level: Row, runs: GroupRuns, bracket: Bracket, found: Candidates) -> int32:
@@ -136,7 +135,7 @@ def build(spec: TournamentSpec) -> Kernel:
         Returns how many are listed, and a new bound. Below the top level, the old one usually lets
         few enough through. Otherwise, as with ties or sorted keys, radix selection lowers it.
         """
-        counts = registers(int64, SHARE)
+        counts = registers(uint32, SHARE)
         most, enough = min(2 * k + 64, CAPACITY), min(k + k // 8 + 16, CAPACITY)
         expected = 0 if runs.are_listed else level.end - level.first
         bracket = Bracket(int64(0), bound, level.first, level.end - 1, int64(0), expected)
@@ -170,7 +169,7 @@ def build(spec: TournamentSpec) -> Kernel:
         if this.level:
             lower = level_of(rows, tree, row, this.level - 1)
             upper = level_of(rows, tree, row, this.level)
-            find_winners(lower, upper, tree.group_bits - RUN_BITS, part, this.row_blocks)
+            find_winners(lower, upper, tree.group_bits, part, this.row_blocks)
             if this.level < tree.height or not is_last_of(this.row_blocks, this.counters + 4 * row):
                 return
 

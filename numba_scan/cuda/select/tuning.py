@@ -1,6 +1,9 @@
 """Block shapes and other figures that change the speed of selection, as data."""
 
+import functools
 from typing import NamedTuple
+
+from numba_scan.cuda.tuning import hardware
 
 
 class Shape(NamedTuple):
@@ -9,29 +12,41 @@ class Shape(NamedTuple):
     threads: int
     blocks_per_sm: int
     capacity: int  # the candidates that it can hold and sort; a multiple of `threads`
-    digit_bits: int = 11  # a histogram has 2**digit_bits bins, and at least one for each thread
-    run_bytes: int = 64  # what a thread reads at a time
+    digit_bits: int  # a histogram has 2**digit_bits bins, and at least one for each thread
 
 
 class SelectTuning(NamedTuple):
-    # Short rows are held in registers, with the first of these numbers of keys a lane that needs
-    # at most so many lanes.
-    short_shapes: tuple[tuple[int, int], ...] = ((8, 16), (32, 32))
+    # A short row is held in registers, in the first of these that it fits: (keys a lane, lanes).
+    short_shapes: tuple[tuple[int, int], ...] = ((8, 4), (32, 32))
     short_most_k: int = 16
     # A tournament takes the first of these that holds 2k candidates, or else the last.
-    tournament_shapes: tuple[Shape, ...] = (Shape(256, 4, 512), Shape(1024, 1, 4096))
+    tournament_shapes: tuple[Shape, ...] = (Shape(128, 8, 512, 10), Shape(1024, 1, 4096, 11))
     descent_rounds: int = 4  # a tree grows until each thread reads only so many runs of a level
-    waves: int = 2  # how many times a tournament's blocks fill the GPU
-    rank_shape: Shape = Shape(256, 4, 1024)
+    rank_shape: Shape = Shape(128, 8, 1024, 10)
     few: int = 128  # a bracket with so few keys is sorted, and not narrowed further
-    unshared_length: int = 1 << 15  # up to which one block finds a rank, however idle the GPU is
-    # Sorting is as fast in rows that are shorter, or have fewer keys for each that is wanted.
-    shortest_selected: int = 1025
-    least_ratio: int = 4
+
+    # Where selecting beats sorting.
+    shortest_selected: int = 1536
+    tournament_ratio: int = 48  # the fewest keys for each that is wanted
+    # One block sorts a row of up to this length, in about two selections' time. One block also
+    # selects in it, however idle the GPU is. The last two figures are for longer rows.
+    block_length: int = 1 << 14
+    compaction_ratio: int = 4
     most_ranks: int = 3
 
 
+@functools.cache
 def select_tuning(architecture: int) -> SelectTuning:
-    if architecture < 80:  # it has less shared memory
-        return SelectTuning(tournament_shapes=(Shape(256, 4, 512), Shape(1024, 1, 2048)))
-    return SelectTuning()
+    tuning, shared_bytes = SelectTuning(), hardware(architecture).shared_bytes
+    return tuning._replace(
+        tournament_shapes=tuple(_fitted(shape, shared_bytes) for shape in tuning.tournament_shapes),
+        rank_shape=_fitted(tuning.rank_shape, shared_bytes),
+    )
+
+
+def _fitted(shape: Shape, shared_bytes: int) -> Shape:
+    """`shape`, with fewer blocks or else fewer candidates if shared memory is short."""
+    needed = 16 * shape.capacity + (4 << shape.digit_bits) + 2048
+    if needed > shared_bytes:
+        return _fitted(shape._replace(capacity=shape.capacity // 2), shared_bytes)
+    return shape._replace(blocks_per_sm=min(shape.blocks_per_sm, shared_bytes // needed))
