@@ -58,7 +58,8 @@ class JaxAdapter(dlpack.DlpackAdapter):
         return allocate
 
     def widen(self, dtype: DType) -> DType:
-        return np.dtype(f"{dtype.kind}4") if dtype.kind in "iu" and not self._wide else dtype
+        is_too_wide = dtype.kind in "iuf" and dtype.itemsize == 8 and not self._wide
+        return np.dtype(f"{dtype.kind}4") if is_too_wide else dtype
 
 
 BY_WIDTH = {wide: JaxAdapter(wide) for wide in (False, True)}

@@ -50,10 +50,12 @@ def apply(
             place_of(primitive, operands, (), device)
         inputs = tuple(map(_for_jax, inputs, operands))
 
-    if not is_traced and all(map(_is_on_one_cpu, arrays)):
+    if all(map(_is_on_one_cpu, arrays)):
         # XLA would compile a program for each shape, and turn our errors into its own.
         results = eager.apply(primitive, _with_numbers(inputs), options, (), device)
         return [_adopt(result, arrays) for result in results]
+    if len(arrays) > 1 and any(map(_is_on_one_cpu, arrays)):
+        inputs = _free_to_move(primitive, inputs)
     return bind(primitive, inputs, options, device)
 
 
@@ -91,8 +93,19 @@ def _with_numbers(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple([x if x is None or not next(numbers) else np.asarray(x).item() for x in inputs])
 
 
+def _free_to_move(primitive: Primitive[Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """JAX would not move `offsets` and the like to the GPU, if they are committed to the CPU."""
+    operands = [_describe(value) for value in inputs]
+
+    def is_stuck(index: int, value: Any) -> bool:
+        is_committed = isinstance(value, jax.Array) and _is_on_one_cpu(value) and value.committed
+        return is_committed and primitive.may_stay_on_host(operands, index)
+
+    return tuple([np.asarray(x) if is_stuck(index, x) else x for index, x in enumerate(inputs)])
+
+
 def _is_on_one_cpu(array: jax.Array) -> bool:
-    devices = array.devices()
+    devices = set() if isinstance(array, jax.core.Tracer) else array.devices()
     return len(devices) == 1 and devices.pop().platform == "cpu"
 
 

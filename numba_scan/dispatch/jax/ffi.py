@@ -6,6 +6,7 @@ binary interface is stable.
 """
 
 import ctypes
+import os
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
@@ -104,7 +105,10 @@ def _handler(on_gpu: bool) -> Any:
                 for buffers in (frame.arguments, frame.results)
                 for buffer in buffers.items[: buffers.count]
             ]
-            function(addresses, *(_device_and_stream(frame) if on_gpu else (HOST, 0)))
+            if on_gpu:
+                function(addresses, *_device_and_stream(frame))
+            else:
+                _run_with_subnormals(function, addresses)
         except BaseException as error:  # ctypes would print it, and XLA would use the results
             return _as_xla_error(frame, error)
         return None
@@ -130,6 +134,26 @@ def _device_and_stream(frame: Any) -> tuple[int, int]:
     if api.get_device(ctypes.addressof(device)) or api.get_stream(ctypes.addressof(stream)):
         raise RuntimeError("XLA gave the call no GPU stream")
     return device.ordinal, stream.stream
+
+
+_C_LIBRARY = ctypes.PyDLL("ucrtbase" if os.name == "nt" else None)
+_FloatModes = c_int64 * 16  # room for any platform's `fenv_t`
+_PYTHONS_FLOAT_MODES = _FloatModes()
+_C_LIBRARY.fegetenv(_PYTHONS_FLOAT_MODES)
+
+
+def _run_with_subnormals(function: Function, addresses: list[int]) -> None:
+    """XLA makes the CPU read subnormal floats as zero, and a sort would then lose those keys.
+
+    Any thread that the call starts would inherit that mode too, and keep it.
+    """
+    xlas_modes = _FloatModes()
+    _C_LIBRARY.fegetenv(xlas_modes)
+    _C_LIBRARY.fesetenv(_PYTHONS_FLOAT_MODES)
+    try:
+        function(addresses, HOST, 0)
+    finally:
+        _C_LIBRARY.fesetenv(xlas_modes)
 
 
 def _as_xla_error(frame: Any, error: BaseException) -> int:

@@ -10,13 +10,15 @@ import numpy as np
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import ALIGNMENT, aligned
+from numba_scan.core.plan import ALIGNMENT, Plan, aligned
 from numba_scan.core.primitive import Primitive
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.jax import ffi
 from numba_scan.interop import NUMBERS, Adapter, Operand
 from numba_scan.interop.jax import BY_WIDTH, check_dtype
 from numba_scan.interop.numpy import export_dtype, import_dtype, shared_operand
+from numba_scan.operators import custom
+from numba_scan.operators.snapshot import Snapshot
 
 
 class StaticCall(NamedTuple):
@@ -42,6 +44,18 @@ class StaticCall(NamedTuple):
     def results(self, arrays: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
         layouts = self.primitive.infer(self.operands(arrays, 0), self.options, ())
         return [jax.ShapeDtypeStruct(each.shape, result_dtype(each, self.wide)) for each in layouts]
+
+    def plan(self, arrays: Sequence[Any], results: Sequence[Any], device: int) -> Plan:
+        """XLA's buffers for the results are the plan's outs."""
+        outs = tuple([as_operand(result, BY_WIDTH[self.wide], device) for result in results])
+        key = self.primitive, self.options, self.operands(arrays, device), outs, (), self.device
+        return eager.plan_for(*key, may_send_whole=self.device == "cuda")
+
+    def explain(self, error: Exception) -> None:
+        """Raise a short error instead, if Numba could not compile one of the user's functions."""
+        for option in self.options:
+            if isinstance(option, Snapshot) and (explained := custom.explain(option, error)):
+                raise explained from None
 
     def __repr__(self) -> str:
         return f"{self.primitive.name}:{self.options}"
@@ -79,18 +93,11 @@ def _custom_call(
     call: StaticCall, arrays: Sequence[jax.Array], devices: Sequence[int]
 ) -> Sequence[jax.Array]:
     results = call.results(arrays)
-    plans = {
-        device: eager.plan_for(
-            call.primitive,
-            call.options,
-            call.operands(arrays, device),
-            tuple([as_operand(result, BY_WIDTH[call.wide], device) for result in results]),
-            (),
-            call.device,
-            may_send_whole=call.device == "cuda",
-        )
-        for device in devices
-    }
+    try:
+        plans = {device: call.plan(arrays, results, device) for device in devices}
+    except Exception as error:
+        call.explain(error)
+        raise
     scratch_bytes = max(plan.scratch_bytes for plan in plans.values())
     absent = [index for index, is_given in enumerate(call.given) if not is_given]
 
@@ -101,7 +108,11 @@ def _custom_call(
                 raise RuntimeError("XLA gave the call a buffer that is not aligned to 16 bytes")
         for index in absent:
             addresses.insert(index, 0)
-        plans[device].run_at(addresses, stream, scratch)
+        try:
+            plans[device].run_at(addresses, stream, scratch)
+        except Exception as error:  # the CPU's kernels are compiled on their first run
+            call.explain(error)
+            raise
 
     # The scratch is one more result, which nothing reads.
     scratch = jax.ShapeDtypeStruct((scratch_bytes + ALIGNMENT,), np.uint8)

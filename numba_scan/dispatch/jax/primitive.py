@@ -25,7 +25,16 @@ def bind(
     types = [jax.typeof(array) for array in arrays]
     given = tuple([value is not None for value in inputs])
     call = StaticCall(primitive, options, given, find_numbers(types), is_wide(), device)
+    arrays = list(map(_gathered, arrays, types))
     return CALL.bind(*_compat.vary_alike(arrays, types), call=call)
+
+
+def _gathered(array: Any, array_type: Any) -> Any:
+    """A custom call needs whole arrays. XLA gathers them, unless their sharding is explicit."""
+    if not any(array_type.sharding.spec.partitions):
+        return array
+    sharding = array_type.sharding if isinstance(array, jax.core.Tracer) else array.sharding
+    return jax.sharding.reshard(array, jax.NamedSharding(sharding.mesh, jax.P()))
 
 
 def find_numbers(types: Sequence[Any]) -> tuple[bool, ...]:

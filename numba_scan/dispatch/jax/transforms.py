@@ -29,6 +29,11 @@ def _is_float(array: Value) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.inexact))
 
 
+def _as_arrays(values: Values) -> list[Value]:
+    """JAX hands a rule Python's numbers as they are."""
+    return [jnp.asarray(x) if isinstance(x, int | float | complex) else x for x in values]
+
+
 def _chosen(values: Values, mask: Sequence[bool]) -> list[Value]:
     return [value for value, is_chosen in zip(values, mask, strict=True) if is_chosen]
 
@@ -45,7 +50,7 @@ def _zero_tangent(array: Value) -> ad.Zero:
 
 def _gradients(call: StaticCall, at: Point, cotangents: Values, wanted: Mask) -> list[Value]:
     """A gradient for each of the call's arrays that is `wanted`."""
-    cotangents = [None if type(each) is ad.Zero else each for each in cotangents]
+    cotangents = [None if type(each) is ad.Zero else each for each in _as_arrays(cotangents)]
     if all(each is None for each in cotangents):
         return [None] * sum(wanted)
     mask = [bool(each) for each in call.inputs(wanted)]
@@ -61,7 +66,7 @@ def _batch_call(arrays: Values, axes: Sequence[int | None], *, call: StaticCall)
     batched = [axis is not None for axis in axes]
     arrays = [
         array if axis is None else jnp.moveaxis(array, axis, 0)
-        for array, axis in zip(arrays, axes, strict=True)
+        for array, axis in zip(_as_arrays(arrays), axes, strict=True)
     ]
     rows = _chosen(arrays, batched)
 
@@ -80,7 +85,7 @@ def _batch_call(arrays: Values, axes: Sequence[int | None], *, call: StaticCall)
 
 
 def _jvp_of_call(arrays: Values, tangents: Values, *, call: StaticCall) -> Any:
-    results = CALL.bind(*arrays, call=call)
+    results, tangents = CALL.bind(*arrays, call=call), _as_arrays(tangents)
     moving = tuple([type(each) is not ad.Zero and _is_float(each) for each in tangents])
     floats, zeros = [_is_float(x) for x in results], [_zero_tangent(x) for x in results]
     if not (any(moving) and any(floats)):
@@ -92,7 +97,7 @@ def _jvp_of_call(arrays: Values, tangents: Values, *, call: StaticCall) -> Any:
 def _transpose_call(cotangents: Values, *arrays: Value, call: StaticCall) -> list[Value]:
     """For a call that is itself linear in some arrays, as a sum is. Their values are unknown."""
     linear = tuple(map(ad.is_undefined_primal, arrays))
-    known = [array.aval if ad.is_undefined_primal(array) else array for array in arrays]
+    known = [array.aval if ad.is_undefined_primal(array) else array for array in _as_arrays(arrays)]
     at = Point(call.inputs(known), call.results(known))
     mask = [bool(each) for each in call.inputs(linear)]
     saved = call.primitive.saves(at, mask, call.options)
@@ -110,6 +115,7 @@ ad.primitive_transposes[CALL] = _transpose_call
 
 
 def _unpack(arguments: Values, call: StaticCall, moving: Mask) -> tuple[Point, Values]:
+    arguments = _as_arrays(arguments)
     first_result, first_tangent = len(moving), len(arguments) - sum(moving)
     inputs, results = call.inputs(arguments[:first_result]), arguments[first_result:first_tangent]
     return Point(inputs, results), arguments[first_tangent:]
@@ -142,7 +148,7 @@ def _transpose_tangents(
 
 
 def _jvp_of_tangents(arguments: Values, tangents: Values, **static: Any) -> Any:
-    moving = [type(each) is not ad.Zero and _is_float(each) for each in tangents]
+    moving = [type(each) is not ad.Zero and _is_float(each) for each in _as_arrays(tangents)]
 
     def function(*moved: Value) -> list[Value]:
         return _tangents(*_spread(moved, moving, arguments), **static)
