@@ -34,9 +34,9 @@ def apply(
     """Apply `primitive` to arrays of any library, and return `outs` or else the new results."""
     pytorch = sys.modules.get("torch")
     if pytorch is not None and pytorch.compiler.is_dynamo_compiling():
-        from numba_scan.dispatch import torch
+        from numba_scan.dispatch.torch import compiling
 
-        return torch.apply(primitive, inputs, options, outs, device, stream)
+        return compiling.apply(primitive, inputs, options, outs, device, stream)
     for value in inputs:
         if value is not None:
             try:
@@ -45,6 +45,10 @@ def apply(
                 framework = _SERVED_BY[type(value)] = _framework_of(value)
             if framework:
                 return framework(primitive, inputs, options, outs, device, stream)
+    if outs and pytorch is not None and any(isinstance(out, pytorch.Tensor) for out in outs):
+        from numba_scan.dispatch import torch
+
+        return torch.apply(primitive, inputs, options, outs, device, stream)
     return eager.apply(primitive, inputs, options, outs, device, stream)
 
 

@@ -15,6 +15,7 @@ from numba_scan.core.layout import Layout, dense, memory_order
 from numba_scan.core.plan import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
 from numba_scan.core.problems import Method
+from numba_scan.core.rules import Namespace, Point, Saved, Values
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, as_dtype, resolve_method
 from numba_scan.functions.planning.initial import (
@@ -115,7 +116,7 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
         (dtype, shape, _), (result,) = call.inferred[0], call.results
         a, b, initial, offsets, keys = call.inputs
         sources = [
-            _coefficients(plan, array, dtype).broadcast_to(shape) for array in (a, b) if array
+            coefficients(plan, array, dtype).broadcast_to(shape) for array in (a, b) if array
         ]
         given = tuple([dtypes.native(source.layout.dtype) for source in sources])
         scan = Scan(
@@ -145,11 +146,43 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
         shapes = [operand.layout.shape for operand in inputs[:2] if operand]
         return bool(np.prod(np.broadcast_shapes(*shapes)) > LONGEST_WHOLE_SCAN)
 
+    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: RecurrenceOptions) -> Values:
+        from numba_scan.functions.rules import recurrence as rules
+
+        return rules.jvp(xp, at, tangents, options)
+
+    def vjp(
+        self,
+        xp: Namespace,
+        at: Point,
+        cotangents: Values,
+        wanted: Sequence[bool],
+        options: RecurrenceOptions,
+    ) -> Values:
+        from numba_scan.functions.rules import recurrence as rules
+
+        return rules.vjp(xp, at, cotangents, wanted, options)
+
+    def saves(self, at: Point, wanted: Sequence[bool], options: RecurrenceOptions) -> Saved:
+        return Saved((0, 2, 3, 4), (0,)) if wanted[0] else Saved((0, 3, 4))
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: RecurrenceOptions,
+    ) -> Values | None:
+        from numba_scan.functions.rules import recurrence as rules
+
+        return rules.batch(self, xp, inputs, batched, size, options)
+
 
 RECURRENCE = RecurrencePrimitive()
 
 
-def _coefficients(plan: Planner, array: Array, dtype: DType) -> Array:
+def coefficients(plan: Planner, array: Array, dtype: DType) -> Array:
     """A scalar enters in the type that the scan computes in, not rounded to a 16-bit result's."""
     return checked_cast(plan, array, dtypes.accumulated(dtype)) if is_host_scalar(array) else array
 

@@ -16,6 +16,7 @@ from numba_scan.core.layout import Layout, dense, memory_order
 from numba_scan.core.plan import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, NumpyCall, Operands, Primitive
 from numba_scan.core.problems import Method
+from numba_scan.core.rules import Namespace, Point, Saved, Values
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import (
     Device,
@@ -259,6 +260,40 @@ class ScanPrimitive(Primitive[ScanOptions]):
 
     def always_goes_in_pieces(self, inputs: Any) -> bool:
         return inputs[0].layout.size > LONGEST_WHOLE_SCAN
+
+    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: ScanOptions) -> Values:
+        from numba_scan.functions.rules import scan as rules
+
+        return rules.jvp(xp, at, tangents, options)
+
+    def vjp(
+        self,
+        xp: Namespace,
+        at: Point,
+        cotangents: Values,
+        wanted: Sequence[bool],
+        options: ScanOptions,
+    ) -> Values:
+        from numba_scan.functions.rules import scan as rules
+
+        return rules.vjp(xp, at, cotangents, wanted, options)
+
+    def saves(self, at: Point, wanted: Sequence[bool], options: ScanOptions) -> Saved:
+        from numba_scan.functions.rules import scan as rules
+
+        return rules.saves(options)
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: ScanOptions,
+    ) -> Values | None:
+        from numba_scan.functions.rules import scan as rules
+
+        return rules.batch(xp, inputs, batched, size, options)
 
 
 SCAN = ScanPrimitive()

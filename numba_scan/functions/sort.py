@@ -14,6 +14,7 @@ from numba_scan.core.layout import Layout, dense, dense_like
 from numba_scan.core.plan import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, NumpyCall, Operands, Primitive
 from numba_scan.core.problems import Method
+from numba_scan.core.rules import Namespace, Point, Saved, Values
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import (
     Device,
@@ -264,6 +265,38 @@ class SortPrimitive(Primitive[SortOptions]):
 
     def is_worth_the_gpu(self, inputs: Any) -> bool:
         return math.prod(inputs[0].layout.shape) >= _WORTH_THE_GPU
+
+    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: SortOptions) -> Values:
+        from numba_scan.functions.rules import sort as rules
+
+        return rules.jvp(xp, at, tangents, options)
+
+    def vjp(
+        self,
+        xp: Namespace,
+        at: Point,
+        cotangents: Values,
+        wanted: Sequence[bool],
+        options: SortOptions,
+    ) -> Values:
+        from numba_scan.functions.rules import sort as rules
+
+        return rules.vjp(xp, at, cotangents, wanted, options)
+
+    def saves(self, at: Point, wanted: Sequence[bool], options: SortOptions) -> Saved:
+        return Saved((), (len(at.results) - 1,)) if options.indices else Saved((0, 1))
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: SortOptions,
+    ) -> Values | None:
+        from numba_scan.functions.rules import sort as rules
+
+        return rules.batch(xp, inputs, batched, size, options)
 
 
 SORT = SortPrimitive()

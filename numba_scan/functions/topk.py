@@ -11,6 +11,7 @@ from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.primitive import Call, Primitive
 from numba_scan.core.problems import Method
+from numba_scan.core.rules import Namespace, Point, Saved, Values
 from numba_scan.core.sort_problem import SortAddresses
 from numba_scan.cpu import topk as on_cpu
 from numba_scan.dispatch import apply
@@ -93,6 +94,38 @@ class TopkPrimitive(Primitive[TopkOptions]):
             from numba_scan.cuda.select import plan as on_gpu
 
             on_gpu.topk(plan, problem, k, SortAddresses(*addresses))
+
+    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: TopkOptions) -> Values:
+        return [xp.take_along_axis(tangents[0], at.results[1], options.axis), None]
+
+    def vjp(
+        self,
+        xp: Namespace,
+        at: Point,
+        cotangents: Values,
+        wanted: Sequence[bool],
+        options: TopkOptions,
+    ) -> Values:
+        length = at.inputs[0].shape[options.axis]
+        return [
+            xp.add_along_axis(
+                cotangents[0], at.results[1], options.axis % at.results[1].ndim, length
+            )
+        ]
+
+    def saves(self, at: Point, wanted: Sequence[bool], options: TopkOptions) -> Saved:
+        return Saved((), (1,))
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: TopkOptions,
+    ) -> Values | None:
+        axis = normalize_axis_index(options.axis, inputs[0].ndim - 1)
+        return xp.apply(self, tuple(inputs), options._replace(axis=axis + 1))
 
 
 TOPK = TopkPrimitive()

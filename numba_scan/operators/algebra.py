@@ -26,7 +26,7 @@ class Operator(NamedTuple):
     """What a scan does to single elements. Each tuple holds one dtype for each array."""
 
     # A key of `builtin.UFUNCS`, "custom", or "recurrence". That one takes (a, b) to h, or
-    # (a, b, weights) to (h, h * weights), which its own gradient needs and which is never exclusive.
+    # (a, b, weights) to (h, h * weights), which its gradient needs and which is never exclusive.
     name: str
     sources: tuple[DType, ...]
     dtypes: tuple[DType, ...]  # what it computes in, though 16-bit floats accumulate in float32
@@ -34,6 +34,9 @@ class Operator(NamedTuple):
     skip_nan: bool = False  # read NaN as the identity
     function: Snapshot | None = None  # of a custom operator
     tuples: bool = False  # whether `function` takes and returns tuples
+    delayed: bool = (
+        False  # whether a recurrence applies each `a` one step late, as its adjoint does
+    )
 
     @property
     def initials(self) -> tuple[DType, ...]:
@@ -138,6 +141,8 @@ def _custom(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
 def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
     (dtype,), (initial,) = operator.dtypes, operator.initials
     group, one = recurrence.affine_maps(dtype, dialect, regrouped), dtypes.working(dtype).type(1)
+    if operator.delayed:
+        group = recurrence.delayed(group, dtype, dialect)
     start, write = reader(initial, initial, dialect), _leave(operator, group, dialect, regrouped)
     return _Parts(
         group,
@@ -150,7 +155,11 @@ def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts
 def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
     """A recurrence whose state also holds the weight of its last element."""
     sources, own, targets = operator.sources, operator.dtypes, operator.targets
-    plain = algebra(Operator(operator.name, sources[:2], own[:1], targets[:1]), dialect, regrouped)
+    plain = algebra(
+        operator._replace(sources=sources[:2], dtypes=own[:1], targets=targets[:1]),
+        dialect,
+        regrouped,
+    )
     lift, seed, combine, lower = plain.lift, plain.seed, plain.combine, plain.lower
     append, (Carry, shorten, restore, settle) = plain.append, plain.carrying
     jit, number = dialect.jit, working_type(own[1])

@@ -46,3 +46,27 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
         append=jit(step),
         carrying=carrying,
     )
+
+
+def delayed(maps: Semigroup, dtype: DType, dialect: Dialect) -> Semigroup:
+    """h[i] = a[i - 1] * h[i - 1] + b[i]. A state is one of `maps`, and the `a` not yet applied."""
+    jit, number, same = dialect.jit, working_type(dtype), dialect.chain()
+    enter, combine, step = maps.enter or same, maps.combine, maps.append or maps.combine
+    Carry, shorten, restore, settle = maps.carrying or Carrying(maps.state, same, same, same)
+    applied = jit(lambda state: step((state[0], state[1]), (state[2], number(0))))
+    waiting = jit(lambda pair, a: (pair[0], pair[1], a))
+    return Semigroup(
+        types.Tuple((*maps.state, number)),
+        jit(lambda left, right: waiting(combine(applied(left), (right[0], right[1])), right[2])),
+        enter=jit(lambda pair: waiting(enter((number(1), pair[1])), pair[0])),
+        leave=jit(lambda state: state[1]),
+        append=jit(
+            lambda left, pair: waiting(step((left[0], left[1]), (left[2], pair[1])), pair[0])
+        ),
+        carrying=Carrying(
+            Carry,
+            shorten=jit(lambda state: shorten(applied(state))),
+            restore=jit(lambda carry: waiting(restore(carry), number(1))),
+            settle=jit(lambda state: waiting(settle((state[0], state[1])), state[2])),
+        ),
+    )

@@ -1,20 +1,26 @@
-"""The custom operators under `torch.compile` and in CUDA graphs."""
+"""The operators under `torch.compile`, `torch.export` and the other tracers, and in CUDA graphs."""
 
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import numba_scan
 from numba_scan import cumsum, linear_recurrence, scan, sort, topk
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's own
 
 
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
     torch.compiler.reset()
+
+
+def compiled(function, **options):
+    return torch.compile(function, **{"fullgraph": True, "backend": "aot_eager"} | options)
 
 
 def by_loop(a, b, *, axis, initial):
@@ -39,7 +45,7 @@ def gradients(model, loss):
     return torch.autograd.grad(loss, list(model.parameters()))
 
 
-@pytest.mark.parametrize("backend", [None, "aot_eager"])
+@pytest.mark.parametrize("backend", [None, pytest.param("aot_eager", marks=pytest.mark.slow)])
 def test_a_recurrent_model_has_the_gradients_of_a_loop(device, backend):
     check_model(device, backend, (40, 70, 90))
 
@@ -59,71 +65,179 @@ def check_model(device, backend, lengths):
 
 
 def everything(x, offsets):
-    flat, fixed = x.flatten(), x.detach()
+    """Every result but the last two has a gradient."""
     return (
         cumsum(x, 1),
-        numba_scan.nancumsum(x),
-        numba_scan.cumulative_sum(x, axis=-1, include_initial=True),
-        scan(flat, offsets=offsets, initial=1.5, reverse=True),
+        numba_scan.nancumsum(x, dtype=np.float64),
+        numba_scan.cumulative_sum(x, axis=-1, include_initial=True, dtype=torch.float64),
+        numba_scan.cumprod(x, 1, np.dtype("f8")),
+        scan(x, np.maximum),
+        scan(x, offsets=offsets, initial=1.5, reverse=True),
+        scan(x, offsets=[0, 2, x.shape[1]], initial=np.arange(2.0)),
         linear_recurrence(0.5, x),
+        linear_recurrence(x[0], x, offsets=offsets),
         sort(x, descending=True),
-        topk(x, 3),
-        sort(fixed),
-        numba_scan.cumprod(fixed, 1),
-        numba_scan.argsort(fixed),
-        numba_scan.sort_by_key(fixed, (fixed,)),
-        cumsum(fixed > 0),
+        *numba_scan.sort_by_key(x, (x * 2,))[1],
+        topk(x, x.shape[1] // 2).values,
+        numba_scan.argsort(x, dtype="int32"),
+        topk(x, 2).indices,
     )
 
 
-def test_every_function_compiles_into_one_graph(device):
-    x = torch.randn(4, 6, device=device, requires_grad=True)
-    offsets = torch.tensor([0, 5, 24], device=device)
-    got = torch.compile(everything, fullgraph=True, backend="aot_eager")(x, offsets)
-    torch.testing.assert_close(got, everything(x.detach(), offsets))
+def check_everything(function, device, length):
+    x = torch.randn(4, length, device=device, dtype=torch.float64, requires_grad=True)
+    offsets = torch.tensor([0, 5, length], device=device)
+    got, expected = function(x, offsets), everything(x, offsets)
+    torch.testing.assert_close(got, expected, check_stride=True)
 
     def slope(results):
-        return torch.autograd.grad(sum(y.square().sum() for y in (*results[:6], results[6][0])), x)
+        return torch.autograd.grad(sum(y.square().sum() for y in results[:-2]), x)
 
-    torch.testing.assert_close(slope(got), slope(everything(x, offsets)))
+    torch.testing.assert_close(slope(got), slope(expected))
 
 
-def test_what_no_operator_does_runs_between_graphs(device):
+def test_every_function_compiles_into_one_graph(device):
+    check_everything(compiled(everything), device, 6)
+
+
+@pytest.mark.slow
+def test_one_graph_serves_every_length(device):
+    function = compiled(everything, dynamic=True)
+    check_everything(function, device, 7)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        check_everything(function, device, 12)
+
+
+@pytest.mark.cuda
+def test_every_function_under_the_default_compiler():
+    check_everything(compiled(everything, backend="inductor"), "cuda", 6)
+
+
+@pytest.mark.slow
+def test_a_length_may_depend_on_the_data(device):
     def function(x):
-        return scan(x + 1, out=torch.empty_like(x)) * 2
+        kept = x[x[:, 0] > 0]
+        return cumsum(kept[:, 0]), sort(kept[:, 1]), linear_recurrence(kept, kept, axis=0)
 
-    x = torch.arange(5.0, device=device)
-    assert torch.compile(function, backend="eager")(x).tolist() == [2, 6, 12, 20, 30]
-
-
-def test_the_operators_describe_their_results_truly(device):
-    from numba_scan.api.torch import operators
-
-    x = torch.randn(6, 4, device=device).T
-    order, where = (1, False, None, None), (None, None)
-    for operator, arguments in (
-        (operators.scan, (x, "add", 1, None, True, False, False, None, None, None, *where)),
-        (operators.linear_recurrence, (x[0], x, None, 1, False, *where)),
-        (operators.recurrence_adjoint, (x, x, None, None, 1, False, *where)),
-        (operators.recurrence_adjoint, (x, x, x, None, 1, False, *where)),
-        (operators.sort, (x, [], *order, *where)),
-        (operators.argsort, (x, torch.int64, *order, *where)),
-        (operators.topk, (x, 2, 1, True, *where)),
-    ):
-        torch.library.opcheck(operator, arguments, test_utils=("test_schema", "test_faketensor"))
+    x = torch.randn(9, 2, device=device, dtype=torch.float64)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        torch.testing.assert_close(compiled(function)(x), function(x))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_export_and_tracing_record_the_call():
-    class Sums(torch.nn.Module):
-        def forward(self, x):
-            return cumsum(x)
+def test_a_changing_number_does_not_recompile(device):
+    def function(x, decay):
+        return linear_recurrence(decay, x, initial=decay)
 
-    example, x = torch.zeros(3), torch.ones(3)
-    assert torch.export.export(Sums(), (example,)).module()(x).tolist() == [1, 2, 3]
-    assert torch.jit.trace(Sums(), example)(x).tolist() == [1, 2, 3]
+    x, ours = torch.randn(2, 5, device=device, requires_grad=True), compiled(function)
+    for step, decay in enumerate([0.1, 0.2, 0.3, 0.4, 0.5]):
+        with torch.compiler.set_stance("fail_on_recompile" if step > 2 else "default"):
+            got, expected = ours(x, decay), function(x, decay)
+        torch.testing.assert_close(got, expected)
+        torch.testing.assert_close(*[torch.autograd.grad(y.sum(), x) for y in (got, expected)])
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: scan(x, out=torch.empty_like(x)),
+        lambda x: scan(x, stream=0),
+        lambda x: scan(x, lambda a, b: a + b),
+        lambda x: x.new_tensor(cumsum([1.0, 2, 3, 4])),
+        lambda x: torch.from_numpy(cumsum(x.cpu().numpy())).to(x.device),
+    ],
+)
+def test_what_no_operator_does_runs_between_graphs(device, call):
+    x = torch.arange(4.0, device=device, dtype=torch.float64)
+    assert torch.compile(lambda x: call(x + 1) * 2, backend="eager")(x).tolist() == [2, 6, 12, 20]
+
+
+def test_compiled_transforms(device):
+    def function(x):
+        tangent = torch.func.jvp(lambda y: cumsum(y, 0), (x,), (x,))[1]
+        return tangent, torch.func.grad(lambda y: cumsum(y).sum())(x), torch.vmap(cumsum)(x[None])
+
+    results = compiled(function)(torch.ones(3, device=device, dtype=torch.float64))
+    assert [y.tolist() for y in results] == [[1, 2, 3], [3, 2, 1], [[1, 2, 3]]]
+
+
+def test_fake_results_have_the_real_strides(device):
+    from torch._subclasses import FakeTensorMode
+
+    x = torch.randn(6, 4, device=device, dtype=torch.float64).T
+    offsets = torch.tensor([0, 5, 6], device=device)
+    with FakeTensorMode() as mode:
+        fakes = everything(mode.from_tensor(x), mode.from_tensor(offsets))
+    for fake, real in zip(fakes, everything(x, offsets), strict=True):
+        assert (fake.shape, fake.stride(), fake.dtype) == (real.shape, real.stride(), real.dtype)
+        assert fake.device == real.device
+
+
+class Sums(torch.nn.Module):
+    def forward(self, x):
+        return cumsum(x)
+
+
+def test_every_tracer_records_the_call():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    example, x = torch.zeros(2, 3, dtype=torch.float64)[0], torch.ones(3, dtype=torch.float64)
+    programs = [
+        torch.export.export(Sums(), (example,)).module(),
+        torch.export.export(Sums(), (example,), strict=True).module(),
+        torch.jit.trace(Sums(), example),
+        make_fx(Sums())(example),
+        make_fx(Sums(), pre_dispatch=True)(example),
+        make_fx(Sums(), tracing_mode="symbolic")(example),
+        make_fx(lambda x: scan(x, lambda a, b: a + b))(example),
+        torch.func.functionalize(Sums()),
+        torch.func.linearize(Sums(), example)[1],
+    ]
+    assert [program(x).tolist() for program in programs] == [[1, 2, 3]] * len(programs)
+    with pytest.raises(RuntimeError, match="out= or stream= cannot be traced"):
+        make_fx(lambda x: cumsum(x, out=torch.empty_like(x)))(example)
+
+
+def test_tensors_with_no_memory_of_their_own():
+    from torch._subclasses import FakeTensorMode
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    w = torch.randn(3, dtype=torch.float64, requires_grad=True)
+    assert cumsum(torch.autograd.grad(w.sgn().sum(), w)[0]).tolist() == [0, 0, 0]
+    ones = torch.ones_like(w)
+    pair = cumsum(TwoTensor(ones, 2 * ones))
+    assert (pair.a.tolist(), pair.b.tolist()) == ([1, 2, 3], [2, 4, 6])
+    fake, freed = FakeTensorMode().from_tensor(ones), ones.clone()
+    assert cumsum(fake).shape == (3,)
+    freed.untyped_storage().resize_(0)
+    for empty in (fake, TwoTensor(ones, ones), freed):
+        with pytest.raises(TypeError, match="no memory"):
+            cumsum(ones, out=empty)
+    with pytest.warns(UserWarning, match="[Mm]asked"), pytest.raises(TypeError):
+        cumsum(torch.masked.masked_tensor(ones, ones > 0))
+
+
+def test_a_subclass_keeps_its_type_and_its_gradient():
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.ones(3, dtype=torch.float64, requires_grad=True)
+    y = cumsum(x.as_subclass(Tagged))
+    assert type(y) is Tagged
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [3, 2, 1]
+
+
+@pytest.mark.cuda
+def test_the_compilers_cuda_graphs_read_host_values_afresh():
+    def function(x, first, offsets, decay):
+        return scan(x + 1, initial=first, offsets=offsets), linear_recurrence(decay, x + 1)
+
+    x, step = torch.zeros(4096, device="cuda"), torch.compile(function, mode="reduce-overhead")
+    for i in range(1, 7):
+        arguments = x, torch.tensor(float(i)), torch.tensor([0, i, 4096]), i / 8
+        torch.testing.assert_close(step(*arguments), function(*arguments))
+
+
+@pytest.mark.slow
 def test_the_first_call_of_a_process_may_be_compiled():
     program = """if True:
         import numba_scan, torch

@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan import cumsum, linear_recurrence, scan, sort, topk
+from numba_scan import cumprod, cumsum, linear_recurrence, scan, sort, sort_by_key, topk
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's, in forward mode
 OFFSETS = [0, 0, 3, 3, 4, 7, 7]
+KEYS = [1, 1, 2, 2, 2, 1, 3]
+OPS = ["add", "multiply", "logaddexp", "maximum"]
+OPS += [pytest.param(op, marks=pytest.mark.slow) for op in ("minimum", "fmax", "fmin")]
 
 
 @pytest.fixture
@@ -23,25 +27,72 @@ def random(device):
 def check(function, *inputs):
     """The recorded call has the plain call's result, and first and second derivatives that fit."""
     plain = function(*[x.detach() for x in inputs])
-    torch.testing.assert_close(function(*inputs), plain)
-    assert torch.autograd.gradcheck(function, inputs)
-    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+    torch.testing.assert_close(function(*inputs), plain, check_stride=True, equal_nan=True)
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True, check_fwd_over_rev=True)
 
 
+def gradient(function, values, device, upstream=None):
+    x = torch.tensor(values, dtype=torch.float64, device=device, requires_grad=True)
+    y = function(x)
+    weights = torch.ones_like(y) if upstream is None else y.new_tensor(upstream)
+    return torch.autograd.grad(y, x, weights)[0].tolist()
+
+
+@pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("ends", [{}, {"exclusive": True}, {"include_initial": True}], ids=str)
-def test_sums(random, ends, reverse):
-    check(lambda x: scan(x, reverse=reverse, **ends), random(2, 5))
-    for initial in (random(2), random()):
-        check(lambda x, s: scan(x, reverse=reverse, initial=s, **ends), random(2, 5), initial)
+def test_scans(random, op, ends, reverse):
+    def finite(x, initial=None):  # an exclusive scan may start with an infinity
+        return scan(x, op, reverse=reverse, initial=initial, **ends).nan_to_num(0, 0, 0)
+
+    check(finite, random(2, 5))
+    check(finite, random(2, 5), random(2))
+    check(finite, random(2, 5), random())
+    check(lambda x: finite(x, 0.25), random(2, 5))
 
 
+@pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("reverse", [False, True])
-def test_segmented_sums(random, device, reverse):
-    keys = torch.tensor([1, 1, 2, 2, 2, 1, 3], device=device)
-    check(lambda x, s: scan(x, keys=keys, initial=s, reverse=reverse), random(7), random())
-    options = {"offsets": OFFSETS, "exclusive": True, "reverse": reverse}
-    check(lambda x, s: scan(x, initial=s, **options), random(7), random(6))
+@pytest.mark.parametrize("exclusive", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_segmented_scans(random, device, op, reverse, exclusive):
+    keys, options = torch.tensor(KEYS, device=device), {"reverse": reverse, "exclusive": exclusive}
+    check(lambda x, s: scan(x, op, keys=keys, initial=s, **options), random(2, 7), random(2, 1))
+    check(lambda x, s: scan(x, op, offsets=OFFSETS, initial=s, **options), random(2, 7), random(6))
+
+
+def test_products_with_zeros(device):
+    assert gradient(cumprod, [2, 0, 3, 5], device) == [1, 38, 0, 0]
+    assert gradient(cumprod, [2, 0, 3, 0, 5], device) == [1, 8, 0, 0, 0]
+    x = torch.tensor([[0, 2, 0, 3.0], [4, 0, 5, 0.5]], dtype=torch.float64, device=device)
+    check(lambda x: cumprod(x, 1), x.requires_grad_())
+
+
+def test_an_exclusive_scan_does_not_depend_on_its_last_element(device):
+    assert gradient(lambda x: scan(x, "multiply", exclusive=True), [2, 3, np.nan], device) == [
+        4,
+        2,
+        0,
+    ]
+
+
+def test_logaddexp_with_infinities(device):
+    def running(x):
+        return scan(x, "logaddexp")
+
+    got = gradient(running, [-np.inf, -np.inf, 0, -np.inf, 0], device)
+    assert got == pytest.approx([0, 0, 2.5, 0, 0.5])
+    assert gradient(running, [0, 0, np.inf, 1], device, [1, 1, 0, 0]) == pytest.approx(
+        [1.5, 0.5, 0, 0]
+    )
+
+
+def test_a_maximum_goes_to_the_last_element_that_attains_it(device):
+    values = [1, 3, 3, 2, np.nan, 5, np.nan]
+    expected = gradient(lambda x: x.cummax(0).values, values, device)
+    assert (
+        gradient(lambda x: scan(x, "maximum"), values, device) == expected == [1, 1, 2, 0, 2, 0, 1]
+    )
 
 
 def test_drop_ins(random, device):
@@ -50,6 +101,7 @@ def test_drop_ins(random, device):
     check(cumsum, random())
     check(lambda x: cumsum(a=x, axis=0), random(5, 2))
     check(lambda x: numba_scan.nancumsum(x + holes, 1), random(2, 5))
+    check(lambda x: numba_scan.nancumprod(x + holes), random(2, 5))
     check(lambda x: numba_scan.cumulative_sum(x, include_initial=True), random(5))
 
 
@@ -69,7 +121,7 @@ def test_a_cast_is_undone(random):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.parametrize("axis", [pytest.param(1, marks=pytest.mark.slow), -1])
 def test_recurrence(random, axis, reverse):
     def solve(a, b, initial=None):
         return linear_recurrence(a, b, axis=axis, initial=initial, reverse=reverse)
@@ -87,6 +139,36 @@ def test_recurrence_with_scalars(random):
     check(linear_recurrence, on_host, random(5))
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("segments", [{"offsets": OFFSETS}, {"keys": np.array(KEYS)}], ids=list)
+def test_packed_recurrence(random, device, segments, reverse):
+    if "keys" in segments:
+        segments = {"keys": torch.as_tensor(segments["keys"], device=device)}
+
+    def solve(a, b, initial=None):
+        return linear_recurrence(a, b, initial=initial, reverse=reverse, **segments)
+
+    check(solve, random(2, 7), random(2, 7))
+    check(solve, random(2, 7), random(2, 7), random(2, 6 if "offsets" in segments else 1))
+    check(lambda b, initial: solve(0.5, b, initial), random(2, 7), random())
+
+
+def test_no_nan_crosses_a_boundary_backwards(random):
+    a, b = random(7), random(7)
+    poison = torch.tensor([0, 0, 0, np.nan, 0, 0, 0], device=a.device)
+    h = linear_recurrence(a + poison, b + poison, offsets=OFFSETS)
+    for each in torch.autograd.grad(h, (a, b), 1 + poison.double()):
+        assert each[[0, 1, 2, 4, 5, 6]].isfinite().all()
+
+
+@pytest.mark.slow
+def test_complex_scans(random):
+    z = random(2, 4, dtype=torch.complex128)
+    check(lambda z: cumprod(z, 1), z)
+    check(lambda x, start: scan(x, initial=start, dtype="complex128"), random(2, 4), z[:, 0])
+
+
+@pytest.mark.slow
 def test_complex_recurrence(random):
     a, start = random(2, 4, dtype=torch.complex128), random(2, dtype=torch.complex128)
     check(lambda a, b, start: linear_recurrence(a, b, initial=start), a, random(2, 4), start)
@@ -98,10 +180,33 @@ def test_recurrence_at_both_ends(random, length, reverse):
     def solve(a, b, initial=None):
         return linear_recurrence(a, b, axis=0, initial=initial, reverse=reverse)
 
-    a = random(length, 2)
-    check(solve, a, random(length, 2))
-    check(solve, a, random(length, 2), random(2))
-    check(lambda b: solve(a.detach(), b), random(length, 2))
+    a = random(length)
+    check(solve, a, random(length))
+    check(solve, a, random(length), random())
+    check(lambda b: solve(a.detach(), b), random(length))
+
+
+@pytest.mark.parametrize("op", ["add", "multiply", "logaddexp", "maximum"])
+def test_scans_of_nothing(random, op):
+    x, start = random(2, 0), random(2)
+    scan(x, op, initial=start, include_initial=True).sum().backward()
+    scan(x, op, initial=start).sum().backward()
+    assert (x.grad.shape, start.grad.tolist()) == ((2, 0), [1, 1])
+
+
+def test_a_sum_may_be_changed_in_place(random):
+    x = random(3)
+    y = cumsum(x).mul_(2)
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [6, 4, 2]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        cumprod(x).mul_(2).sum().backward()
+
+
+def test_tensors_go_with_other_arrays(random):
+    start, b = random().cpu(), random(4).cpu()
+    check(lambda start: torch.as_tensor(scan(np.arange(4.0), initial=start)), start)
+    check(lambda b: linear_recurrence([0.5, 2, 3, 4], b, offsets=np.array([0, 1, 4], ">i4")), b)
+    assert isinstance(scan(np.ones(4), offsets=torch.tensor([0, 1, 4])), np.ndarray)
 
 
 @pytest.mark.cuda
@@ -134,21 +239,13 @@ def test_recurrence_of_hardly_any_steps(random, length):
     assert torch.equal(start.grad, a.detach().sum(1))
 
 
-def test_recurrence_promotes_as_numpy_does():
-    from numba_scan.api.torch.functions import _result_type
-
-    names = ["bool", "int8", "int16", "int32", "float16", "float32", "float64", "complex64"]
-    for first in names[4:]:
-        a = torch.empty(1, dtype=getattr(torch, first))
-        for second in [*names, 2, 0.5, 1j]:
-            b = torch.empty(1, dtype=getattr(torch, second)) if second in names else second
-            got = _result_type([b, a], [x for x in (b, a) if torch.is_tensor(x)])
-            assert got == getattr(torch, np.result_type(first, second).name)
-
-
 def test_sort_and_topk(random):
     check(sort, random(2, 5))
     check(lambda x: sort(x, None, descending=True), random(2, 5))
+    check(lambda x: sort(x, return_indices=True), random(2, 5))
+    check(sort_by_key, random(2, 5), random(2, 5, 2))
+    keys = random(5).detach()
+    check(lambda x: sort_by_key(keys, (x, keys), offsets=[0, 2, 5])[1][0], random(5))
     check(lambda x: topk(x, 2, axis=0)[0], random(5, 2))
     check(lambda x: topk(x, 3, largest=False)[0], random(2, 5))
 
@@ -162,41 +259,44 @@ def test_ties_send_gradients_back_in_stable_order(device):
 @pytest.mark.parametrize(
     "call",
     [
-        numba_scan.cumprod,
-        numba_scan.nancumprod,
-        numba_scan.cumulative_prod,
-        numba_scan.argsort,
-        lambda x: scan(x, "maximum"),
-        lambda x: scan(x, lambda a, b: a + b),
-        lambda x: scan((x.detach(), x), lambda a, b: b),
-        lambda x: scan(x.detach(), keys=x),
         lambda x: scan(x.detach(), out=x),
+        lambda x: scan(np.ones(4), out=x),
         lambda x: scan(x, out=torch.empty_like(x)),
-        lambda x: scan(np.ones(4), initial=x[0]),
         lambda x: cumsum(x, 0, None, torch.empty_like(x)),
-        lambda x: cumsum(x, dtype=torch.int64),
         lambda x: cumsum(x, stream=0),
-        lambda x: numba_scan.sort_by_key(x.detach(), x),
-        lambda x: numba_scan.sort_by_key(np.ones(4), x),
     ],
 )
-def test_nothing_is_detached_silently(call):
+def test_out_and_stream_detach_nothing_silently(call):
     with pytest.raises(RuntimeError, match="no gradient"):
         call(torch.ones(4, requires_grad=True))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="no gradient"):
+        call(torch.autograd.forward_ad.make_dual(torch.ones(4), torch.ones(4)))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("requires_grad", [False, True])
-def test_forward_mode_is_refused(requires_grad):
-    from torch.autograd import forward_ad
+def test_a_custom_operator_has_no_derivative():
+    def running(x):
+        return scan(x, lambda a, b: a + b)
 
-    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
-        cumsum(forward_ad.make_dual(torch.ones(4, requires_grad=requires_grad), torch.ones(4)))
+    x = torch.ones(4, dtype=torch.float64)
+    for call in (lambda: torch.func.jvp(running, (x,), (x,)), lambda: running(x.requires_grad_())):
+        with pytest.raises(RuntimeError, match="custom operator has no derivative") as caught:
+            call()
+        assert "detach" not in str(caught.value)
+
+
+def test_indices_need_no_gradient():
+    x = torch.tensor([3.0, 1, 2], requires_grad=True)
+    assert numba_scan.argsort(x).tolist() == [1, 2, 0]
+    assert numba_scan.argsort(x, out=torch.empty(3, dtype=torch.int64)).tolist() == [1, 2, 0]
 
 
 def test_without_recording_any_function_takes_a_parameter():
     with torch.no_grad():
-        assert numba_scan.cumprod(torch.nn.Parameter(torch.full((3,), 2.0))).tolist() == [2, 4, 8]
+        assert numba_scan.cumprod(torch.nn.Parameter(torch.full((3,), 2.0).double())).tolist() == [
+            2,
+            4,
+            8,
+        ]
 
 
 def test_errors_keep_their_types(random):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from numba_scan.api.scan.recurrence import weighted_recurrence
 from scipy.signal import lfilter
 
 from numba_scan import linear_recurrence
@@ -43,21 +42,6 @@ def test_broadcasting_with_an_initial_state(place, rng, factors, axis):
     initial = rng.standard_normal(np.delete(b.shape, axis), "f4")
     got = place(linear_recurrence, a, b, axis=axis, initial=initial, reverse=True)
     assert_close(got, loop(a, b, axis, initial, reverse=True), "f4")
-
-
-@pytest.mark.parametrize(("axis", "dtype"), [(1, "f4"), (2, "f4"), (1, "c8")])
-def test_the_weighted_form_that_gradients_use(place, rng, axis, dtype):
-    a, b, weights = rng.uniform(-1, 1, (3, 2, 700, 40)).astype(dtype)
-    weights *= 1j if dtype == "c8" else 1
-    initial = rng.standard_normal(np.delete(b.shape, axis)).astype(dtype)
-    outs = place.put(np.zeros_like(b)), place.put(np.zeros_like(b))
-    sources = tuple(map(place.put, (a, b, weights)))
-    weighted_recurrence(
-        sources, outs, place.put(initial), axis, True, place.where.get("device"), None
-    )
-    want = loop(a, b, axis, initial, reverse=True)
-    assert_close(place.get(outs[0]), want, dtype)
-    assert_close(place.get(outs[1]), want * weights, dtype)
 
 
 def test_the_first_factor_is_unused_and_out_may_be_b(place):

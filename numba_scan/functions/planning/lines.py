@@ -25,6 +25,7 @@ class Scan(NamedTuple):
     initial: Sequence[Array] = ()  # one for each of the operator's dtypes, or none
     offsets: Array | None = None
     keys: Array | None = None
+    heads: int = 0  # in place of those two, the address of head flags that are already made
 
 
 def flattened(plan: Planner, source: Array) -> Array:
@@ -57,11 +58,11 @@ def plan_scan(
     targets = [plan.writable(result) for result in results]
     if len(shape) > 2 or len(targets) > 1:
         targets = _collapsible_targets(plan, targets, shape, axis)
-    heads, boundaries = 0, scan.offsets or scan.keys
+    heads, boundaries = scan.heads, scan.offsets or scan.keys
     if boundaries:
         boundaries = plan.readable(boundaries)
         heads = segments.head_flags(plan, boundaries, bool(scan.keys), shape[axis], scan.reverse)
-    starts = _starts(plan, scan, targets, boundaries)
+    starts = initial_values(plan, scan, targets, boundaries)
     if not scan.include_initial:
         _plan_lines(plan, scan, sources, targets, starts, heads)
         return
@@ -83,7 +84,7 @@ def plan_scan(
         plan.copy(edge, initials.checked_cast(plan, start, dtype).broadcast_to(edge.layout.shape))
 
 
-def _starts(
+def initial_values(
     plan: Planner, scan: Scan, targets: list[Array], offsets: Array | None
 ) -> Sequence[Array]:
     """The initial values: host scalars for a GPU, or else arrays in the shape of `targets`."""

@@ -8,9 +8,10 @@ import torch
 
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import BFLOAT16, DType
-from numba_scan.core.layout import Layout
+from numba_scan.core.layout import Layout, Shape
 from numba_scan.core.plan import Allocator
 from numba_scan.interop.base import Adapter, Description, Operand
+from numba_scan.interop.torch._compat import current_stream, empty_on_current_gpu, is_zero_tensor
 
 _NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
@@ -21,18 +22,9 @@ OURS[torch.bfloat16] = BFLOAT16
 THEIRS = {ours: theirs for theirs, ours in OURS.items()}
 
 NO_GRADIENT = (
-    "this call has no gradient, but a tensor requires one; pass tensor.detach(). Sums, "
-    "linear_recurrence, sort and topk have gradients, when called without out= and stream="
+    "a call with out= or stream= has no gradient, but a tensor needs one; use the result that is "
+    "returned, and choose the stream with torch.cuda.stream"
 )
-
-# The public forms of these cost microseconds, of the few that a small call may take. The code that
-# PyTorch's compiler generates uses the same ones.
-_current_stream = getattr(
-    torch._C,
-    "_cuda_getCurrentRawStream",
-    lambda index: torch.cuda.current_stream(index).cuda_stream,
-)
-_empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda
 
 
 def our_dtype(dtype: torch.dtype) -> DType:
@@ -47,6 +39,11 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return THEIRS[dtype]
 
 
+def layout_of(dtype: torch.dtype, shape: Shape, strides: Shape) -> Layout:
+    ours = our_dtype(dtype)
+    return Layout(ours, tuple(shape), tuple([ours.itemsize * stride for stride in strides]))
+
+
 @functools.lru_cache(4096)
 def _operand(
     dtype: torch.dtype,
@@ -56,9 +53,7 @@ def _operand(
     misalignment: int,
     writable: bool,
 ) -> Operand:
-    ours = our_dtype(dtype)
-    layout = Layout(ours, tuple(shape), tuple([ours.itemsize * stride for stride in strides]))
-    return Operand(ADAPTER, layout, device, misalignment, writable)
+    return Operand(ADAPTER, layout_of(dtype, shape, strides), device, misalignment, writable)
 
 
 class TorchAdapter(Adapter):
@@ -77,6 +72,11 @@ class TorchAdapter(Adapter):
         if lazy:
             array = array.resolve_conj().resolve_neg()
         address = array.data_ptr()
+        if not address and array.numel():
+            if not is_zero_tensor(array):
+                raise TypeError(f"this {type(array).__name__} has no memory of its own to work on")
+            array, lazy = torch.zeros(array.shape, dtype=dtype, device=array.device), True
+            address = array.data_ptr()
         facts = dtype, array.shape, array.stride(), array.get_device(), address & 15, not lazy
         return _operand(*facts), address, array
 
@@ -89,7 +89,7 @@ class TorchAdapter(Adapter):
             return tensor, tensor.data_ptr()
 
         def on_the_gpu() -> tuple[torch.Tensor, int]:
-            tensor = _empty_on_current_gpu(shape, strides, dtype)
+            tensor = empty_on_current_gpu(shape, strides, dtype)
             if tensor.get_device() != device:
                 tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
             return tensor, tensor.data_ptr()
@@ -97,7 +97,7 @@ class TorchAdapter(Adapter):
         return on_the_host if device == HOST else on_the_gpu
 
     def stream(self, owner: torch.Tensor, device: int) -> int:
-        return _current_stream(device)
+        return current_stream(device)
 
     def numpy_dtype(self, dtype: Any) -> DType:
         return our_dtype(dtype) if isinstance(dtype, torch.dtype) else np.dtype(dtype)

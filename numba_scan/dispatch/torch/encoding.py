@@ -1,0 +1,122 @@
+"""A call as the arguments of an operator. Saved programs hold these, so they are a stored format.
+
+Every operator takes its tensors, its symbolic integers, and JSON text that describes the rest:
+
+    {"inputs": [{"tensor": 0}, 1.5, null, null], "options": {"op": "add", "axis": {"size": 0}, ...}}
+
+Options go by name, and those at their defaults are left out. So a primitive may gain an option that
+has a default, or further inputs that it can do without, and saved programs keep their meaning.
+"""
+
+import functools
+import json
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from numba_scan.core import dtypes
+from numba_scan.core.primitive import Primitive
+from numba_scan.dispatch.torch.calls import Call, TracedNumber
+from numba_scan.interop.torch import ADAPTER, _compat
+from numba_scan.operators.snapshot import Snapshot
+
+SCHEMA = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
+
+# Users' functions go by name, and so only last as long as the process. A trace keeps its own alive.
+_FUNCTIONS: weakref.WeakValueDictionary[str, Snapshot] = weakref.WeakValueDictionary()
+_TRACED_FUNCTIONS: set[Snapshot] = set()
+
+
+class Arguments(NamedTuple):
+    tensors: list[Tensor]
+    sizes: list[int]
+    call: str
+
+
+def encode(call: Call) -> Arguments:
+    tensors: list[Tensor] = []
+    sizes: list[Any] = []
+
+    def describe(value: Any) -> Any:
+        """Stands in for whatever JSON lacks."""
+        if isinstance(value, Tensor):
+            tensors.append(value)
+            return {"tensor": len(tensors) - 1}
+        if isinstance(value, TracedNumber):
+            return {"number": describe(value.tensor)["tensor"]}
+        if isinstance(value, torch.SymInt):
+            sizes.append(value)
+            return {"size": len(sizes) - 1}
+        if isinstance(value, torch.SymFloat):
+            return float(value)
+        if isinstance(value, np.generic):
+            return describe(value.item())
+        if isinstance(value, complex):
+            return {"complex": [value.real, value.imag]}
+        if isinstance(value, tuple):
+            return list(map(describe, value))
+        if isinstance(value, Snapshot):
+            _FUNCTIONS[repr(value)] = value
+            if _compat.is_traced():
+                _TRACED_FUNCTIONS.add(value)
+            return {"function": repr(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        return {"dtype": dtypes.name(ADAPTER.numpy_dtype(value))}
+
+    inputs = describe(call.inputs)
+    options = {name: describe(value) for name, value in call.options._asdict().items()}
+    for name, default in call.options._field_defaults.items():
+        if options[name] == describe(default):
+            del options[name]
+    text = {"inputs": inputs, "options": options, "device": call.device}
+    return Arguments(tensors, sizes, json.dumps(text))
+
+
+def decode(
+    primitive: Primitive[Any], tensors: Sequence[Any], sizes: Sequence[int], text: str
+) -> Call:
+    def restore(value: Any) -> Any:
+        match value:
+            case None | bool() | int() | float() | str():
+                return value
+            case list():
+                return tuple(map(restore, value))
+            case {"tensor": index}:
+                return tensors[index]
+            case {"number": index}:
+                return TracedNumber(tensors[index])
+            case {"size": index}:
+                return sizes[index]
+            case {"complex": parts}:
+                return complex(*parts)
+            case {"dtype": name}:
+                return dtypes.BFLOAT16 if name == "bfloat16" else np.dtype(name)
+            case {"function": name} if name in _FUNCTIONS:
+                return _FUNCTIONS[name]
+        raise RuntimeError(
+            f"cannot restore {value} in a call of {primitive.name}: a traced program that holds a "
+            "Python function only runs in the process that traced it"
+        )
+
+    call = _parse(primitive, text)
+    options = {name: restore(value) for name, value in call["options"].items()}
+    return Call(
+        primitive, restore(call["inputs"]), primitive.options_type(**options), call["device"]
+    )
+
+
+@functools.lru_cache(1024)
+def _parse(primitive: Primitive[Any], text: str) -> dict[str, Any]:
+    call = json.loads(text)
+    unknown = call["options"].keys() - primitive.options_type._fields  # type: ignore[attr-defined]
+    if unknown:
+        raise RuntimeError(
+            f"this program calls {primitive.name} with {', '.join(sorted(unknown))}, which needs "
+            "a newer numba_scan"
+        )
+    return call

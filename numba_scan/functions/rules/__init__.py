@@ -1,0 +1,1 @@
+"""The derivative and batching rules of the primitives, in the terms of `core.rules`."""

@@ -1,0 +1,139 @@
+"""The steps that the rules of scans and recurrences share."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from numba_scan.core.dtypes import FLOAT32
+from numba_scan.core.problems import Method
+from numba_scan.core.rules import Namespace, Value, Values, padded_batch, part, resized
+from numba_scan.functions.adjoint import ADJOINT
+from numba_scan.functions.planning.initial import initial_shape
+from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
+from numba_scan.functions.scan import SCAN, ScanOptions
+
+
+class Lines(NamedTuple):
+    """An axis, a direction along it, and its segments. A *head* starts a line or a segment."""
+
+    xp: Namespace
+    axis: int  # not negative
+    reverse: bool
+    method: Method
+    offsets: Value
+    keys: Value
+
+    @property
+    def opposite(self) -> "Lines":
+        return self._replace(reverse=not self.reverse)
+
+    def sums(self, x: Value, initial: Value = None, exclusive: bool = False) -> Value:
+        options = ScanOptions(
+            "add", self.axis, (None,), self.method, exclusive=exclusive, reverse=self.reverse
+        )
+        return self.xp.apply(SCAN, (x, initial, self.offsets, self.keys), options)[0]
+
+    def recurrence(self, a: Value, b: Value, initial: Value = None) -> Value:
+        """`h[i] = a[i] * h[i - 1] + b[i]`, in the dtype of `b`."""
+        options = RecurrenceOptions(self.axis, self.reverse, self.xp.dtype(b), self.method)
+        return self.xp.apply(RECURRENCE, (a, b, initial, self.offsets, self.keys), options)[0]
+
+    def adjoint(self, a: Value, g: Value, h: Value = None, initial: Value = None) -> Values:
+        """The transpose of `recurrence` applied to `g`, and given `h`, that times `previous(h)`."""
+        options = RecurrenceOptions(self.axis, self.reverse, None, self.method)
+        return self.xp.apply(ADJOINT, (a, g, h, initial, self.offsets, self.keys), options)
+
+    def previous(self, x: Value, initial: Value = None) -> Value:
+        """`x` moved on by one place, with `initial` or else 0 at each head."""
+        xp, axis, length = self.xp, self.axis, x.shape[self.axis]
+        start = 0 if initial is None else initial
+        if self.offsets is None and self.keys is None:
+            return part(self.prepend(x, start), axis, int(self.reverse), length)
+        start = xp.asarray(start, xp.dtype(x), x)
+        if self.offsets is not None and start.ndim:
+            start = self.sums(
+                xp.full(x.shape, 0, x), start
+            )  # which fills each segment with its own
+        moved = self._replace(offsets=None, keys=None).previous(x)
+        return xp.where(self._is_head(x), start, moved)
+
+    def following(self, x: Value) -> Value:
+        """With `at_heads`, the transpose of `previous`."""
+        return self.opposite.previous(x)
+
+    def prepend(self, x: Value, initial: Value) -> Value:
+        """`x` with `initial` before each line."""
+        edge = self.xp.full(initial_shape(x.shape, self.axis, None), initial, x)
+        edge = edge.reshape(resized(x.shape, self.axis, 1))
+        return self.xp.concat([x, edge] if self.reverse else [edge, x], self.axis)
+
+    def after_first(self, x: Value) -> Value:
+        """With `at_heads`, the transpose of `prepend`."""
+        return part(x, self.axis, int(not self.reverse), x.shape[self.axis] - 1)
+
+    def at_heads(self, x: Value, factors: Value = None) -> Value:
+        """The heads of `x` or `factors * x`, in the shape of `initial`: 0 if there is none."""
+        xp, axis, length = self.xp, self.axis, x.shape[self.axis]
+        arrays = [x] if factors is None else [x, xp.broadcast_to(factors, x.shape)]
+        count = None if self.offsets is None else self.offsets.shape[0] - 1
+        if length == 0:
+            return xp.full(
+                initial_shape(x.shape, axis, 1 if self.keys is not None else count), 0, x
+            )
+        if self.keys is not None:  # all segments share one initial value
+            return xp.sum(xp.where(self._is_head(x), _product(arrays), 0), (axis,))
+        if count is None:
+            heads = [part(each, axis, length - 1 if self.reverse else 0, 1) for each in arrays]
+            return _product(heads).reshape(initial_shape(x.shape, axis, None))
+
+        bounds = xp.asarray(self.offsets, xp.dtype(xp.arange(0, x)), x)
+        starts, ends = self._along(bounds[:-1], x), self._along(bounds[1:], x)
+        is_filled = (starts >= 0) & (starts < ends) & (ends <= length)
+        places = xp.where(is_filled, ends - 1 if self.reverse else starts, 0)
+        places = xp.broadcast_to(places, resized(x.shape, axis, count))
+        heads = [xp.take_along_axis(each, places, axis) for each in arrays]
+        return xp.where(is_filled, _product(heads), 0)
+
+    def _is_head(self, x: Value) -> Value:
+        ones = self.xp.broadcast_to(self.xp.asarray(1, FLOAT32, x), (x.shape[self.axis],))
+        return self._along(self._replace(axis=0).sums(ones, exclusive=True) == 0, x)
+
+    def _along(self, vector: Value, x: Value) -> Value:
+        return vector.reshape(resized((1,) * x.ndim, self.axis, vector.shape[0]))
+
+
+def _product(arrays: Values) -> Value:
+    return arrays[0] if len(arrays) == 1 else arrays[0] * arrays[1]
+
+
+def total(*terms: Value) -> Value:
+    """The sum of the terms that are not None, or None."""
+    given = [term for term in terms if term is not None]
+    return sum(given[1:], given[0]) if given else None
+
+
+def batch_lines(
+    xp: Namespace,
+    inputs: Values,
+    batched: Sequence[bool],
+    size: int,
+    count: int,
+    axis: int,
+) -> tuple[tuple[Any, ...], int] | None:
+    """The inputs and the axis of one call that does a whole batch.
+
+    The inputs are `count` arrays that broadcast together, their initial values, offsets and keys.
+    """
+    if any(batched[-2:]):
+        return None
+    ndims = [getattr(x, "ndim", 0) - has for x, has in zip(inputs[:count], batched, strict=False)]
+    ndim = max(ndims)
+    initial_ndim = ndim - (inputs[-2] is None and inputs[-1] is None)
+    axis, arrays = normalize_axis_index(axis, ndim), list(inputs)
+    for index, x in enumerate(inputs):
+        if batched[index]:
+            arrays[index] = padded_batch(x, 1 + (ndim if index < count else initial_ndim))
+        elif index < count and ndims[index] == ndim:
+            arrays[index] = xp.with_batch(x, False, size)
+    return tuple(arrays), axis + 1

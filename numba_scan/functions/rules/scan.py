@@ -1,0 +1,159 @@
+"""The rules of `scan`.
+
+Differentiating `y[i] = op(y[i - 1], x[i])` gives a linear recurrence,
+
+    dy[i] = carried[i] * dy[i - 1] + entered[i] * dx[i]
+
+whose factors are the two partial derivatives of `op`. For a sum both are 1, so it is a sum again.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from numba_scan.core import dtypes
+from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Value, Values
+from numba_scan.functions.rules import recurrence
+from numba_scan.functions.rules.lines import Lines, batch_lines
+from numba_scan.functions.scan import SCAN, ScanOptions
+from numba_scan.operators import builtin
+
+
+def saves(options: ScanOptions) -> Saved:
+    _check_operator(options)
+    if options.op == "add":
+        return Saved((0, 2, 3) if options.skip_nan else (2, 3))
+    return Saved(range(4), (0,))
+
+
+def jvp(xp: Namespace, at: Point, tangents: Values, options: ScanOptions) -> Values:
+    _check_operator(options)
+    lines, y = _lines(xp, at, options), at.results[0]
+    (x, initial, offsets, keys), (dx, dinitial, _, _) = at.inputs, tangents
+    dx = xp.full(x.shape, 0, y) if dx is None else xp.asarray(dx, xp.dtype(y), y)
+    if options.skip_nan:
+        dx = xp.where(x != x, 0, dx)
+    if options.op == "add":
+        linear = options._replace(skip_nan=False)
+        return xp.apply(SCAN, (dx, dinitial, offsets, keys), linear)
+
+    x, initial = _operands(lines, at, options)
+    dx, dinitial = _as_inclusive(lines, _flat(dx, options), dinitial, 0, options)
+    if options.op == "multiply":
+        return [recurrence.tangent(lines, x, y, _or(initial, 1), (dx, None, dinitial))]
+    carried, entered = _partials(lines, x, y, initial, options)
+    return [xp.asarray(lines.recurrence(carried, entered * dx, dinitial), xp.dtype(y), y)]
+
+
+def vjp(
+    xp: Namespace, at: Point, cotangents: Values, wanted: Sequence[bool], options: ScanOptions
+) -> Values:
+    _check_operator(options)
+    lines, x = _lines(xp, at, options), at.inputs[0]
+    rule = _sum_gradients if options.op == "add" else _other_gradients
+    to_x, to_initial = rule(lines, at, cotangents[0], wanted[1], options)
+    if options.include_initial:
+        to_x = lines.after_first(to_x)
+    if options.axis is None:
+        to_x = to_x.reshape(x.shape)
+    if options.skip_nan:
+        to_x = xp.where(x != x, 0, to_x)
+    return [to_x, to_initial, None, None]
+
+
+def _sum_gradients(
+    lines: Lines, at: Point, g: Value, wants_initial: bool, options: ScanOptions
+) -> tuple[Value, Value]:
+    """An element is in every sum from its own onwards, so its gradient is the opposite scan."""
+    to_x = lines.opposite.sums(g, exclusive=options.exclusive)
+    if not wants_initial:
+        return to_x, None
+    return to_x, lines.at_heads(to_x + g if options.exclusive else to_x)
+
+
+def _other_gradients(
+    lines: Lines, at: Point, g: Value, wants_initial: bool, options: ScanOptions
+) -> tuple[Value, Value]:
+    (x, initial), y = _operands(lines, at, options), at.results[0]
+    is_seeded = wants_initial and initial is not None
+    if options.op == "multiply":  # it is the recurrence with a = x and b = 0, so nothing is divided
+        wanted = True, False, is_seeded
+        to_x, _, to_initial = recurrence.gradients(lines, x, y, _or(initial, 1), g, wanted)
+    else:
+        carried, entered = _partials(lines, x, y, initial, options)
+        (to_y,) = lines.adjoint(carried, lines.xp.asarray(g, lines.xp.dtype(carried), g))
+        to_x, to_initial = entered * to_y, lines.at_heads(to_y, carried) if is_seeded else None
+    if wants_initial and not is_seeded:  # it was the first operand
+        to_initial = lines.at_heads(to_x)
+    return lines.following(to_x) if options.exclusive else to_x, to_initial
+
+
+def _operands(lines: Lines, at: Point, options: ScanOptions) -> tuple[Value, Value]:
+    """The array and the initial value whose plain inclusive scan is the result."""
+    xp, y = lines.xp, at.results[0]
+    x = _flat(xp.asarray(at.inputs[0], xp.dtype(y), y), options)
+    identity = float(builtin.identity(str(options.op), dtypes.FLOAT32))
+    if options.skip_nan:
+        x = xp.where(x != x, identity, x)
+    return _as_inclusive(lines, x, at.inputs[1], identity, options)
+
+
+def _as_inclusive(
+    lines: Lines, x: Value, initial: Value, identity: float, options: ScanOptions
+) -> tuple[Value, Value]:
+    """With `exclusive` or `include_initial`, the initial value becomes the first element."""
+    if options.exclusive:
+        return lines.previous(x, _or(initial, identity)), None
+    if options.include_initial:
+        return lines.prepend(x, _or(initial, identity)), None
+    return x, initial
+
+
+def _partials(
+    lines: Lines, x: Value, y: Value, initial: Value, options: ScanOptions
+) -> tuple[Value, Value]:
+    """`carried` and `entered`, for logaddexp, a maximum or a minimum."""
+    xp = lines.xp
+    if options.op != "logaddexp":  # all goes to the last element that attains the result
+        entered = xp.asarray((x == y) | ((x != x) & (y != y)), xp.dtype(y), y)
+        return 1 - entered, entered
+
+    # Clipping keeps infinities from cancelling to NaN. An element of -inf still gets exactly 0.
+    dtype = dtypes.accumulated(xp.dtype(y))
+    largest = float(np.finfo(dtype).max)
+    x, initial = [xp.asarray(v, dtype, y).clip(None, largest) for v in (x, _or(initial, -math.inf))]
+    y = xp.asarray(y, dtype, y).clip(-largest, largest)
+    return xp.exp(lines.previous(y, initial) - y), xp.exp(x - y)
+
+
+def batch(
+    xp: Namespace, inputs: Values, batched: Sequence[bool], size: int, options: ScanOptions
+) -> Values | None:
+    if options.axis is None:  # only the drop-ins flatten, and they have no other input
+        x = inputs[0]
+        inputs = x.reshape((size, math.prod(x.shape[1:]))), *inputs[1:]
+    call = batch_lines(xp, inputs, batched, size, len(options.dtypes), options.axis or 0)
+    return call and xp.apply(SCAN, call[0], options._replace(axis=call[1]))
+
+
+def _check_operator(options: ScanOptions) -> None:
+    if not isinstance(options.op, str):
+        raise NoDerivativeError(
+            "a scan with a custom operator has no derivative, so nothing before it could be "
+            "trained. Express it with a built-in operator or linear_recurrence, or give it a "
+            "derivative of your own (torch.autograd.Function, jax.custom_vjp)"
+        )
+
+
+def _lines(xp: Namespace, at: Point, options: ScanOptions) -> Lines:
+    axis = (options.axis or 0) % at.results[0].ndim
+    return Lines(xp, axis, options.reverse, options.method, *at.inputs[-2:])
+
+
+def _flat(x: Value, options: ScanOptions) -> Value:
+    return x.reshape((math.prod(x.shape),)) if options.axis is None else x
+
+
+def _or(initial: Value, identity: float) -> Value:
+    return identity if initial is None else initial
