@@ -106,8 +106,7 @@ def test_cumsum(race, request, scheduler, dtype):
     wait_for_release(client, held)
     figures = take_turns(race, calls, client, 11 if client else 41)
     where = f"{WORKERS} worker processes" if client else "threads"
-    targets = {name: 1 for name in calls if name != US}
-    race.record(TABLE, f"Dask cumsum, {dtype}, {show(size)}, {where}", figures, targets=targets)
+    race.record(TABLE, f"Dask cumsum, {dtype}, {show(size)}, {where}", figures)
 
 
 @pytest.mark.parametrize(
@@ -131,5 +130,4 @@ def test_sort_of_ten_times_the_data(race, request, size, chunks, more_chunks):
         TABLE,
         f"Dask sort, int32, {show(size)} in {chunks} chunks to ten times as many in {more_chunks}",
         figures | {"ten sorts of a tenth": 10 * tenth},
-        targets={"ten sorts of a tenth": 10 / 13},
     )

@@ -93,7 +93,8 @@ class Primitive(ABC, Generic[Options]):
     def row_axis(self, options: Options) -> int | None:
         """The axis of the first input along which it works, if it treats each such row alone.
 
-        The other arrays' shapes must start like the first input's. Results may differ in length.
+        The other arrays' shapes start like the first input's, but a result's rows may have another
+        length. None means that the work cannot be split by rows.
         """
         return None
 

@@ -14,7 +14,7 @@ from numba_scan.interop.numpy import export_dtype
 
 UNKNOWN_SIZES = "the chunk sizes are unknown, so call compute_chunk_sizes() first"
 
-Input = da.Array | np.ndarray | complex | None  # anything but a host scalar is a Dask array
+Input = da.Array | np.ndarray | complex | None  # only a scalar on the host stays as it is
 Sizes = tuple[tuple[int, ...], ...]  # the chunks' lengths along each axis, with NaN if unknown
 
 
@@ -22,7 +22,7 @@ class ChunkedCall(NamedTuple):
     primitive: Primitive[Any]
     inputs: Sequence[Input]
     options: Any
-    results: Sequence[Layout]  # from `infer`, to which an unknown length was 0
+    results: Sequence[Layout]  # from `infer`, with 0 for a length that is unknown
     device: str | None  # for each task
 
     def metas(self, like: da.Array) -> list[Any]:
@@ -58,7 +58,8 @@ def spans(array: da.Array, axis: int) -> bool:
 
 
 def without_zeros(lengths: Sequence[int]) -> tuple[int, ...]:
-    return tuple(filter(None, lengths)) or (0,)
+    """Dask cannot rechunk an axis that has unknown lengths, so that keeps its zeros."""
+    return tuple(lengths) if math.isnan(sum(lengths)) else tuple(filter(None, lengths)) or (0,)
 
 
 def rechunk_to_broadcast(value: Input, sizes: Sizes) -> Input:
@@ -71,10 +72,7 @@ def rechunk_to_broadcast(value: Input, sizes: Sizes) -> Input:
 
 
 def rechunk(array: da.Array, sizes: Sequence[int | tuple[int, ...]]) -> da.Array:
-    """`Array.rechunk`, also for arrays that are empty, or have empty or unknown chunks."""
-    if not array.size:
-        return da.empty_like(array, chunks=sizes)
-    array = _without_empty_chunks(array)
+    """`Array.rechunk`, also for arrays that are empty or have unknown chunk sizes."""
     changes = {
         axis: new
         for axis, (old, new) in enumerate(zip(array.chunks, sizes, strict=True))
@@ -84,18 +82,20 @@ def rechunk(array: da.Array, sizes: Sequence[int | tuple[int, ...]]) -> da.Array
         raise ValueError(f"an array must be rechunked, but {UNKNOWN_SIZES}")
     if not changes:
         return array
-    method = "tasks" if is_cupy(array._meta) else None  # the other one is for host memory
+    if not array.size:
+        return da.empty_like(array, chunks=sizes)
+    method = "tasks" if is_cupy(array._meta) else None  # "p2p" needs host memory
     return _checked(array).rechunk(changes, method=method)
 
 
 def flatten(array: da.Array) -> da.Array:
     if array.ndim == 1:
         return array
-    if not array.size:  # which Dask cannot always reshape
+    if not array.size:  # Dask cannot always reshape an empty array
         return da.empty_like(array, shape=(0,), chunks=-1)
     if not has_unknown_sizes(array):
-        return _checked(_without_empty_chunks(array)).reshape(-1)
-    rows = rechunk(array, (without_zeros(array.chunks[0]), *[-1] * (array.ndim - 1)))
+        return _checked(rechunk(array, [*map(without_zeros, array.chunks)])).reshape(-1)
+    rows = rechunk(array, (array.chunks[0], *[-1] * (array.ndim - 1)))
     sizes, meta = ((math.nan,) * rows.numblocks[0],), rows._meta.ravel()
     return rows.map_blocks(np.ravel, drop_axis=range(1, rows.ndim), chunks=sizes, meta=meta)
 
@@ -103,11 +103,3 @@ def flatten(array: da.Array) -> da.Array:
 def _checked(array: da.Array) -> da.Array:
     """Dask may drop a mask when it joins chunks, so they are checked before that."""
     return array.map_blocks(plain, meta=array._meta)
-
-
-def _without_empty_chunks(array: da.Array) -> da.Array:
-    for axis, lengths in enumerate(array.chunks):
-        if 0 in lengths and len(lengths) > 1:
-            kept = [number for number, length in enumerate(lengths) if length] or [0]
-            array = array.blocks[(slice(None),) * axis + (kept,)]
-    return array

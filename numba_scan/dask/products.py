@@ -1,7 +1,7 @@
 """The steps of float products and linear recurrences, whose totals have an exponent of their own.
 
-The product of one chunk's factors may overflow where no result does: a running product may be tiny
-or 0 when it reaches them. So it is held as a pair (mantissa, exponent), which stands for
+One chunk's factors may overflow although no result does, if the running product is tiny or 0 when
+it reaches them. So their product is a pair (mantissa, exponent), which stands for
 mantissa * 2**exponent, until it has been multiplied by the carry.
 """
 
@@ -50,7 +50,7 @@ class Recurrence(Product):
     """
 
     recurrence: RecurrenceOptions
-    unknown_axes: tuple[int, ...]  # counted from the end: both arrays' sizes are unknown there
+    unknown_axes: tuple[int, ...]  # where both have unknown sizes, counted from the last axis
 
     def reduce(self, chunks: Chunks) -> Chunks:
         xp, shape, (dtype,) = library(*chunks), self.shape(chunks), self.working
@@ -71,7 +71,6 @@ class Recurrence(Product):
         return ((_times(mantissa, exponent, to_host(carry[0])) + end).astype(end.dtype),)
 
     def apply(self, chunks: Chunks, carry: Chunks | None) -> Chunks:
-        self.shape(chunks)  # checks it
         return self._solve(chunks, carry, self.options.dtypes[0])
 
     def shape(self, chunks: Chunks) -> tuple[int, ...]:
@@ -84,6 +83,7 @@ class Recurrence(Product):
         return np.broadcast_shapes(a, b)
 
     def _solve(self, chunks: Chunks, carry: Chunks | None, dtype: np.dtype[Any]) -> Chunks:
+        self.shape(chunks)  # raises if they do not belong together
         (initial,) = self.as_initial(carry) or [None]
         options = self.recurrence._replace(dtype=dtype)
         return tuple(
@@ -91,8 +91,8 @@ class Recurrence(Product):
         )
 
 
-# The operator that multiplies pairs. Each number has only one form, so it is exactly associative
-# but for rounding.
+# The operator that multiplies pairs. Exponents are multiples of `_STEP`, so a number has only one
+# pair, however its factors were grouped. Otherwise the check of associativity would refuse it.
 
 
 def _multiply(left: Any, right: Any) -> Any:

@@ -7,7 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from numba_scan.dask.arrays import ChunkedCall, rechunk, without_zeros
+from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, rechunk, without_zeros
 from numba_scan.dask.graph import Graph, leading_chunks_at
 from numba_scan.dispatch import eager
 
@@ -15,7 +15,7 @@ from numba_scan.dispatch import eager
 def map_rows(call: ChunkedCall) -> list[da.Array]:
     name, axis = call.primitive.name, call.primitive.row_axis(call.options)
     if axis is None:
-        raise TypeError(f"{name} does not take Dask arrays like this; compute them first")
+        raise TypeError(f"{name} does not take Dask arrays; call it on chunks, with map_blocks")
     arrays = [value for value in call.inputs if isinstance(value, da.Array)]
     axis %= arrays[0].ndim
 
@@ -39,35 +39,28 @@ def map_rows(call: ChunkedCall) -> list[da.Array]:
     sizes = []
     for _, shape, _ in call.results:
         lengths = [*lead.chunks, *[(length,) for length in shape[lead.ndim :]]]
-        if shape[axis] or not math.isnan(lead.shape[axis]):
+        if shape[axis] or not math.isnan(lead.shape[axis]):  # or else its length stays unknown
             lengths[axis] = (shape[axis],)
         sizes.append(tuple(lengths))
     return graph.arrays(blocks, sizes, call.metas(lead))
 
 
 def with_long_rows(arrays: Sequence[da.Array], axis: int, longest: int = 0) -> list[da.Array]:
-    """The arrays in the same chunks along the first one's axes, with any further axes whole.
+    """Give all arrays the same chunks along the first one's axes, and one along any further axis.
 
-    The chunks are as long along `axis` as they can be without growing. A row of up to `longest`
-    elements is made whole in any case.
+    A chunk becomes as long along `axis` as it can without holding more elements than before. But
+    a row of up to `longest` elements is always made whole.
     """
     ndim = arrays[0].ndim
+    if any(math.isnan(sum(array.shape[ndim:])) for array in arrays):
+        raise ValueError(f"further axes must be whole, but {UNKNOWN_SIZES}")
     finest = max(arrays, key=lambda array: math.prod(array.numblocks[:ndim]))
     sizes: list[int | tuple[int, ...]] = [without_zeros(each) for each in finest.chunks[:ndim]]
     if math.isnan(finest.size) or not finest.size:
         sizes[axis] = -1
     elif finest.numblocks[axis] > 1 and (ndim > 1 or finest.shape[axis] <= longest):
-        sizes = [*_long_in(axis, finest.chunksize[:ndim], finest.shape[axis], longest)]
+        room, length = math.prod(finest.chunksize[:ndim]), finest.shape[axis]
+        along = length if length <= longest else min(length, room)
+        wanted = tuple(along if each == axis else "auto" for each in range(ndim))
+        sizes = [*da.core.normalize_chunks(wanted, finest.shape[:ndim], room, np.dtype("u1"))]
     return [rechunk(array, (*sizes, *[-1] * (array.ndim - ndim))) for array in arrays]
-
-
-def _long_in(axis: int, chunk: Sequence[int], length: int, longest: int) -> list[int]:
-    """A shape with about as many elements as `chunk`, but which is longest along `axis`."""
-    shape, room = list(chunk), math.prod(chunk)
-    shape[axis] = length if length <= longest else min(length, room)
-    room = max(room // shape[axis], 1)
-    for other in reversed(range(len(shape))):
-        if other != axis:
-            shape[other] = min(shape[other], room)
-            room //= shape[other]
-    return shape

@@ -34,7 +34,7 @@ FEWEST_GROUPS = 8
 
 # With more runs, a task for every pair of them costs more than sending the keys twice.
 MOST_DIRECT = 64
-BYTES_PER_TASK = 1 << 20  # that can be sent in the time that scheduling a task takes
+BYTES_PER_TASK = 1 << 20  # sending this much takes about as long as scheduling a task
 
 Parcel = Sequence[Chunks]  # pieces that travel together
 
@@ -46,10 +46,12 @@ class Sorter:
     options: SortOptions  # with an `index_dtype` if indices are wanted
     device: str | None
 
-    def run(self, members: Sequence[Chunks], start: int) -> Chunks:
-        """Sort neighbouring chunks together. Their first key has the index `start`."""
+    def run(self, members: Sequence[Chunks], start: int, stop: int) -> Chunks:
+        """Sort neighbouring chunks together, which hold the keys from `start` to `stop`."""
         is_copy = len(members) > 1
         chunks = join(members) if is_copy else members[0]
+        if len(chunks[0]) != stop - start:  # keys would be lost in the exchange
+            raise ValueError("the Dask array's chunk sizes are wrong; call compute_chunk_sizes()")
         if self.options.indices:  # they travel as values
             chunks = (*chunks, self._count_from(start, like=chunks[0]))
         return self.sort(chunks, in_place=is_copy)
@@ -72,11 +74,12 @@ class Sorter:
 
 @dataclass(frozen=True)
 class Pieces:
-    """Where the runs are cut. Both tables count stretches, by [run, boundary of the result]."""
+    """Where the runs are cut. Both tables have a row for each run, and a column for each boundary
+    between groups of the result."""
 
     stride: int
-    before: np.ndarray  # so many stretches lie wholly before the boundary
-    reach: np.ndarray  # and no key before it lies past the stretch with this number
+    before: np.ndarray  # how many of the run's stretches surely lie wholly before the boundary
+    reach: np.ndarray  # the last of its stretches that may have a key from before the boundary
     lengths: Sequence[int]
 
     def of(self, run: int, target: int) -> slice:
@@ -106,7 +109,7 @@ def sample_sort(sorter: Sorter, arrays: Sequence[da.Array]) -> list[da.Array]:
     runs = []
     for i, group in enumerate(groups):
         members = [leading_chunks_at(arrays, (k,)) for k in group]
-        runs.append(graph.add("run", (i,), sorter.run, members, starts[group.start]))
+        runs.append(graph.add("run", (i,), sorter.run, members, *spans[i]))
     samples = [graph.add("sample", (i,), _sample, runs[i], stride) for i in range(count)]
     pieces = graph.add("split", (0,), _split, sorter, samples, stride, lengths)
     width = choose_width(count, total_bytes // count)
@@ -187,8 +190,11 @@ def _sample(run: Chunks, stride: int) -> Chunks:
 def _split(
     sorter: Sorter, samples: Sequence[Chunks], stride: int, lengths: Sequence[int]
 ) -> Pieces:
-    """The k least samples end k stretches. The keys up to the k-th sample are all those in these
-    stretches, and fewer than `stride` more from each run."""
+    """Sort the samples, and work out from them where each run must be cut.
+
+    Each sample ends a stretch. So the keys up to the k-th least sample are those of k stretches,
+    and fewer than `stride` more from each run.
+    """
     count = len(lengths)
     owners = np.repeat(np.arange(count), [length // stride for length in lengths])
     if len(owners):

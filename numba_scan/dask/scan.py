@@ -19,7 +19,6 @@ from numba_scan.dask.arrays import (
     flatten,
     rechunk_to_broadcast,
     refuse_segments,
-    spans,
 )
 from numba_scan.dask.chunks import Chunks
 from numba_scan.dask.graph import Graph, Index, chunks_at, item
@@ -56,11 +55,8 @@ def recurrence(call: ChunkedCall) -> list[da.Array]:
     (result,), given = call.results, call.options
     axis = given.axis % len(result.shape)
     options = ScanOptions("multiply", axis, (result.dtype,), given.method, reverse=given.reverse)
-    unknown = tuple(
-        axis
-        for axis in range(-min(np.ndim(a), np.ndim(b)), 0)
-        if math.isnan(np.shape(a)[axis] + np.shape(b)[axis]) and spans(a, axis) and spans(b, axis)
-    )
+    pairs = zip(np.shape(a)[::-1], np.shape(b)[::-1], strict=False)
+    unknown = tuple(-axis for axis, pair in enumerate(pairs, 1) if np.isnan(pair).all())
     return _scan(call, Recurrence(options, call.device, given, unknown), [a, b], [initial])
 
 
@@ -74,7 +70,7 @@ def _scan(
     sources = [rechunk_to_broadcast(source, sizes) for source in sources]
     initial = [rechunk_to_broadcast(value, across) for value in initial]
     for value, dtype in zip(initial, steps.working, strict=True):
-        if value is not None and not isinstance(value, da.Array):  # so it can be checked at once
+        if value is not None and not isinstance(value, da.Array):  # check at once that it fits
             scalar = np.asarray(value)
             cast_initial(dtype, scalar.view(import_dtype(scalar.dtype)))
 
@@ -104,7 +100,7 @@ class _Line:
         self.graph, self.indices, self._group = graph, indices, group
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[TaskRef]:
-        """A task for each chunk, as far as the `arguments` go."""
+        """Add a task for each chunk in turn, until the shortest of `arguments` ends."""
         calls = zip(self.indices, *arguments, strict=False)
         return [self.graph.add(function.__name__, at, function, *args) for at, *args in calls]
 
@@ -128,7 +124,8 @@ def _scan_line(
         (opening,) = line.map(steps.opening, inputs, [initial])
     first = opening if is_seeded else None
     if isinstance(options.op, Snapshot) and len(inputs) > 1:
-        enough = None if math.isnan(sum(lengths)) else associativity.ELEMENTS  # chunks
+        # A chunk of known size has at least one element, but one of unknown size may have none.
+        enough = None if math.isnan(sum(lengths)) else associativity.ELEMENTS
         heads = line.map(steps.head, inputs[:enough])
         (first,) = line.map(steps.check_operator, [heads], [first])
 
@@ -138,7 +135,7 @@ def _scan_line(
     results = line.map(steps.apply, inputs, carries)
 
     if options.exclusive:
-        # A carry need not be rounded as the result before it is, so that result itself is moved.
+        # A carry may be rounded differently from the result before it, so pass that result on.
         edges = line.fold(_latest, line.map(steps.last, results[:-1]), opening)
         return line.map(steps.prepend, edges, results)
     if options.include_initial:

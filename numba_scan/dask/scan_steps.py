@@ -55,9 +55,10 @@ class Steps:
         return self.scan(chunks, self.as_initial(carry))
 
     def reduce(self, chunks: Chunks) -> Chunks | None:
+        """The total of chunks that are not empty."""
         op, first, dtype = self.options.op, chunks[0], self.working[0]
         is_exact = isinstance(op, str) and dtype.kind in "biu" and first.dtype.kind in "biu"
-        if is_exact and self.numpy_may_take(first):  # which need not write a scan of the chunk
+        if is_exact and self.numpy_may_take(first):  # a reduction writes no scan of the chunk
             return (UFUNCS[str(op)].reduce(first, self.axis, dtype, keepdims=True),)
         return self.last(self.alone(chunks))
 
@@ -103,7 +104,7 @@ class Steps:
         return tuple(to_host(chunk[index].copy()) for chunk in chunks)
 
     def check_operator(self, heads: Sequence[Chunks], carry: Chunks | None) -> Chunks | None:
-        """Returns `carry`, so that no result is computed without this check."""
+        """Passes `carry` through, which makes every result depend on this check."""
         own, op, tuples = self.options.dtypes, self.options.op, self.options.tuples
         assert isinstance(op, Snapshot)
         operator = Operator("custom", own, own, own, function=op, tuples=tuples)

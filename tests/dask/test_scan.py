@@ -327,8 +327,9 @@ def test_bad_options_fail_at_the_call(options, error, message):
 def test_bad_arrays_fail_at_the_call():
     x = never_computed()
     assert numba_scan.cumsum(x, device="cuda").chunks == x.chunks
-    with pytest.raises(ValueError, match="compute_chunk_sizes"):
-        numba_scan.scan((x[x > 0], x), compose)
+    for known in (x, x[:0]):
+        with pytest.raises(ValueError, match="compute_chunk_sizes"):
+            numba_scan.scan((x[x > 0], known), compose)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         numba_scan.scan((x[x > 0], x.rechunk(3)[x.rechunk(3) > 0]), compose)
     with pytest.raises(TypeError, match="not MaskedArray"):

@@ -159,6 +159,12 @@ def test_no_task_takes_much_more_than_a_chunk(name, route):
     assert length * x.itemsize <= max(taken) < 1.1 * length * x.itemsize
 
 
+def test_chunks_of_other_sizes_than_declared_are_refused():
+    x = da.ones(12, dtype="float32", chunks=4)
+    with pytest.raises(ValueError, match="chunk sizes are wrong"):
+        numba_scan.sort(x.map_blocks(lambda chunk: chunk[1:])).compute()
+
+
 def test_tasks_grow_more_slowly_than_pairs_of_chunks():
     count = 100
     x = never_computed((count << 28,), chunks=1 << 28)
@@ -197,5 +203,9 @@ def test_bad_arrays_fail_at_the_call():
         numba_scan.sort_by_key(x, x[1:])
     with pytest.raises(TypeError, match="cannot be moved"):
         numba_scan.sort_by_key(x, x.astype(object))
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        numba_scan.sort_by_key(x, x[:, None][:, x[:1] > 0])
+    with pytest.raises(TypeError, match="does not take Dask arrays"):
+        numba_scan.median(x)
     with pytest.raises(ValueError, match="each row in one chunk"):
         numba_scan.topk(never_computed((1 << 30,), chunks=1 << 20), 3)
