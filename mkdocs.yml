@@ -8,7 +8,8 @@ nav:
       - Scans: scan.md
       - Arrays, streams and settings: runtime.md
       - Moving from NumPy, CuPy and PyTorch: numpy.md
-      - PyTorch, JAX and DLPack: frameworks.md
+      - PyTorch and DLPack: frameworks.md
+      - JAX: jax.md
       - Larger than the GPU: large.md
       - Scaling out with Dask: scaling.md
       - Troubleshooting: troubleshooting.md

@@ -112,7 +112,7 @@ def with_torch(method: str, *arguments: Any, pick: str = "", **options: Any) -> 
 
 
 @functools.cache
-def _jax() -> Any:
+def import_jax() -> Any:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     jax = importlib.import_module("jax")
     jax.config.update("jax_compilation_cache_dir", str(cub.SOURCE.parents[1] / "build" / "jax"))
@@ -125,7 +125,7 @@ def with_jax(function: Callable[..., Any]) -> list[Peer]:
 
     @functools.cache
     def compile_for(*kinds: tuple[Any, Any]) -> Any:
-        jax = _jax()
+        jax = import_jax()
         if jax.default_backend() != "gpu":
             raise RuntimeError("JAX has no GPU back end")
         abstract = [jax.ShapeDtypeStruct(*kind) for kind in kinds]
@@ -135,7 +135,7 @@ def with_jax(function: Callable[..., Any]) -> list[Peer]:
         return compile_for(*((array.shape, array.dtype) for array in inputs))
 
     def bind(*inputs: Any) -> timing.Call:
-        jax, program = _jax(), compiled(*inputs)
+        jax, program = import_jax(), compiled(*inputs)
         synchronize()
         arrays = [jax.numpy.from_dlpack(array) for array in inputs]
         return lambda: jax.block_until_ready(program(*arrays))

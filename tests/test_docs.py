@@ -1,6 +1,7 @@
 """The examples in the docs and docstrings run, and give what they say."""
 
 import doctest
+import re
 import runpy
 from pathlib import Path
 
@@ -20,6 +21,8 @@ FUNCTIONS = [name for name in numba_scan.__all__ if not name.startswith("_")]
 def test_example_script(script, capsys):
     """Each script asserts its own result."""
     assert "assert " in script.read_text()
+    for framework in re.findall(r"^import (jax|torch)$", script.read_text(), re.MULTILINE):
+        pytest.importorskip(framework)
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
 

@@ -1,16 +1,16 @@
 """JAX arrays, eagerly and under JAX's transforms."""
 
-import os
-import subprocess
-import sys
+import functools
 
 import numpy as np
 import pytest
 
-from numba_scan import argsort, cumsum, linear_recurrence, scan, sort, sort_by_key, topk
+from numba_scan import argsort, cumsum, linear_recurrence, median, scan, sort, sort_by_key, topk
+from numba_scan.core.rules import NoDerivativeError
+from tests.processes import run_python
 
 jax = pytest.importorskip("jax", reason="JAX is not installed")
-jnp = jax.numpy
+jnp, check_grads = jax.numpy, pytest.importorskip("jax.test_util").check_grads
 X = np.random.default_rng(0).integers(-9, 9, (6, 50)).astype("f4")
 ORDER = np.argsort(X, kind="stable").astype("i4")
 
@@ -32,11 +32,6 @@ def same(result, expected, like):
     assert isinstance(result, jax.Array)
     assert result.devices() == like.devices()
     np.testing.assert_array_equal(np.asarray(result), expected, strict=True)
-
-
-def run_program(program, **settings):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"} | settings
-    subprocess.run([sys.executable, "-c", program], check=True, env=environment)
 
 
 # Calls
@@ -76,9 +71,24 @@ def test_a_custom_operator(put, run):
     same(where, np.array([X[0, : n + 1].argmax() for n in range(50)], "i4"), x)
 
 
+def test_an_operator_that_numba_cannot_compile(put, run):
+    with pytest.raises(
+        (TypeError, jax.errors.JaxRuntimeError), match="cannot compile the operator"
+    ):
+        run(lambda x: scan(x, lambda a, b: jnp.maximum(a, b)), put(X[0])).block_until_ready()
+
+
+def test_subnormal_floats_survive(put, run):
+    tiny = X * np.float32(2**-149)
+    x = put(tiny)
+    same(run(sort, x), np.sort(tiny), x)
+    same(run(cumsum, x), tiny.cumsum(), x)
+
+
 def test_integers_widen_as_far_as_jax_allows(put, run):
     x = put(X.astype("i4"))
     same(run(cumsum, x), X.cumsum(dtype="i4"), x)
+    same(run(lambda x: median(x, 1), x), np.median(X, 1), x)
     with pytest.raises(TypeError, match="jax_enable_x64"):
         run(lambda x: cumsum(x, dtype="int64"), x)
     with jax.enable_x64(True):
@@ -106,7 +116,8 @@ def test_initial_must_fit(put, run):
 
 def test_host_arrays_go_with_jax_arrays(put, run):
     x, expected = put(X[0]), np.concatenate([X[0, :7].cumsum() + 1, X[0, 7:].cumsum() + 2])
-    for offsets in ([0, 7, 50], np.array([0, 7, 50], ">i8"), put([0, 7, 50])):
+    on_cpu = jax.device_put(np.array([0, 7, 50]), jax.devices("cpu")[0])
+    for offsets in ([0, 7, 50], np.array([0, 7, 50], ">i8"), put([0, 7, 50]), on_cpu):
         result = run(lambda x, offsets=offsets: scan(x, offsets=offsets, initial=[1, 2]), x)
         same(result, expected, x)
     with pytest.raises(ValueError, match="offsets must run from 0 to the length"):
@@ -200,8 +211,131 @@ def test_large_calls_are_ordered_with_jaxs_own_work():
         same(steps(sort, cumsum), expected, x)
 
 
+# Transforms
+
+RANDOM = np.random.default_rng(1)
+A, B = RANDOM.uniform(0.5, 1.5, (2, 3, 7))
+INITIAL, OFFSETS, KEYS = RANDOM.uniform(0.5, 1.5, 3), [0, 2, 2, 7], np.array([4, 4, 1, 1, 1, 4, 0])
+
+
+def slow(name, function):
+    return pytest.param(function, id=name, marks=pytest.mark.slow)
+
+
+# Each takes two arrays of shape (3, 7), and one of shape (3,).
+FUNCTIONS = [
+    pytest.param(lambda a, b, c: scan(a * b, initial=c), id="sum"),
+    pytest.param(lambda a, b, c: linear_recurrence(a, b, initial=c), id="recurrence"),
+    pytest.param(lambda a, b, c: sort_by_key(a, a * b), id="sort_by_key"),
+    slow("flattened", lambda a, b, c: cumsum(a * b)),
+    slow("exclusive", lambda a, b, c: scan(a * b, axis=0, exclusive=True, reverse=True, initial=2)),
+    slow("product", lambda a, b, c: scan(a, "multiply", include_initial=True, initial=c)),
+    slow("logaddexp", lambda a, b, c: scan(a, "logaddexp", keys=KEYS)),
+    slow("maximum", lambda a, b, c: scan(a, "maximum", initial=c) * b),
+    slow("packed", lambda a, b, c: linear_recurrence(a, b, offsets=OFFSETS, initial=c)),
+    slow("scalar factor", lambda a, b, c: linear_recurrence(0.9, a * b, reverse=True)),
+    slow("broadcast factor", lambda a, b, c: linear_recurrence(c[:, None], b)),
+    slow("complex", lambda a, b, c: linear_recurrence(a * (0.6 + 0.3j), b, initial=c)),
+    slow("segmented sort", lambda a, b, c: sort(a[0], offsets=OFFSETS, descending=True) * b[0]),
+    slow("topk", lambda a, b, c: topk(a * b, 3).values),
+]
+
+
+@pytest.fixture
+def point(put):
+    with jax.enable_x64(True):
+        yield put(A), put(B), put(INITIAL)
+
+
+def close(result, expected):
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-12), result, expected)
+
+
+def loss_of(function):
+    return lambda *xs: sum((abs(y) ** 2).sum() for y in jax.tree.leaves(function(*xs)))
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_derivatives_to_second_order(point, function):
+    check_grads(jax.jit(function), point, order=2, eps=1e-6)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_vmap_matches_a_loop(point, function):
+    a, b, c = point
+    for each in (function, jax.grad(loss_of(function), (0, 1, 2))):
+        rows, compiled = jnp.stack([a, a[::-1] + 1], 1), jax.jit(each)
+        looped = [compiled(rows[:, 0], b, c), compiled(rows[:, 1], b, c)]
+        batched = jax.jit(jax.vmap(each, (1, None, None)))(rows, b, c)
+        close(batched, jax.tree.map(lambda *parts: np.stack(parts), *looped))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_all_routes_to_a_hessian_agree(point, function):
+    loss = loss_of(lambda a: function(a, *point[1:]))
+    expected = jax.hessian(loss)(point[0])  # with no jit
+    close(jax.jit(jax.jacrev(jax.jacfwd(loss)))(point[0]), expected)
+    close(jax.jit(jax.jacrev(jax.jacrev(jax.checkpoint(loss))))(point[0]), expected)
+
+
+def test_gradients_inside_lax_scan(point):
+    def layers(prefix_sum, a, b):
+        return jax.lax.scan(lambda h, w: (jnp.tanh(prefix_sum(h * w)), None), a[0], b)[0].sum()
+
+    ours, theirs = (jax.grad(functools.partial(layers, f), (0, 1)) for f in (cumsum, jnp.cumsum))
+    close(ours(*point[:2]), theirs(*point[:2]))
+
+
+def test_a_batch_of_scalars_or_of_offsets(put):
+    b = put(X[0]).astype("bfloat16")
+    h = jax.vmap(lambda a: linear_recurrence(a, b))(jnp.full(2, 1.0))  # which is weakly typed
+    same(h, np.stack([X[0].cumsum()] * 2).astype(b.dtype), b)
+    sums = jax.vmap(lambda cuts: scan(put(X[0]), offsets=cuts))(put([[0, 0, 50], [0, 49, 50]]))
+    same(sums, np.array([X[0].cumsum(), [*X[0, :49].cumsum(), X[0, 49]]]), b)
+
+
+def test_derivatives_at_python_numbers(put):
+    b = put([1.0, 1.0, 1.0])
+    assert jax.grad(lambda a: linear_recurrence(a, b)[-1])(0.5) == 2
+    assert jax.jvp(lambda start: scan(b, initial=start), (0.5,), (1.0,))[1].tolist() == [1, 1, 1]
+    (transposed,) = jax.linear_transpose(functools.partial(linear_recurrence, 0.5), b)(b)
+    assert transposed.tolist() == [1.75, 1.5, 1]
+
+
+def test_indices_pass_through_a_gradient(put):
+    x = put(X[0])
+    gradient = jax.grad(lambda x: x[argsort(x)[0]])(x)
+    same(gradient, (np.arange(50) == X[0].argmin()).astype("f4"), x)
+
+
+def test_only_linear_calls_can_be_transposed(put):
+    x = put(X[0])
+    same(jax.linear_transpose(cumsum, x)(x)[0], X[0, ::-1].cumsum()[::-1], x)
+    with pytest.raises(NoDerivativeError, match="linear_transpose"):
+        jax.linear_transpose(sort, x)(x)
+
+
+@pytest.mark.parametrize("transform", [jax.grad, jax.jacfwd])
+def test_a_custom_operator_has_no_derivative(put, transform):
+    with pytest.raises(NoDerivativeError, match="custom operator"):
+        jax.jit(transform(lambda x: scan(x, lambda a, b: a + b).sum()))(put(X[0]))
+
+
+def test_results_vary_across_a_shard_map_as_their_inputs_do(put):
+    x = put(X[0])
+    mesh = jax.sharding.Mesh([x.device], "all")
+
+    def total(x, initial):
+        return jax.lax.psum(scan(x, initial=initial)[-1], "all")
+
+    mapped = jax.shard_map(total, mesh=mesh, in_specs=(jax.P("all"), jax.P()), out_specs=jax.P())
+    assert jax.jit(jax.value_and_grad(mapped, 1))(x, 2.0) == (X[0].sum() + 2, 1)
+
+
+@pytest.mark.slow
 def test_several_devices():
-    program = """if True:
+    program = """
         import jax, numba_scan, numpy as np
         from numpy.testing import assert_array_equal
 
@@ -225,5 +359,14 @@ def test_several_devices():
             one = jax.device_put(np.float32(1), jax.NamedSharding(mesh, jax.P()))
             for function in (halves, jax.jit(halves)):
                 assert_array_equal(function(spread, one), x.reshape(2, 4).cumsum(1).ravel() + 1)
+            with jax.set_mesh(mesh):
+                gradients = jax.jit(jax.grad(lambda *xs: halves(*xs).sum(), (0, 1)))(spread, one)
+                assert_array_equal(gradients[0], [4, 3, 2, 1] * 2)
+                assert gradients[1] == 8
+                gradient = jax.jit(jax.grad(lambda x: numba_scan.cumsum(x).sum()))(spread)
+                assert_array_equal(gradient, 8 - x)
+                rows = jax.device_put(x.reshape(2, 4), spread.sharding)
+                sums = jax.jit(lambda rows: jax.vmap(numba_scan.cumsum)(rows) + rows)(rows)
+                assert_array_equal(sums, np.cumsum(rows, 1) + rows)
     """
-    run_program(program, JAX_NUM_CPU_DEVICES="2")
+    run_python(program, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
