@@ -104,6 +104,18 @@ def store(assembler, operands, modifiers, type_name):
     _emit_access(assembler, state.STORE, [], operands[0], values, fields)
 
 
+@rule(r"cp\.async\.cg\.shared\.global")
+def copy_to_shared(assembler, operands):
+    """Sixteen bytes, copied at once."""
+    words = [assembler.temporary() for _ in range(4)]
+    for kind, space, results, address, values in [
+        (state.LOAD, "global", words, operands[1], []),
+        (state.STORE, "shared", [], operands[0], words),
+    ]:
+        fields = _access_fields(assembler, [space, "v4"], "u32")
+        _emit_access(assembler, kind, results, address, values, fields)
+
+
 @rule(r"(atom|red)((?:\.[\w:]+)*)\.(\w+)")
 def atomic(assembler, operands, verb, modifiers, type_name):
     modifiers = modifiers.split(".")[1:]
@@ -130,8 +142,9 @@ def fence(assembler, _operands, scope):
 
 
 @rule(r"fence\.acquire\.(?:cta|gpu|sys)|griddepcontrol\.(?:wait|launch_dependents)")
+@rule(r"cp\.async\.wait_all")
 def no_effect(_assembler, _operands):
-    """Loads are never stale, and kernels never overlap."""
+    """Loads are never stale, copies finish at once, and kernels never overlap."""
 
 
 @rule(r"createpolicy\.fractional(?:\.L2::evict_\w+){1,2}\.b64")

@@ -3,6 +3,13 @@
 import itertools
 
 import numpy as np
+import pytest
+
+
+def slow(*cases):
+    """These cases of a parametrised test, marked as slow. A tuple holds several arguments."""
+    rows = [case if isinstance(case, tuple) else (case,) for case in cases]
+    return [pytest.param(*row, marks=pytest.mark.slow) for row in rows]
 
 
 def whole_numbers(rng, shape, dtype):
@@ -43,10 +50,12 @@ def expected(
     return np.moveaxis(result[..., ::-1] if reverse else result, -1, axis)
 
 
-def expected_by_segment(x, offsets, ufunc=np.add, initial=None, **options):
-    starts = initial if np.ndim(initial) else itertools.repeat(initial)
+def expected_by_segment(x, offsets, ufunc=np.add, initial=None, axis=0, **options):
+    x = np.moveaxis(x, axis, 0)
+    starts = np.moveaxis(initial, axis, 0) if np.ndim(initial) else itertools.repeat(initial)
     pieces = zip(itertools.pairwise(offsets), starts, strict=False)
-    return np.concatenate([expected(x[a:b], ufunc, initial=s, **options) for (a, b), s in pieces])
+    scanned = [expected(x[a:b], ufunc, axis=0, initial=s, **options) for (a, b), s in pieces]
+    return np.moveaxis(np.concatenate(scanned), 0, axis)
 
 
 def assert_same(got, want):

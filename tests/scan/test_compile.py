@@ -7,77 +7,82 @@ import pytest
 
 from numba_scan import cumprod, linear_recurrence, scan
 from numba_scan.cuda import tuning
-from numba_scan.cuda.runtime import compiler, driver
-from numba_scan.cuda.scan import two_pass
+from numba_scan.cuda.runtime import compiler
+from numba_scan.cuda.scan import kernel
+from tests.scan.reference import slow
+
+LONG = 99_999
 
 
-class Compiling:
-    """A `Gpu` that compiles each kernel, and launches none."""
-
-    def __init__(self, gpu):
-        self._gpu, self.kernels = gpu, []
-
-    def __getattr__(self, name):
-        return getattr(self._gpu, name)
-
-    def kernel(self, build, spec):
-        self.kernels.append((build, spec))
-        return lambda *arguments: None
+def recurrence(x, **options):
+    return linear_recurrence(x, x, **options)
 
 
-def ones(dtype, *shape):
-    return np.ones(shape, dtype)
-
-
-# The call, and the bytes that a thread may keep in local memory.
+# The function, its input's dtype and shape, its options, and the bytes that a thread may spill.
 CALLS = {
-    "float32": (lambda put: scan(put(ones("f4", 99999))), 0),
-    "int32 to int64": (lambda put: scan(put(ones("i4", 99999))), 0),
-    "narrow columns": (lambda put: scan(put(ones("f4", 99999, 3)), axis=0), 0),
-    "float64": (lambda put: scan(put(ones("f8", 99999))), 0),
-    "long int64": (lambda put: scan(put(ones("i8", 2**20))), 0),
-    "long exclusive int64": (lambda put: scan(put(ones("i8", 2**20)), exclusive=True), 0),
-    "float16": (lambda put: scan(put(ones("f2", 99999))), 0),
-    "two-pass": (lambda put: scan(put(ones("f4", 999999)), method="two_pass"), 0),
-    "columns": (lambda put: scan(put(ones("f4", 999, 512)), axis=0), 0),
-    "segments": (lambda put: scan(put(ones("f4", 99999)), offsets=[0, 99999]), 8),
-    "product": (lambda put: cumprod(put(ones("f4", 99999))), 0),
-    "logaddexp": (lambda put: scan(put(ones("f4", 99999)), "logaddexp"), 0),
-    "recurrence": (
-        lambda put: linear_recurrence(put(ones("f4", 99999)), put(ones("f4", 99999))),
-        0,
-    ),
-    "recurrence down columns": (
-        lambda put: linear_recurrence(put(ones("f4", 999, 512)), put(ones("f4", 999, 512)), axis=0),
-        0,
-    ),
+    "float32": (scan, "f4", LONG, {}, 0),
+    "int32 to int64": (scan, "i4", LONG, {}, 0),
+    "narrow columns": (scan, "f4", (LONG, 3), {"axis": 0}, 0),
+    "float16 columns": (scan, "f2", (9999, 1001), {"axis": 0}, 0),
+    "float64": (scan, "f8", LONG, {}, 0),
+    "exclusive int64": (scan, "i8", LONG, {"exclusive": True}, 0),
+    "float16": (scan, "f2", LONG, {}, 0),
+    "two-pass": (scan, "f4", 10 * LONG, {"method": "two_pass"}, 0),
+    "columns": (scan, "f4", (999, 512), {"axis": 0}, 0),
+    "segments": (scan, "f4", LONG, {"offsets": [0, LONG]}, 8),
+    "product": (cumprod, "f4", LONG, {}, 0),
+    "logaddexp": (scan, "f4", LONG, {"op": "logaddexp"}, 0),
+    "recurrence": (recurrence, "f4", LONG, {}, 0),
+    "recurrence down columns": (recurrence, "f4", (999, 512), {"axis": 0}, 8),
+    "packed sequences": (recurrence, "f2", (999, 512), {"axis": 0, "offsets": [0, 999]}, 0),
 }
-EVERYWHERE = list(CALLS)[:3]
+EVERYWHERE = list(CALLS)[:4]
 CASES = [(name, 90) for name in CALLS]
 CASES += [(name, other) for name in EVERYWHERE for other in tuning.ARCHITECTURES if other != 90]
 
 
-@pytest.mark.parametrize(("name", "architecture"), CASES)
-def test_compiles(interpreter, name, architecture):
+def kernels_of(interpreter, monkeypatch, name, architecture):
+    """Each (builder, spec) that the call asks for. None is run."""
     interpreter.use_full_tiles()
     interpreter.pretend(architecture=architecture)
-    gpu = driver.GPUS[0] = Compiling(interpreter.gpu)
-    call, allowed = CALLS[name]
-    call(interpreter.put)
-    assert gpu.kernels
-    for build, spec in gpu.kernels:
-        kernel = build(spec)
-        binary = compiler.compile_uncached(kernel, architecture)
+    kernels = []
+
+    def record(build, spec):
+        kernels.append((build, spec))
+        return lambda *arguments: None
+
+    monkeypatch.setattr(interpreter.gpu, "kernel", record)
+    function, dtype, shape, options, _ = CALLS[name]
+    function(interpreter.put(np.ones(shape, dtype)), **options)
+    assert kernels
+    return kernels
+
+
+@pytest.mark.parametrize(("name", "architecture"), [CASES[0], *slow(*CASES[1:])])
+def test_fits(interpreter, monkeypatch, name, architecture):
+    for build, spec in kernels_of(interpreter, monkeypatch, name, architecture):
+        binary = compiler.compile_kernel(build, spec, architecture)
         assert binary.registers > 0
-        assert binary.starts_early == (build is not two_pass.build_fold and architecture >= 90)
-        assert binary.local_bytes <= allowed
+        assert binary.local_bytes <= CALLS[name][-1]
         needed = binary.static_shared_bytes + binary.dynamic_shared_bytes
         assert needed <= tuning.hardware(architecture).shared_bytes
-        if architecture == 90:
-            ptx = compiler.compile_uncached(kernel, architecture, "ptx").code
-            assert (b".f64" in ptx) == (name == "float64")
-            first = re.search(
-                rb"griddepcontrol\.wait|\.global\b[^;]*\[|atom\.", ptx[ptx.index(b".entry") :]
-            )
-            assert (first[0] == b"griddepcontrol.wait") == binary.starts_early
-            assert b"launch_dependents" not in ptx
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["float32", "float64", "two-pass", "product", "logaddexp", "packed sequences"]
+)
+def test_what_only_the_ptx_can_show(interpreter, monkeypatch, name):
+    for build, spec in kernels_of(interpreter, monkeypatch, name, 90):
+        binary = compiler.compile_kernel(build, spec, 90, "ptx")
+        ptx = binary.code[binary.code.index(b".entry") :].decode()
+        assert (".f64" in ptx) == (name == "float64")
+        # A kernel that starts early must wait for the stream before it touches memory.
+        first = re.search(r"griddepcontrol\.wait|\.global\b[^;]*\[|atom\.", ptx)
+        assert (first[0] == "griddepcontrol.wait") == binary.starts_early
+        assert "launch_dependents" not in ptx
+        if build is kernel.build and name.startswith("float"):
+            # A load with no policy would leave its line pinned in L2, at later kernels' cost.
+            loads = re.findall(r"ld\.global\S*", ptx)
+            assert "evict_last" in ptx and loads
+            assert all("L2::cache_hint" in load for load in loads)

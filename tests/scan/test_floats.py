@@ -11,7 +11,7 @@ from numba_scan import (
     nancumsum,
     scan,
 )
-from tests.scan.reference import assert_same, assert_same_bits
+from tests.scan.reference import assert_same, assert_same_bits, slow
 
 
 def weights(rng, shape, dtype="f4"):
@@ -31,7 +31,7 @@ def shapes(place):
 
 @pytest.mark.parametrize(
     ("kind", "dtype"),
-    [("flat", "f4"), ("flat", "f8"), ("rows", "f4"), ("columns", "f4"), ("narrow", "f4")],
+    [("flat", "f4"), *slow(("flat", "f8"), ("rows", "f4"), ("columns", "f4"), ("narrow", "f4"))],
 )
 def test_sums_are_monotone_and_the_same_by_either_method(place, rng, kind, dtype):
     shape, axis = shapes(place)[kind]
@@ -46,7 +46,7 @@ def test_sums_are_monotone_and_the_same_by_either_method(place, rng, kind, dtype
 
 
 @pytest.mark.parametrize(
-    ("kind", "op"), [("flat", "add"), ("rows", "logaddexp"), ("columns", "multiply")]
+    ("kind", "op"), [("flat", "add"), *slow(("rows", "logaddexp"), ("columns", "multiply"))]
 )
 def test_exclusive_is_the_inclusive_scan_moved_up(place, rng, kind, op):
     shape, axis = shapes(place)[kind]
@@ -77,18 +77,20 @@ def test_infinity_and_nan_go_only_forwards(place):
         assert_same(place(scan, x), np.cumsum(x))
 
 
+@pytest.mark.slow
 def test_which_nan_comes_out_does_not_depend_on_the_grouping(on_gpu):
     x = np.ones(5 * on_gpu.tile)
     x[[3, on_gpu.tile, 3 * on_gpu.tile]] = -np.nan, np.nan, -np.nan
     assert_same_bits(on_gpu(scan, x)[3:], np.full(len(x) - 3, np.nan))
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", slow(np.float16, ml_dtypes.bfloat16))
 def test_half_floats_accumulate_in_float32(place, rng, dtype):
     x = rng.integers(0, 2, 2 * place.tile + 5000).astype(dtype)
     assert_same_bits(place(cumsum, x), np.cumsum(x.astype("f4")).astype(dtype))
 
 
+@pytest.mark.slow
 def test_float64_is_rounded_to_float16_only_once(place):
     x = np.array([[1 + 2.0**-11 + 2.0**-40], [1 + 2.0**-11], [-1e300], [2.0**-25 + 2.0**-60]])
     with np.errstate(over="ignore"):
@@ -106,9 +108,10 @@ def test_a_long_float32_sum():
     assert (abs(first - exact) <= 1e-5 * exact).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
 @pytest.mark.parametrize("shape", [(700,), (2, 350), (350, 2), (9000,), (3, 20000)], ids=str)
-def test_the_shortcuts_on_the_host_round_as_the_kernels_do(rng, dtype, shape):
+def test_host_arrays_of_any_size_round_as_the_kernels_do(rng, dtype, shape):
     x = rng.uniform(0.5, 1.5, shape).astype(dtype)
     holes = np.where(rng.random(shape) < 0.1, np.array(np.nan, dtype), x)
     for axis in (None, *range(x.ndim)):
@@ -118,6 +121,7 @@ def test_the_shortcuts_on_the_host_round_as_the_kernels_do(rng, dtype, shape):
     assert_same_bits(cumulative_sum(x, **options), cumulative_sum(x, device="cpu", **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", [None, "f8"])
 @pytest.mark.parametrize("dtype", [object, ml_dtypes.bfloat16, "f2", "f8"])
 def test_small_host_arrays_skip_every_kind_of_nan(dtype, wanted):

@@ -5,7 +5,7 @@ import pytest
 
 from numba_scan import nancumprod, nancumsum, scan
 from numba_scan.operators.builtin import identity
-from tests.scan.reference import assert_same, whole_numbers
+from tests.scan.reference import assert_same, slow, whole_numbers
 
 
 def telling_input(rng, name, dtype, length):
@@ -37,8 +37,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "dtype"), CASES)
-def test_against_numpy(place, rng, name, dtype):
+def check(place, rng, name, dtype):
     ufunc, x = getattr(np, name), telling_input(rng, name, dtype, 3 * place.tile + 1)
     if x.dtype.kind in "mM" and not place.is_cpu:  # CuPy has no such arrays
         got = scan(x, name, device="cuda")
@@ -48,7 +47,21 @@ def test_against_numpy(place, rng, name, dtype):
     assert_same(got, ufunc.accumulate(x))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("maximum", "f4"), *slow(("multiply", "c8"), ("fmax", "m8[s]"), ("bitwise_and", "u1"))],
+)
+def test_against_numpy(place, rng, name, dtype):
+    check(place, rng, name, dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "dtype"), CASES)
+def test_every_operator(hardware, rng, name, dtype):
+    check(hardware, rng, name, dtype)
+
+
+@pytest.mark.parametrize("dtype", slow("f4", "f8"))
 def test_logaddexp(place, rng, dtype):
     x = (rng.standard_normal(3 * place.tile) * 30).astype(dtype)
     x[: place.tile + 3] = x[rng.random(len(x)) < 0.1] = -np.inf
@@ -73,11 +86,13 @@ def test_identities(name, dtype, first):
     assert_same(np.asarray(identity(name, np.dtype(dtype))).astype(dtype), np.array(first, dtype))
 
 
+@pytest.mark.slow
 def test_an_exclusive_scan_starts_with_the_identity(place):
     got = place(scan, np.array([3, np.nan, 1, 2], "f4"), "fmin", exclusive=True)
     assert_same(got, np.array([np.nan, 3, 3, 1], "f4"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs", "dtype"),
     [(nancumsum, np.nancumsum, "f4"), (nancumprod, np.nancumprod, "c8")],

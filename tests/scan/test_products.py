@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 
 from numba_scan import cumprod, linear_recurrence, nancumprod, scan
-from tests.scan.reference import assert_same, assert_same_bits
-
-slow = pytest.mark.slow
+from tests.scan.reference import assert_same, assert_same_bits, slow
 
 
 def near_one(rng, shape, dtype="f4"):
@@ -25,7 +23,7 @@ def error(got, factors, axis=0):
 
 @pytest.mark.parametrize(
     ("columns", "dtype"),
-    [(1, "f4"), pytest.param(3, "f4", marks=slow), pytest.param(1, "c8", marks=slow)],
+    [(1, "f4"), *slow((3, "f4"), (1, "c8"))],
 )
 def test_a_long_product_is_rounded_only_once(on_gpu, rng, columns, dtype):
     x = near_one(rng, (70 * on_gpu.tile, columns), dtype)
@@ -33,7 +31,7 @@ def test_a_long_product_is_rounded_only_once(on_gpu, rng, columns, dtype):
     assert error(got, x) <= np.finfo(dtype).eps < error(np.cumprod(x, 0), x)
 
 
-@slow
+@pytest.mark.slow
 def test_so_is_one_in_two_passes_in_segments_or_past_nan(on_gpu, rng):
     x = near_one(rng, 70 * on_gpu.tile)
     assert_same_bits(on_gpu(scan, x, "multiply", method="two_pass"), on_gpu(cumprod, x))
@@ -44,7 +42,7 @@ def test_so_is_one_in_two_passes_in_segments_or_past_nan(on_gpu, rng):
     assert error(got, np.where(holes, 1, x)) <= np.finfo("f4").eps
 
 
-@pytest.mark.parametrize("columns", [1, pytest.param(40, marks=slow)])
+@pytest.mark.parametrize("columns", [1, *slow(40)])
 def test_a_recurrence_multiplies_its_factors_as_accurately_as_a_loop(on_gpu, rng, columns):
     a = near_one(rng, (70 * on_gpu.tile // min(columns, 8), columns))
     b = np.zeros_like(a)
@@ -66,9 +64,7 @@ def test_a_stretch_that_leaves_the_range_does_no_harm(place):
             assert_same(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
 
-@pytest.mark.parametrize(
-    "dtype", ["f4", *[pytest.param(d, marks=slow) for d in ("f8", "c8", ml_dtypes.bfloat16)]]
-)
+@pytest.mark.parametrize("dtype", ["f4", *slow("f8", "c8", ml_dtypes.bfloat16)])
 def test_a_product_that_stays_small_never_overflows(place, dtype):
     x = np.repeat([2.0**-120, 2.0**120], 10_000).astype(dtype)
     got = place(cumprod, x)
@@ -83,7 +79,7 @@ def test_the_exponent_never_wraps_around(real_gpu, first):
     assert (got[2:] == (0 if first < 1 else np.inf)).all()
 
 
-@pytest.mark.parametrize("dtype", [pytest.param(d, marks=slow) for d in ("c8", "c16")])
+@pytest.mark.parametrize("dtype", ["c8", *slow("c16")])
 def test_a_complex_product_stays_zero(place, dtype):
     x = np.array([2, 0, *[1e25j] * 5000], dtype)
     assert (place(cumprod, x)[1:] == 0).all()

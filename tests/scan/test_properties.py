@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 import numba_scan
 from numba_scan import scan
-from tests.scan.reference import assert_same, expected, whole_numbers
+from tests.scan.reference import assert_same, expected, slow, whole_numbers
 
 
 def seeded(examples):
@@ -23,9 +23,9 @@ def seeded(examples):
     )
 
 
-@pytest.mark.parametrize(("dtype", "options"), [("f4", {}), ("i4", {"exclusive": True})], ids=str)
-def test_every_length_up_to_two_tiles(interpreter, rng, dtype, options):
-    x = whole_numbers(rng, 2 * 512 + 34, dtype)
+@pytest.mark.parametrize("options", [{}, *slow({"exclusive": True})], ids=str)
+def test_every_length_up_to_two_tiles(interpreter, rng, options):
+    x = whole_numbers(rng, 2 * 512 + 34, "f4")
     want = expected(x, **options)
     for length in range(len(x) + 1):
         got = scan(interpreter.put(x[:length]), **options)
@@ -33,9 +33,10 @@ def test_every_length_up_to_two_tiles(interpreter, rng, dtype, options):
     assert interpreter.launches[-1].blocks == 3
 
 
+@pytest.mark.slow
 @seeded(150)
 @given(
-    x=arrays.arrays("i4", st.integers(0, 1100)),
+    x=arrays.arrays("f4", st.integers(0, 1100), elements=st.integers(-99, 99)),
     options=st.sampled_from(
         [{}, {"exclusive": True}, {"reverse": True}, {"include_initial": True}]
     ),
@@ -96,6 +97,7 @@ def compare(call, name, x, axis, out):
         assert ours == outcome(lambda: numpy(out=out))
 
 
+@pytest.mark.slow
 @seeded(300)
 @given(call=calls(["?", "i2", "f4"], ["f4"]), name=st.sampled_from(["cumsum", "cumulative_sum"]))
 def test_the_drop_ins_against_numpy(place, call, name):
@@ -110,6 +112,7 @@ def test_the_drop_ins_against_numpy(place, call, name):
     )
 
 
+@pytest.mark.slow
 @seeded(1500)
 @given(
     call=calls(["?", "u1", ">i4", "u8", "f4", "c16", "g", "O", "m8[s]"], ["i8", "f8", "c16"]),

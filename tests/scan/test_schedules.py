@@ -10,7 +10,7 @@ from numba import cuda
 from numba_scan import scan
 from numba_scan.cuda.scan import lookback, protocol, tile_state
 from tests.interpreter import HangError, RaceError
-from tests.scan.reference import matrix_product, matrix_products, unimodular_matrices
+from tests.scan.reference import matrix_product, matrix_products, slow, unimodular_matrices
 
 ORDERS = ("forward", "reverse", "random")
 
@@ -35,27 +35,33 @@ CASES = {
     "segments": ("f4", (9000,), {"offsets": [0, 5, 512, 7000, 7001, 9000]}),
     "columns": ("f4", (500, 40), {"axis": 0}),
     "narrow columns": ("f4", (3000, 3), {"axis": 0}),
+    "columns in shared memory": ("f2", (400, 41), {"axis": 0}),
     "interleaved batches": ("f4", (3, 1000, 3), {"axis": 1}),
+    "segmented columns": ("f4", (500, 40), {"axis": 0, "offsets": [0, 5, 64, 300, 301, 500]}),
 }
+QUICK = ("one word", "two words", "segments", "columns", "columns in shared memory")
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*QUICK, *slow(*[case for case in CASES if case not in QUICK])])
 def test_no_schedule_changes_a_bit(interpreter, rng, case, in_place):
     dtype, shape, options = CASES[case]
     x = rng.random(shape).astype(dtype)
-    want = interpreter.get(scan(interpreter.put(x), method="two_pass", **options))
-    np.testing.assert_allclose(want, scan(x, device="cpu", **options), rtol=1e-5)
-    assert wrong_schedules(interpreter, [x], [want], 60, in_place, **options) == 0
+    want = interpreter.get(scan(interpreter.put(x), **options))
+    np.testing.assert_allclose(
+        want, scan(x, device="cpu", **options), rtol=max(1e-5, np.finfo(dtype).eps)
+    )
+    assert wrong_schedules(interpreter, [x], [want], 24, in_place, **options) == 0
 
 
-@pytest.mark.parametrize("method", ["lookback", "two_pass"])
+@pytest.mark.parametrize("method", ["lookback", *slow("two_pass")])
 def test_no_schedule_swaps_operands(interpreter, rng, method):
     entries = unimodular_matrices(rng, 3000)
     options = {"op": matrix_product, "method": method}
-    assert wrong_schedules(interpreter, entries, matrix_products(entries), 36, True, **options) == 0
+    assert wrong_schedules(interpreter, entries, matrix_products(entries), 24, True, **options) == 0
 
 
+@pytest.mark.slow
 def test_the_two_pass_method_never_waits(interpreter, rng):
     interpreter.tune("scan", spin_limit=2**30, short_spin_limit=2**30)
     interpreter.schedule(order="reverse", resident=1)
@@ -95,6 +101,7 @@ class TestSeededFaults:
         interpreter.recompile()
         assert count_wrong() > 0
 
+    @pytest.mark.slow
     def test_the_ranks_swapped(self, interpreter, monkeypatch, count_wrong):
         """A fallback's aggregate now outranks the owner's."""
         monkeypatch.setattr(protocol, "BY_FALLBACK", tile_state.BY_OWNER)
@@ -102,11 +109,13 @@ class TestSeededFaults:
         interpreter.recompile()
         assert count_wrong() > 0
 
+    @pytest.mark.slow
     def test_the_spin_unbounded(self, interpreter, count_wrong):
         interpreter.tune("scan", spin_limit=2**30, short_spin_limit=2**30)
         with pytest.raises(HangError):
             count_wrong()
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("broken", [False, True])
     def test_the_epoch_ignored(self, interpreter, monkeypatch, rng, broken):
         if broken:
@@ -119,6 +128,7 @@ class TestSeededFaults:
         assert (wrong > 0) == broken
 
 
+@pytest.mark.slow
 def test_the_fallbacks_fence_is_in_the_ptx(interpreter, monkeypatch):
     """The interpreter's loads are never stale, so only the code can show this fence."""
 

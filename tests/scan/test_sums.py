@@ -4,26 +4,37 @@ import numpy as np
 import pytest
 
 from numba_scan import scan
-from tests.scan.reference import assert_same, assert_same_bits, expected, whole_numbers
+from tests.scan.reference import assert_same, assert_same_bits, expected, slow, whole_numbers
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16"]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_every_dtype(place, rng, dtype):
+def check_lengths(place, rng, dtype):
     for length in (0, 1, 33, place.tile, 3 * place.tile + 5):
         x = whole_numbers(rng, length, dtype)
         assert_same(place(scan, x), np.cumsum(x))
 
 
+@pytest.mark.parametrize("dtype", ["i4", "f4", *slow("?", "c16")])
+def test_each_size_of_element(place, rng, dtype):
+    check_lengths(place, rng, dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype(hardware, rng, dtype):
+    check_lengths(hardware, rng, dtype)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "dtype"), [("i4", "i4"), ("i8", "u1"), ("f8", "i2"), ("f4", "?"), ("u1", "f4")]
 )
-def test_dtype_casts_the_input_first(place, rng, source, dtype):
-    x = whole_numbers(rng, 2 * place.tile + 9, source)
+def test_dtype_casts_the_input_first(hardware, rng, source, dtype):
+    x = whole_numbers(rng, 2 * hardware.tile + 9, source)
     x[:40] = 0
     x = x * 1.5 if source[0] == "f" else x
-    assert_same(place(scan, x, dtype=dtype), np.cumsum(x, dtype=dtype))
+    assert_same(hardware(scan, x, dtype=dtype), np.cumsum(x, dtype=dtype))
 
 
 @pytest.mark.parametrize(
@@ -32,19 +43,21 @@ def test_dtype_casts_the_input_first(place, rng, source, dtype):
         {"exclusive": True},
         {"include_initial": True},
         {"reverse": True},
-        {"initial": 7},
-        {"exclusive": True, "reverse": True, "initial": -5},
-        {"include_initial": True, "reverse": True, "initial": 3},
+        *slow(
+            {"initial": 7},
+            {"exclusive": True, "reverse": True, "initial": -5},
+            {"include_initial": True, "reverse": True, "initial": 3},
+        ),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("dtype", ["i4", "f4"])
-def test_options(place, rng, dtype, options):
+def test_options(place, rng, options):
     for length in (0, 1, 2, 2 * place.tile, 2 * place.tile + 3):
-        x = whole_numbers(rng, length, dtype)
+        x = whole_numbers(rng, length, "f4")
         assert_same(place(scan, x, **options), expected(x, **options))
 
 
+@pytest.mark.slow
 def test_initial_may_be_on_the_device(place):
     x, total = (
         place.put(np.arange(5)),
@@ -75,6 +88,7 @@ def test_row_pointers(place, rng):
     assert_same(place.get(pointers), np.cumulative_sum(counts, include_initial=True))
 
 
+@pytest.mark.slow
 def test_elements_that_straddle_their_alignment(place, rng):
     x = whole_numbers(rng, place.tile + 3, "f4")
     source, target = (np.zeros(x.nbytes + 3, np.uint8)[at:][: x.nbytes].view("f4") for at in (1, 2))
@@ -90,6 +104,7 @@ def test_in_place(place, rng, method):
     assert_same(place.get(array), np.cumsum(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "target"),
     [(np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:]), (np.s_[:], np.s_[::-1])],
@@ -104,7 +119,7 @@ def test_overlap_behaves_as_if_the_input_were_copied(place, rng, source, target)
 
 
 def test_include_initial_may_overwrite_its_input(place, rng):
-    x = whole_numbers(rng, place.tile + 2, "i8")
+    x = whole_numbers(rng, place.tile + 2, "f4")
     for part in (np.s_[1:], np.s_[:-1]):
         array = place.put(x.copy())
         counts = place.view(array, lambda a, part=part: a[part])
@@ -112,6 +127,7 @@ def test_include_initial_may_overwrite_its_input(place, rng):
         assert_same(place.get(array), expected(x[part], include_initial=True))
 
 
+@pytest.mark.slow
 def test_host_arrays_go_through_the_gpu_on_request(gpu, rng):
     x = whole_numbers(rng, 3000, "f4")
     assert_same(scan(x[::-2], device="cuda"), np.cumsum(x[::-2]))

@@ -14,6 +14,11 @@ def follow_earlier_kernels() -> None:
     """Go on once the stream's earlier kernels are done, and their stores visible. Needs sm_90."""
 
 
+@instruction("cp.async.wait_all;")
+def wait_for_copies() -> None:
+    """Go on once this thread's calls of `copy_to_shared` have finished. Needs sm_80."""
+
+
 # Prefetching
 
 

@@ -75,6 +75,19 @@ def shared_view(_: Any, memory: Any, start: Any, kind: Any) -> Any:
     return result(memory, types.int32, kind), generate
 
 
+@intrinsic
+def copy_to_shared(_: Any, pointer: Any, address: Any) -> Any:
+    """Start copying 16 aligned bytes from a global `address`, past the registers. Needs sm_80."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        place = builder.addrspacecast(arguments[0], arguments[0].type.pointee.as_pointer(_SHARED))
+        operands = [builder.ptrtoint(place, WORD), arguments[1]]
+        emit(builder, "cp.async.cg.shared.global [$0], [$1], 16;", [], operands)
+        return context.get_dummy_value()
+
+    return types.void(pointer, types.int64), generate
+
+
 def _shared_atomic(operation: str) -> Any:
     def define(_: Any, array: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:

@@ -31,8 +31,13 @@ class ColumnShape(NamedTuple):
 
     rows: int
     runs: int  # more than 1 only if a column fits one thread
-    staged: bool
+    chunk: int  # how many of its rows a thread has in registers at a time
     segmented: bool
+    staged: bool = False
+    # For a tile that is resident in shared memory: 1 or -1 for the way in which the arrays are
+    # contiguous, and the room for each array.
+    direction: int = 0
+    resident_bytes: int = 0
 
 
 class ColumnGrid(NamedTuple):
@@ -44,6 +49,7 @@ class ColumnGrid(NamedTuple):
     cycle: int = 0  # the tiles down a column or, if interleaved, the batches
     interleaved: int = 0
     batch_columns: int = 0  # `inner`, or all the columns if each fits one tile
+    pitch: int = 0  # the least for the rows of a resident tile, or 0 if they are contiguous
 
 
 class Share(NamedTuple):
@@ -61,14 +67,26 @@ class Share(NamedTuple):
 class ColumnLayout(NamedTuple):
     locate: Compiled  # (arrays, tile number) -> Tile
     share_of: Compiled  # (grid, tile) -> Share
-    column_of: Compiled  # (grid, share, run) -> (outer, inner)
+
+
+class Moves(NamedTuple):
+    """How a tile is loaded and stored. A tile in registers is one chunk, which needs no moving."""
+
     load_tile: Compiled  # (arrays, share, elements)
+    load_chunk: Compiled  # (arrays, share, `column_of` the thread, its first row, elements)
+    store_chunk: Compiled  # the same, with results
     store_tile: Compiled  # (arrays, share, results)
+    shared_bytes: int
 
 
-def staged_elements(items: int, threads: int) -> int:
-    """The length of the stage: see `padded`."""
-    return items * threads * 33 // 32
+def stage_bytes(algebra: Algebra, items: int, threads: int) -> int:
+    """An upper bound on the shared memory that a staged tile passes through: see `padded`."""
+
+    def size(kinds: Any) -> int:
+        sizes = [kind.bitwidth // 8 for kind in kinds]
+        return max(sizes) * len(sizes)
+
+    return items * threads * 33 // 32 * max(size(algebra.Source), size(algebra.Target))
 
 
 @device
@@ -77,10 +95,8 @@ def padded(index: int32) -> int32:
     return int32(index + (index >> 5))
 
 
-def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnLayout:
-    Source, Target = algebra.Source, algebra.Target
-    ROWS, RUNS, ITEMS, THREADS = shape.rows, shape.runs, shape.rows * shape.runs, threads
-    NO_BITS = (0, 0) * len(Source)
+def column_layout(shape: ColumnShape) -> ColumnLayout:
+    ROWS, RUNS = shape.rows, shape.runs
 
     @device
     def locate(arrays: Arrays, number: int64) -> Tile:
@@ -104,28 +120,42 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
             rows = int32(0)
         return Share(lane, group, tile.column, first_row, int32(tile.width), tile_rows, rows)
 
-    # Past the tile's edge, a thread holds zeros or a repeated element, and stores nothing.
+    return ColumnLayout(locate, share_of)
 
-    @device
-    def own_column(grid: ColumnGrid, share: Share, run: int64) -> int32:
-        return min(int32(run * grid.width + share.lane), int32(share.columns - 1))
 
-    @device
-    def own_row(share: Share) -> int32:
-        return min(int32(share.group * ROWS), int32(share.tile_rows - 1))
+# Past the tile's edge, a thread holds zeros or a repeated element, and stores nothing.
 
-    @device
-    def rows_to_store(grid: ColumnGrid, share: Share, run: int64) -> int32:
-        return share.rows if int32(run * grid.width + share.lane) < share.columns else int32(0)
 
-    @device
-    def column_of(grid: ColumnGrid, share: Share, run: int64) -> Any:
-        return divide(share.first_column + own_column(grid, share, run), grid.inner)
+@device
+def own_column(grid: ColumnGrid, share: Share, run: int64) -> int32:
+    return min(int32(run * grid.width + share.lane), int32(share.columns - 1))
+
+
+@device
+def own_row(share: Share, rows: int64) -> int32:
+    return min(int32(share.group * rows), int32(share.tile_rows - 1))
+
+
+@device
+def rows_to_store(grid: ColumnGrid, share: Share, run: int64) -> int32:
+    return share.rows if int32(run * grid.width + share.lane) < share.columns else int32(0)
+
+
+@device
+def column_of(grid: ColumnGrid, share: Share, run: int64) -> Any:
+    """The outer and the inner index of a run."""
+    return divide(share.first_column + own_column(grid, share, run), grid.inner)
+
+
+def register_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
+    Source, Target = algebra.Source, algebra.Target
+    ROWS, RUNS, ITEMS, THREADS = shape.rows, shape.runs, shape.rows * shape.runs, threads
+    NO_BITS = (0, 0) * len(Source)
 
     @device
     def run_addresses(operand: Operand, grid: ColumnGrid, share: Share, run: int64) -> Any:
         outer, inner = column_of(grid, share, run)
-        return element(operand, outer, share.first_row + own_row(share), inner)
+        return element(operand, outer, share.first_row + own_row(share, ROWS), inner)
 
     @device
     def load_direct(arrays: Arrays, share: Share, elements: Any) -> None:
@@ -159,7 +189,7 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
         """Where in the tile's range this thread's run starts. `width` is a multiple of `inner`."""
         inner = uint32(share.lane) % uint32(grid.inner)
         batch_start = (run * grid.width + share.lane - inner) * share.tile_rows
-        return int32(batch_start + own_row(share) * grid.inner + inner)
+        return int32(batch_start + own_row(share, ROWS) * grid.inner + inner)
 
     @device
     def load_staged(arrays: Arrays, share: Share, elements: Any) -> None:
@@ -195,5 +225,7 @@ def column_layout(algebra: Algebra, shape: ColumnShape, threads: int) -> ColumnL
                 store_each(addresses, result)
             addresses = advance(addresses, step, THREADS)
 
-    moves = (load_staged, store_staged) if shape.staged else (load_direct, store_direct)
-    return ColumnLayout(locate, share_of, column_of, *moves)
+    stay = device(lambda arrays, share, column, first_row, items: None)
+    if shape.staged:
+        return Moves(load_staged, stay, stay, store_staged, stage_bytes(algebra, ITEMS, THREADS))
+    return Moves(load_direct, stay, stay, store_direct, shared_bytes=0)

@@ -1,7 +1,8 @@
 """Scanning a column tile: down each thread's rows, then across the groups of threads.
 
-As in a row tile, a float sum adds every level to every element, so that it never steps down. Other
-operators apply the levels only to a thread's last row, and scan its other rows again at the end.
+A thread goes down its rows twice: first for their aggregate, and then for the results. As in a row
+tile, a float sum adds every level to every element, so that it never steps down. Other operators
+just go on from the result above the thread's first row.
 
 A *head* is the first row of a segment. All columns have their heads in the same rows.
 """
@@ -12,10 +13,17 @@ from numba import cuda, int32, int64, uint8, uint64
 
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import registers, shared
+from numba_scan.cuda.ptx.memory import offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque
-from numba_scan.cuda.scan.column_layout import ColumnShape, Share, column_layout, staged_elements
+from numba_scan.cuda.scan.column_layout import (
+    ColumnShape,
+    Share,
+    column_layout,
+    column_of,
+    register_moves,
+)
+from numba_scan.cuda.scan.column_resident import resident_moves
 from numba_scan.cuda.scan.tile import (
     Aggregate,
     Arrays,
@@ -36,39 +44,66 @@ _STEP = 8  # groups whose last values are loaded together, ahead of the serial s
 class GroupPrefixes(NamedTuple):
     """What lies above each thread in its tile. The arrays are in shared memory."""
 
+    lasts: Any  # for each thread, the aggregate of its own rows
     values: Any  # for each thread, the aggregate of the groups above it
     has_head: Any  # for each thread, whether a segment starts in those groups
-    own_heads: int  # a bit for each of this thread's rows, set if it starts a segment
 
 
-def stage_bytes(algebra: Algebra, items: int, threads: int) -> int:
-    """An upper bound on the shared memory that a staged tile passes through."""
+class Levels(NamedTuple):
+    """What is added to a thread's rows, as far as its first head."""
 
-    def size(kinds: Any) -> int:
-        sizes = [kind.bitwidth // 8 for kind in kinds]
-        return max(sizes) * len(sizes)
+    groups: Any  # the aggregate of the groups above it in the tile
+    takes_groups: bool
+    prefix: Any  # the tile's
+    takes_prefix: bool
+    lasts: Any  # as in `GroupPrefixes`
 
-    return staged_elements(items, threads) * max(size(algebra.Source), size(algebra.Target))
+
+class Run(NamedTuple):
+    """The consecutive rows of one column that a thread scans."""
+
+    column: tuple[int, int]  # the outer and the inner index
+    top: int  # the first row
+    rows: int
+
+
+class Progress(NamedTuple):
+    """How far a thread has got with the results of a run."""
+
+    state: Any
+    previous: Any  # the last result
+    is_reached: bool  # by the `Levels`: whether there has been no head yet
 
 
 def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: ScanTuning) -> TileCode:
     State, Target = algebra.State, algebra.Target
     lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
-    THREADS, SEGMENTED = tuning.threads, shape.segmented
-    locate, share_of, column_of, load_tile, store_tile = column_layout(algebra, shape, THREADS)
+    THREADS, SEGMENTED, RESIDENT = tuning.threads, shape.segmented, shape.resident_bytes > 0
+    locate, share_of = column_layout(shape)
+    moves = (resident_moves if RESIDENT else register_moves)(algebra, shape, THREADS)
+    load_tile, load_chunk, store_chunk, store_tile, shared_bytes = moves
     read_initial, unconditional = initial_reader(algebra, start), condition_remover(algebra)
-    ROWS, RUNS, ITEMS = shape.rows, shape.runs, shape.rows * shape.runs
-    FIRST_NESTED = 0 if algebra.nested else ROWS - 1
-    EXCLUSIVE, SEEDED, HIDE_PADDING = start.exclusive, start.seeded, algebra.foreign
+    ROWS, RUNS, CHUNK, ITEMS = shape.rows, shape.runs, shape.chunk, shape.chunk * shape.runs
+    NESTED, HIDE_PADDING = algebra.nested, algebra.foreign
+    EXCLUSIVE, SEEDED = start.exclusive, start.seeded
+    NEEDS_COLUMN = RESIDENT or start.initial == "array"
 
     @device
-    def find_heads(arrays: Arrays, share: Share) -> uint64:
+    def run_of(arrays: Arrays, share: Share, number: int64) -> Run:
+        column = column_of(arrays.grid, share, number) if NEEDS_COLUMN else (int64(0), int64(0))
+        is_padding = HIDE_PADDING and number * arrays.grid.width + share.lane >= share.columns
         top = share.first_row + share.group * ROWS
+        return Run(column, top, int32(0) if is_padding else share.rows)
+
+    @device
+    def find_heads(arrays: Arrays, share: Share, first: int32) -> uint64:
+        """A bit for each row of the chunk that starts at the thread's row `first`."""
+        top = share.first_row + share.group * ROWS + first
         heads = uint64(top == 0)
         if SEGMENTED and share.rows > 0:
-            for word in unrolled((ROWS + 31) // 32):
+            for word in unrolled((CHUNK + 31) // 32):
                 heads |= uint64(load_flags(arrays.heads, top + 32 * word)) << uint64(32 * word)
-            heads &= uint64(int64(-1)) >> uint64(64 - share.rows)
+            heads &= uint64(int64(-1)) >> uint64(64 - min(share.rows - first, CHUNK))
         return heads
 
     @device
@@ -76,36 +111,47 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
         return (SEGMENTED or row == 0) and (heads >> uint64(row)) & uint64(1) != 0
 
     @device
-    def initial_at(arrays: Arrays, share: Share, column: Any, row: int64) -> Any:
-        along = share.first_row + share.group * ROWS + row if SEGMENTED else 0
-        return read_initial(arrays, column[0], along, column[1])
+    def initial_at(arrays: Arrays, run: Run, row: int32) -> Any:
+        return read_initial(arrays, run.column[0], run.top + row if SEGMENTED else 0, run.column[1])
 
     @device
-    def real_rows(arrays: Arrays, share: Share, run: int64) -> int32:
-        is_padding = HIDE_PADDING and run * arrays.grid.width + share.lane >= share.columns
-        return int32(0) if is_padding else share.rows
-
-    @device
-    def begin(
-        arrays: Arrays, share: Share, column: Any, row: int64, rows: int32, element: Any
+    def advance(
+        arrays: Arrays, run: Run, row: int32, at_head: bool, state: Any, element: Any
     ) -> Any:
-        """The state at a head."""
-        if SEEDED and rows > 0:
-            return append(initial_at(arrays, share, column, row), element)
-        return lift(element)
+        """The state after one more row."""
+        if at_head:
+            if SEEDED and run.rows > 0:
+                return append(initial_at(arrays, run, row), element)
+            return lift(element)
+        return append(state, element) if not HIDE_PADDING or row < run.rows else state
 
     @device
-    def scan_rows(arrays: Arrays, share: Share, items: Items, heads: uint64) -> None:
-        for run in unrolled(RUNS):
-            column, rows = column_of(arrays.grid, share, run), real_rows(arrays, share, run)
-            running = lift(items.elements[run * ROWS])
-            for row in unrolled(ROWS):
-                element = items.elements[run * ROWS + row]
-                if starts_segment(heads, row):
-                    running = begin(arrays, share, column, row, rows, element)
-                elif row > 0 and (not HIDE_PADDING or row < rows):
-                    running = append(running, element)
-                items.states[run * ROWS + row] = running
+    def reduce_chunk(
+        arrays: Arrays, run: Run, first: int32, heads: uint64, state: Any, elements: Any
+    ) -> Any:
+        for index in unrolled(CHUNK):
+            at_head = starts_segment(heads, index)
+            if index == 0 and first == 0 and not at_head:
+                state = lift(elements[index])
+            else:
+                state = advance(arrays, run, int32(first + index), at_head, state, elements[index])
+        return state
+
+    @device
+    def reduce_rows(arrays: Arrays, share: Share, elements: Any) -> Any:
+        """The aggregate of this thread's rows, and whether there is a head among them."""
+        run, first = run_of(arrays, share, 0), int32(0)
+        state, has_head = registers(State, 1)[0], False  # the first row sets `state`
+        while first < (share.rows if RESIDENT else ROWS):
+            heads = find_heads(arrays, share, first)
+            load_chunk(arrays, share, run.column, first, elements)
+            if SEGMENTED and heads == 0:  # the usual case gets its own code, with no tests
+                state = reduce_chunk(arrays, run, first, uint64(0), state, elements)
+            else:
+                state = reduce_chunk(arrays, run, first, heads, state, elements)
+            has_head |= heads != 0
+            first = int32(first + CHUNK)
+        return state, has_head
 
     @device
     def pass_group(above: GroupPrefixes, index: int32, running: Any, last: Any) -> Any:
@@ -119,76 +165,113 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
         return combine(aggregate, last), has_head
 
     @device
-    def scan_groups(lasts: Any, above: GroupPrefixes, width: int32, groups: int32) -> Any:
+    def scan_groups(above: GroupPrefixes, running: Any, width: int32, groups: int32) -> Any:
         """One thread for each column goes down the groups. Returns the tile's `running` pair."""
         step, index = registers(State, _STEP), thread_index()
-        running = lasts[index], SEGMENTED and above.own_heads != 0
         for _ in range((groups - 1) // _STEP):
             for turn in unrolled(_STEP):
-                step[turn] = lasts[int32(index + (turn + 1) * width)]
+                step[turn] = above.lasts[int32(index + (turn + 1) * width)]
             for turn in unrolled(_STEP):
                 index = int32(index + width)
                 running = pass_group(above, index, running, step[turn])
         for _ in range((groups - 1) % _STEP):
             index = int32(index + width)
-            running = pass_group(above, index, running, lasts[index])
+            running = pass_group(above, index, running, above.lasts[index])
         return running
 
     @device
     def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
-        share, thread, lasts = share_of(arrays.grid, tile), thread_index(), shared(State, THREADS)
+        share, thread = share_of(arrays.grid, tile), thread_index()
+        above = GroupPrefixes(
+            shared(State, THREADS), shared(State, THREADS), shared(uint8, THREADS)
+        )
         load_tile(arrays, share, items.elements)
-        heads = find_heads(arrays, share)
-        above = GroupPrefixes(shared(State, THREADS), shared(uint8, THREADS), heads)
-        scan_rows(arrays, share, items, heads)
-        aggregate, has_head = items.states[ROWS - 1], False
-        lasts[thread] = aggregate
+        aggregate, has_head = reduce_rows(arrays, share, items.elements)
+        if RUNS == 1:
+            above.lasts[thread] = aggregate
         if SEGMENTED:  # `scan_groups` turns each thread's own flag into that of the groups above
-            above.has_head[thread] = uint8(heads != 0)
+            above.has_head[thread] = uint8(has_head)
         cuda.syncthreads()
         if RUNS == 1 and thread < share.columns:
-            groups = int32((share.tile_rows + ROWS - 1) // ROWS)
-            aggregate, has_head = scan_groups(lasts, above, int32(arrays.grid.width), groups)
-        return Aggregate(aggregate, has_head or tile.idx == 0, tile.idx > 0), above
+            width, groups = int32(arrays.grid.width), int32((share.tile_rows + ROWS - 1) // ROWS)
+            aggregate, has_head = scan_groups(above, (aggregate, has_head), width, groups)
+        return Aggregate(aggregate, has_head if SEGMENTED else tile.idx == 0, tile.idx > 0), above
+
+    @device
+    def find_levels(share: Share, above: GroupPrefixes, prefixes: Any) -> Any:
+        """The `Levels` of this thread's rows, and the result just above those rows."""
+        takes_groups = RUNS == 1 and share.group > 0 and share.rows > 0
+        takes_prefix = RUNS == 1 and share.first_row > 0 and share.rows > 0
+        if SEGMENTED and takes_groups and above.has_head[thread_index()]:
+            takes_prefix = False
+        groups, prefix = above.values[thread_index()], prefixes[share.lane if takes_prefix else 0]
+        before = groups
+        if takes_prefix:
+            before = combine(prefix, groups) if takes_groups else prefix
+        groups, takes_groups = unconditional(groups, takes_groups)
+        prefix, takes_prefix = unconditional(prefix, takes_prefix)
+        return Levels(groups, takes_groups, prefix, takes_prefix, above.lasts), before
+
+    @device
+    def add_levels(levels: Levels, state: Any, is_reached: bool) -> Any:
+        state = combine(levels.groups, state) if levels.takes_groups & is_reached else state
+        return combine(levels.prefix, state) if levels.takes_prefix & is_reached else state
+
+    @device
+    def scan_chunk(
+        arrays: Arrays,
+        run: Run,
+        first: int32,
+        heads: uint64,
+        levels: Levels,
+        progress: Progress,
+        elements: Any,
+        results: Any,
+    ) -> Progress:
+        state, previous, is_reached = progress
+        for index in unrolled(CHUNK):
+            row, element = int32(first + index), opaque(elements[index])
+            at_head = starts_segment(heads, index)
+            is_reached &= not (SEGMENTED and at_head)
+            if NESTED and index == 0 and first == 0 and not at_head:
+                state = lift(element)
+            else:
+                state = advance(arrays, run, row, at_head, state, element)
+            result = state
+            if NESTED:
+                result = add_levels(levels, state, is_reached)
+            elif RUNS == 1 and index == CHUNK - 1 and first == ROWS - CHUNK:
+                # The last row must have the very bits from which the next thread down starts.
+                result = add_levels(levels, levels.lasts[thread_index()], is_reached)
+            if EXCLUSIVE and at_head:
+                previous = initial_at(arrays, run, row)
+            results[index] = lower(previous if EXCLUSIVE else result)
+            previous = result
+        return Progress(state, previous, is_reached)
 
     @device
     def finish(
         arrays: Arrays, tile: Tile, items: Items, above: GroupPrefixes, prefixes: Any
     ) -> None:
         share, results = share_of(arrays.grid, tile), registers(Target, ITEMS)
-        heads = above.own_heads if SEGMENTED else find_heads(arrays, share)
         cuda.syncthreads()  # for `above`
-        takes_groups = RUNS == 1 and share.group > 0 and share.rows > 0
-        takes_prefix = RUNS == 1 and tile.idx > 0 and share.rows > 0
-        if SEGMENTED and takes_groups and above.has_head[thread_index()]:
-            takes_prefix = False
-        groups, prefix = above.values[thread_index()], prefixes[share.lane if takes_prefix else 0]
-        before = groups  # the result just above this thread's rows
-        if takes_prefix:
-            before = combine(prefix, groups) if takes_groups else prefix
-        groups, takes_groups = unconditional(groups, takes_groups)
-        prefix, takes_prefix = unconditional(prefix, takes_prefix)
-        for run in unrolled(RUNS):
-            column, rows = column_of(arrays.grid, share, run), real_rows(arrays, share, run)
-            previous, is_reached = before, True
-            for row in unrolled(ROWS):
-                item, result, at_head = run * ROWS + row, previous, starts_segment(heads, row)
-                is_reached &= not (SEGMENTED and at_head)
-                if row >= FIRST_NESTED:
-                    result = items.states[item]
-                    result = combine(groups, result) if takes_groups & is_reached else result
-                    result = combine(prefix, result) if takes_prefix & is_reached else result
+        levels, before = find_levels(share, above, prefixes)
+        for number in unrolled(RUNS):
+            run, done, first = (
+                run_of(arrays, share, number),
+                Progress(before, before, True),
+                int32(0),
+            )
+            given, made = offset(items.elements, number * CHUNK), offset(results, number * CHUNK)
+            while first < (share.rows if RESIDENT else ROWS):
+                heads = find_heads(arrays, share, first)
+                load_chunk(arrays, share, run.column, first, given)
+                if SEGMENTED and heads == 0:
+                    done = scan_chunk(arrays, run, first, uint64(0), levels, done, given, made)
                 else:
-                    element = opaque(items.elements[item])
-                    if at_head:
-                        result = begin(arrays, share, column, row, rows, element)
-                    elif not HIDE_PADDING or row < rows:
-                        result = append(previous, element)
-                if EXCLUSIVE and at_head:
-                    previous = initial_at(arrays, share, column, row)
-                results[item] = lower(previous if EXCLUSIVE else result)
-                previous = result
+                    done = scan_chunk(arrays, run, first, heads, levels, done, given, made)
+                store_chunk(arrays, share, run.column, first, made)
+                first = int32(first + CHUNK)
         store_tile(arrays, share, results)
 
-    dynamic = stage_bytes(algebra, ITEMS, THREADS) if shape.staged else 0
-    return TileCode(locate, scan, finish, ITEMS, THREADS, tuning.column_reads, dynamic)
+    return TileCode(locate, scan, finish, ITEMS, THREADS, tuning.column_reads, shared_bytes)

@@ -11,8 +11,8 @@ from numba_scan.core.dtypes import DType
 from numba_scan.core.problems import ScanProblem, Strides
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx.words import register_count, word_count
-from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape
-from numba_scan.cuda.scan.column_tile import stage_bytes
+from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape, stage_bytes
+from numba_scan.cuda.scan.column_resident import resident_bytes
 from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES, hardware
@@ -33,6 +33,7 @@ class Capacity(NamedTuple):
     vector: int
     column_items: int
     staged_items: int
+    resident_rows: int  # 0 if the operator's tiles cannot be resident in shared memory
     widest: int  # the bytes of the widest element that is read or written
     value_words: int  # of a value in a tile descriptor
 
@@ -48,6 +49,15 @@ class Tiling(NamedTuple):
     window: int  # the deepest that the look-back has room for
     prefetch_bytes: int
     value_words: int
+
+
+class _ColumnTile(NamedTuple):
+    shape: ColumnShape
+    width: int
+    groups: int
+    is_batched: bool  # if not, whole columns fit a tile, which may span several batches
+    blocks_per_sm: int
+    pitch: int = 0
 
 
 def cut(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling:
@@ -72,7 +82,8 @@ def _capacity(
     widest = max(dtype.itemsize for dtype in operator.sources + operator.targets)
     # A nested scan holds a state for each element. Any other holds the elements themselves.
     held = registers if rules.nested else register_count(rules.Source)
-    row_items = column_items = max(tuning.state_words // held, 1)
+    row_items = max(tuning.state_words // held, 1)
+    column_items = max(tuning.state_words // max(held, register_count(rules.Source)), 1)
     room = hardware(architecture).shared_bytes - _STATIC_SHARED_BYTES
     staged_items = min(column_items, room // stage_bytes(rules, 1, tuning.threads))
 
@@ -87,8 +98,12 @@ def _capacity(
         results = sum(dtype.itemsize for dtype in operator.targets)
         vector = max(vector, min(_floor_power(tuning.long_vector_bytes // results), 16))
     vector = min(vector, _floor_power(row_items))
-    words = word_count(Carry)
-    return Capacity(tuning, row_items, vector, column_items, staged_items, widest, words)
+    resident_rows = 0
+    if len({*rules.Source, *rules.Target}) == 1 and widest <= tuning.resident_element_bytes:
+        resident_rows = tuning.resident_thread_bytes // (widest * len(rules.Source))
+        resident_rows -= resident_rows % tuning.resident_chunk
+    items = row_items, vector, column_items, staged_items, resident_rows
+    return Capacity(tuning, *items, widest, word_count(Carry))
 
 
 def _fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
@@ -147,7 +162,42 @@ def _along_rows(problem: ScanProblem, capacity: Capacity, broadcast: int) -> Til
 
 
 def _down_columns(problem: ScanProblem, capacity: Capacity) -> Tiling:
-    (outer, length, inner), tuning, widest = problem.shape, capacity.tuning, capacity.widest
+    (outer, length, inner), tuning = problem.shape, capacity.tuning
+    is_ragged = any(along % SECTOR_BYTES for _, along, _ in problem.sources + problem.targets)
+    tile = _resident_tile(problem, capacity) or _register_tile(problem, capacity, is_ragged)
+    shape, width, groups = tile.shape, tile.width, tile.groups
+    tiles = _ceil(length, groups * shape.rows)
+    batches, batch_columns = (outer, inner) if tile.is_batched else (1, outer * inner)
+    across = _ceil(batch_columns, width * shape.runs)
+    interleaved = int(across == 1)
+    cycle, spacing = (batches, batches) if interleaved else (tiles, across)
+
+    readers, reads = tuning.threads // width, tuning.column_reads  # of each column's descriptors
+    if tiles > 1 and spacing * readers * reads < tuning.column_window // 2:
+        reads *= 2  # or the look-back would cover fewer tiles at a time than finish meanwhile
+    # Prefetching goes through memory in order, which the tiles do only if few lie side by side.
+    is_in_order = tiles > 1 and spacing == across <= _MOST_PREFETCHED_ACROSS
+    prefetches = is_in_order and (
+        shape.staged or shape.direction or not is_ragged
+    )  # ragged loads lose by it
+    return Tiling(
+        shape,
+        ColumnGrid(
+            length, inner, width, groups, across, cycle, interleaved, batch_columns, tile.pitch
+        ),
+        _with_resources(tuning, tile.blocks_per_sm, reads),
+        blocks=batches * tiles * across,
+        columns=outer * inner,
+        tiles=tiles,
+        spacing=spacing,
+        window=min(tuning.column_window, readers * reads),
+        prefetch_bytes=tuning.column_prefetch_bytes if prefetches else 0,
+        value_words=capacity.value_words,
+    )
+
+
+def _register_tile(problem: ScanProblem, capacity: Capacity, is_ragged: bool) -> _ColumnTile:
+    (_, length, inner), tuning, widest = problem.shape, capacity.tuning, capacity.widest
     threads, row_bytes = tuning.threads, inner * widest
     most = threads // 4
     staged = inner <= most and capacity.staged_items > 0 and _suits_staging(problem, row_bytes)
@@ -155,47 +205,51 @@ def _down_columns(problem: ScanProblem, capacity: Capacity) -> Tiling:
     rows = min(items, 1 << (length - 1).bit_length())
     groups = _ceil(length, rows)
     runs = max(min(_SHORT_COLUMN_ITEMS, items) // rows, 1) if groups == 1 else 1
+    shape = ColumnShape(rows, runs, rows, problem.segmented, staged)
+    # More blocks make up for fewer loads in flight in each.
+    blocks_per_sm = tuning.blocks_per_sm * (2 if rows * runs * 2 <= items else 1)
 
     # A tile's width is a multiple of `unit`, and at least `least` unless the array is narrower.
     # Where rows start in mid-sector, a wider tile shares fewer sectors with its neighbours. It is
     # also shorter, and looks back more often, so it pays only if the array is many tiles wide.
-    is_ragged = any(along % SECTOR_BYTES for _, along, _ in problem.sources + problem.targets)
     least = min(max(tuning.column_bytes // widest, 1), 32)
     least *= 2 if is_ragged and row_bytes >= 4 * tuning.column_bytes else 1
     least = inner if staged else min(least, most)
     unit = inner if staged else min(max(SECTOR_BYTES // widest, 1), least)
     if groups * least <= threads:  # whole columns fit one tile
-        width = threads // groups // unit * unit
-        batches, batch_columns, tiles = 1, outer * inner, 1
-    else:
-        least *= 2 if is_ragged and row_bytes >= 48 * tuning.column_bytes else 1
-        width = min(inner, _ceil(_ceil(inner, _ceil(inner, least)), unit) * unit)
-        groups = threads // width
-        batches, batch_columns, tiles = outer, inner, _ceil(length, groups * rows)
-    across = _ceil(batch_columns, width * runs)
-    interleaved = across == 1
-    cycle, spacing = (batches, batches) if interleaved else (tiles, across)
+        return _ColumnTile(shape, threads // groups // unit * unit, groups, False, blocks_per_sm)
+    least *= 2 if is_ragged and row_bytes >= 48 * tuning.column_bytes else 1
+    width = _even_width(inner, least, unit)
+    return _ColumnTile(shape, width, threads // width, True, blocks_per_sm)
 
-    blocks_per_sm, reads = tuning.blocks_per_sm, tuning.column_reads
-    if rows * runs * 2 <= items:  # more blocks make up for fewer loads in flight in each
-        blocks_per_sm *= 2
-    if tiles > 1 and spacing * (threads // width) * reads < tuning.column_window // 2:
-        reads *= 2  # or the look-back would cover fewer tiles at a time than finish meanwhile
-    # Prefetching goes through memory in order, which the tiles do only if few lie side by side.
-    is_in_order = tiles > 1 and spacing == across <= _MOST_PREFETCHED_ACROSS
-    prefetches = is_in_order and (staged or not is_ragged)  # ragged tiles lose by it
-    return Tiling(
-        ColumnShape(rows, runs, staged, problem.segmented),
-        ColumnGrid(length, inner, width, groups, across, cycle, int(interleaved), batch_columns),
-        _with_resources(tuning, blocks_per_sm, reads),
-        blocks=batches * tiles * across,
-        columns=outer * inner,
-        tiles=tiles,
-        spacing=spacing,
-        window=min(tuning.column_window, threads // width * reads),
-        prefetch_bytes=tuning.column_prefetch_bytes if prefetches else 0,
-        value_words=capacity.value_words,
-    )
+
+def _resident_tile(problem: ScanProblem, capacity: Capacity) -> _ColumnTile | None:
+    """None unless the arrays suit a tile in shared memory, and are long enough to fill some."""
+    (_, length, inner), tuning, size = problem.shape, capacity.tuning, capacity.widest
+    rows, arrays = capacity.resident_rows, problem.sources + problem.targets
+    step = arrays[0][2]
+    if not rows or abs(step) != size:
+        return None
+    is_range = inner * size <= tuning.resident_line_bytes and inner <= tuning.threads
+    for _, along, across in arrays:
+        if across != step or along // step < inner:
+            return None
+        is_range &= along == inner * step
+    most = min(tuning.resident_line_bytes // size, tuning.threads)
+    width = _even_width(inner, most, min(max(SECTOR_BYTES // size, 1), most))
+    groups = tuning.threads // width
+    if length < 2 * groups * rows or (width < most // 2 and not is_range):
+        return None
+    pitch = 0 if is_range else _ceil(width * size, 16) * 16 + 16
+    room = resident_bytes(rows, tuning.threads, size, 0 if is_range else groups, pitch)
+    chunk, direction = tuning.resident_chunk, step // size
+    shape = ColumnShape(rows, 1, chunk, problem.segmented, False, direction, room)
+    return _ColumnTile(shape, width, groups, True, tuning.resident_blocks_per_sm, pitch)
+
+
+def _even_width(inner: int, most: int, unit: int) -> int:
+    """The multiple of `unit`, up to `most`, that cuts `inner` columns into tiles most evenly."""
+    return min(inner, _ceil(_ceil(inner, _ceil(inner, most)), unit) * unit)
 
 
 @functools.lru_cache(256)

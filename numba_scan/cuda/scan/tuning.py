@@ -16,6 +16,13 @@ class ScanTuning(NamedTuple):
     long_vector_bytes: int = 32  # of results, where a lane takes more than 16 bytes in a round
     column_bytes: int = 128  # the width of a column tile, if its columns continue in the next tile
 
+    # Column tiles that are resident in shared memory.
+    resident_element_bytes: int = 2  # the widest elements that get one
+    resident_thread_bytes: int = 208  # each thread's part of it
+    resident_line_bytes: int = 256  # its width
+    resident_chunk: int = 13  # the rows that a thread loads together
+    resident_blocks_per_sm: int = 3
+
     window: int = 128  # the predecessors that a look-back reads at once; at most `threads`
     column_window: int = 64  # the same for column tiles
     column_reads: int = 4  # the most descriptors that one thread reads for that
@@ -40,4 +47,6 @@ def scan_tuning(architecture: int) -> ScanTuning:
     # overrun a small L2.
     if architecture == 100:
         return ScanTuning(state_words=40)
-    return ScanTuning(state_words=40 if architecture > 100 else 48, prefetch_bytes=0)
+    return ScanTuning(
+        state_words=40 if architecture > 100 else 48, prefetch_bytes=0, resident_element_bytes=0
+    )
