@@ -19,9 +19,7 @@ def map_rows(call: ChunkedCall) -> list[da.Array]:
     arrays = [value for value in call.inputs if isinstance(value, da.Array)]
     axis %= arrays[0].ndim
 
-    # A row may be longer than the chunks were, but not by more than Dask itself would choose.
-    allowed = dask.utils.parse_bytes(str(dask.config.get("array.chunk-size"))) // arrays[0].itemsize
-    arrays = with_long_rows(arrays, axis, longest=allowed)
+    arrays = with_long_rows(arrays, axis, longest_row(arrays[0]))
     lead = arrays[0]
     if lead.numblocks[axis] > 1:
         raise ValueError(
@@ -43,6 +41,11 @@ def map_rows(call: ChunkedCall) -> list[da.Array]:
             lengths[axis] = (shape[axis],)
         sizes.append(tuple(lengths))
     return graph.arrays(blocks, sizes, call.metas(lead))
+
+
+def longest_row(array: da.Array) -> int:
+    """A row may be longer than the chunks were, but not by more than Dask itself would choose."""
+    return dask.utils.parse_bytes(str(dask.config.get("array.chunk-size"))) // array.itemsize
 
 
 def with_long_rows(arrays: Sequence[da.Array], axis: int, longest: int = 0) -> list[da.Array]:

@@ -14,9 +14,10 @@ from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import DType, native
 from numba_scan.core.layout import Layout, dense, memory_order
 from numba_scan.core.plan import Planner
-from numba_scan.core.primitive import Call, Primitive
+from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
 from numba_scan.core.problems import Method
 from numba_scan.core.quantile_problem import Cut, Formula, QuantileProblem
+from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, part
 from numba_scan.core.sort_problem import SortAddresses
 from numba_scan.cpu import quantile as on_cpu
 from numba_scan.dispatch import apply
@@ -114,6 +115,8 @@ def _fractions(q: Any) -> tuple[tuple[float, ...], tuple[int, ...], str]:
     """The values, the shape and the type of `q`."""
     if type(q) in (int, float):
         return (float(q),), (), "Python int" if type(q) is int else "Python float"
+    if type(q) in (list, tuple) and all(type(each) is float for each in q):
+        return tuple(q), (len(q),), "float64"  # which PyTorch's compiler can trace
     array = np.asarray(q)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"q must be a real number or a sequence of them, not {array.dtype}")
@@ -197,7 +200,7 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
             kept = [1 if axis in reduced else n for axis, n in enumerate(shape)]
         results = [dense(widen(dtype), (*options.q_shape, *kept))]
         if options.with_indices:
-            rows.check_index_dtype(widen(rows.INDEX), length)
+            rows.check_index_dtype(widen(rows.INDEX), math.prod(shape))
             results.append(dense(widen(rows.INDEX), (*options.q_shape, 2, *kept)))
         return results
 
@@ -231,6 +234,89 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
 
             addresses = [array.address for array in (source, *targets)]
             on_gpu.quantiles(plan, problem, SortAddresses(*addresses))
+
+    def chunked_algorithm(self) -> ChunkedAlgorithm:
+        from numba_scan.dask.quantile import quantile
+
+        return quantile
+
+    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: QuantileOptions) -> Values:
+        (tangent,), (result, *indices) = tangents, at.results
+        if 0 in (*tangent.shape, *result.shape):
+            return [None] * len(at.results)
+        places, weights = _sources(xp, at, options)
+        taken = xp.take_along_axis(tangent.reshape((-1,)), places.reshape((-1,)), 0)
+        mixed = xp.sum(taken.reshape(places.shape) * weights, (1,)).reshape(result.shape)
+        return [xp.asarray(mixed, xp.dtype(result), result), *[None] * len(indices)]
+
+    def vjp(
+        self,
+        xp: Namespace,
+        at: Point,
+        cotangents: Values,
+        wanted: Sequence[bool],
+        options: QuantileOptions,
+    ) -> Values:
+        shape, cotangent = at.inputs[0].shape, cotangents[0]
+        if 0 in (*shape, *cotangent.shape):
+            return [xp.full(shape, 0, cotangent)]
+        places, weights = _sources(xp, at, options)
+        shares = (cotangent.reshape((len(options.q), 1, -1)) * weights).reshape((-1,))
+        gradient = xp.add_along_axis(shares, places.reshape((-1,)), 0, math.prod(shape))
+        return [gradient.reshape(shape)]
+
+    def saves(self, at: Point, wanted: Sequence[bool], options: QuantileOptions) -> Saved:
+        return Saved((0,))
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: QuantileOptions,
+    ) -> Values | None:
+        axes = tuple(axis + 1 for axis in reduced_axes(options, inputs[0].ndim - 1))
+        results = xp.apply(self, tuple(inputs), options._replace(axes=axes))
+        return [
+            _moved_to_front(xp, result, len(options.q_shape) + number)
+            for number, result in enumerate(results)
+        ]
+
+
+def _sources(xp: Namespace, at: Point, options: QuantileOptions) -> tuple[Value, Value]:
+    """Where each result's two keys lie in the flattened input, and their weights.
+
+    The first has shape (quantiles, 2, rows), and the second broadcasts to it.
+    """
+    keys, dtype = at.inputs[0], xp.dtype(at.results[0])
+    shape, reduced = keys.shape, reduced_axes(options, keys.ndim)
+    indices = xp.apply(QUANTILE, (keys,), options._replace(with_indices=True))[1]
+    indices = indices.reshape((len(options.q), 2, -1))
+
+    # Take the index within the row, and the row's number, apart into one coordinate for each axis.
+    row, places, stride = xp.arange(indices.shape[2], keys), indices * 0, 1
+    for axis in reversed(range(len(shape))):
+        if axis in reduced:
+            coordinate, indices = indices % shape[axis], indices // shape[axis]
+        else:
+            coordinate, row = row % shape[axis], row // shape[axis]
+        places, stride = places + coordinate * stride, stride * shape[axis]
+
+    _, cuts = cuts_of(options, math.prod(shape[axis] for axis in reduced))
+    weights = [weight for cut in cuts for weight in (1 - cut.weight, cut.weight)]
+    pieces = [xp.asarray(weight, dtype, keys).reshape((1,)) for weight in weights]
+    return places, xp.concat(pieces, 0).reshape((-1, 2, 1))
+
+
+def _moved_to_front(xp: Namespace, x: Value, axis: int) -> Value:
+    """`x` with `axis` first. The axes before it are short."""
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    count, width = math.prod(before), math.prod(after)
+    if count > 1:
+        table = x.reshape((count, size, width))
+        x = xp.concat([part(table, 0, n, 1).reshape((size, width)) for n in range(count)], 1)
+    return x.reshape((size, *before, *after))
 
 
 def _dense_target(plan: Planner, result: Array, dtype: DType, shape: tuple[int, ...]) -> Array:

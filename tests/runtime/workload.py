@@ -48,6 +48,15 @@ def sort_by_buckets(x):
         check(numba_scan.sort(cupy.asarray(x)), np.sort(x))
 
 
+def selections(x):
+    for keys in (x, np.round(x)):
+        for rows, k in [(keys[1:], 50), (keys[1:], 700), (keys[1:], 9000), (keys[:9990].reshape(10, -1), 5)]:
+            want = np.argsort(-rows, kind="stable")[..., :k]
+            check(numba_scan.topk(cupy.asarray(rows), k).indices, want)
+        for rows in (keys[1:], keys[:9003].reshape(3, -1)):
+            check(numba_scan.median(cupy.asarray(rows), -1), np.median(rows, -1))
+
+
 def main():
     cupy.cuda.set_allocator(None)  # a pool would hide an access beyond an array
     rng = np.random.default_rng(0)
@@ -56,6 +65,7 @@ def main():
     scans(x)
     sorts(keys)
     sort_by_buckets(keys)
+    selections(keys)
     with retuned(scan={"spin_limit": 0, "short_spin_limit": 0}):
         on_gpu = cupy.asarray(x)
         check(scan(on_gpu, out=on_gpu), np.cumsum(x))

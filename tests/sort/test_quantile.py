@@ -6,6 +6,8 @@ import pytest
 import numba_scan
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import BFLOAT16
+from numba_scan.dispatch import apply
+from numba_scan.functions.quantile import QUANTILE, QuantileOptions, cuts_of
 from tests.interpreter import ORDERS
 from tests.places import Cpu, Place
 from tests.sort.inputs import DISTRIBUTIONS, awkward, random_bits
@@ -88,6 +90,15 @@ def test_several_quantiles(place, count):
 def test_neighbouring_and_repeated_quantiles(place):
     q = np.float32([700.5, 701.75, 700.5, 702]) / 1499
     check(place, "quantile", moderate("float32", (3, 1500)), q, axis=1)
+
+
+@pytest.mark.parametrize("length", [40, 900, 5000])
+def test_indices_for_derivatives_are_those_of_a_stable_sort(place, length):
+    keys = np.round(moderate("float32", (3, length)))
+    options = QuantileOptions((1,), False, "linear", "auto", (0.2, 0.5), (2,), "float32", True)
+    ranks = [(cut.near, cut.far) for cut in cuts_of(options, length)[1]]
+    indices = place.get(apply(QUANTILE, (place.put(keys),), options)[1])
+    np.testing.assert_array_equal(indices, np.argsort(keys, kind="stable").T[ranks, :])
 
 
 def test_views_and_byte_orders():
