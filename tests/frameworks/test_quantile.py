@@ -23,7 +23,9 @@ def test_pytorch(device, call):
     x = torch.tensor(X, device=device, requires_grad=True)
     checks = {"fast_mode": True, "check_batched_grad": True}
     assert torch.autograd.gradcheck(call, x, check_forward_ad=True, **checks)
-    assert torch.autograd.gradgradcheck(lambda x: call(x) ** 2, x, check_fwd_over_rev=True, **checks)
+    assert torch.autograd.gradgradcheck(
+        lambda x: call(x) ** 2, x, check_fwd_over_rev=True, **checks
+    )
     batch, gradient = torch.stack([x, -x, x * x]), torch.func.grad(lambda x: call(x).square().sum())
     for function in (call, gradient):
         expected = torch.stack([function(each) for each in batch])

@@ -50,7 +50,12 @@ def sort_by_buckets(x):
 
 def selections(x):
     for keys in (x, np.round(x)):
-        for rows, k in [(keys[1:], 50), (keys[1:], 700), (keys[1:], 9000), (keys[:9990].reshape(10, -1), 5)]:
+        for rows, k in [
+            (keys[1:], 50),
+            (keys[1:], 700),
+            (keys[1:], 9000),
+            (keys[:9990].reshape(10, -1), 5),
+        ]:
             want = np.argsort(-rows, kind="stable")[..., :k]
             check(numba_scan.topk(cupy.asarray(rows), k).indices, want)
         for rows in (keys[1:], keys[:9003].reshape(3, -1)):

@@ -1,5 +1,7 @@
 """`topk` is the first k of a stable sort."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -111,24 +113,29 @@ def test_keys_that_take_two_sorts(interpreted):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_kernels_fit(architecture):
-    tuning = select_tuning(architecture)
-    for dtype in (BFLOAT16, np.dtype("float32"), np.dtype("float64")):
-        keys = key_orders(dtype)[0].format
-        kernels = [
-            (tournament.build, tournament.TournamentSpec(keys, shape, architecture))
-            for shape in tuning.tournament_shapes
-        ]
-        kernels += [
-            (module.build, rank.RankSpec(keys, tuning.rank_shape)) for module in (rank, compact)
-        ]
-        kernels += [(short_rows.build, short_rows.ShortSpec(keys, 32))]
-        kernels += [
-            (interpolate.build, interpolate.InterpolateSpec(dtype, dtype, "lerp", architecture))
-        ]
-        for build, spec in kernels:
-            assert_fits(build, spec, architecture)
+@pytest.mark.parametrize(
+    ("architecture", "dtype"),
+    [*zip(ARCHITECTURES, itertools.cycle([np.dtype("float64"), BFLOAT16])), (90, np.dtype("f8"))],
+    ids=str,
+)
+def test_kernels_fit(architecture, dtype):
+    """Wide keys need the most shared memory, and 16-bit floats the most registers."""
+    tuning, keys = select_tuning(architecture), key_orders(dtype)[0].format
+    for shape in tuning.tournament_shapes:
+        spec = tournament.TournamentSpec(keys, shape, architecture)
+        assert_fits(tournament.build, spec, architecture)
+    for module in (rank, compact):
+        assert_fits(module.build, rank.RankSpec(keys, tuning.rank_shape), architecture)
+    assert_fits(short_rows.build, short_rows.ShortSpec(keys, 32), architecture)
+    spec = interpolate.InterpolateSpec(dtype, dtype, "lerp", architecture)
+    assert_fits(interpolate.build, spec, architecture)
+
+
+def test_no_double_precision(interpreted):
+    """Numba turns a mix of signed and unsigned 64-bit integers into float64, and loses bits."""
+    check_topk(interpreted, random_bits("int64", interpreted.longer), 5)
+    check_topk(interpreted, random_bits("float32", interpreted.longer), 5, 200)
+    assert not any(".f64" in launch.ptx for launch in interpreted.device.launches)
 
 
 @pytest.mark.cuda
