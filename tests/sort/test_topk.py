@@ -11,6 +11,7 @@ from numba_scan.core.keys import key_orders
 from numba_scan.cuda.select import compact, interpolate, rank, short_rows, tournament
 from numba_scan.cuda.select.tuning import select_tuning
 from numba_scan.cuda.tuning import ARCHITECTURES
+from numba_scan.interop.numpy import import_dtype
 from tests.interpreter import ORDERS
 from tests.places import Place
 from tests.sort.inputs import (
@@ -31,6 +32,7 @@ def check_topk(place, keys, *ks, axis=-1):
             first = np.take(order, range(k), axis)
             values, indices = place(numba_scan.topk, keys, k, axis=axis, largest=largest)
             assert_same_bits(indices, first)
+            values = values.view(import_dtype(values.dtype))
             assert_same_bits(values, np.take_along_axis(keys, first, axis))
 
 

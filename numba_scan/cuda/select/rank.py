@@ -12,6 +12,7 @@ from numba import cuda, int32, int64, uint32, uint64
 from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.instructions import lowest_bit
 from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared, shared_add, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
@@ -90,7 +91,7 @@ def build(spec: RankSpec) -> Kernel:
     Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys)
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     RECORD_BYTES = record_bytes(shape)
-    row_at, key_at, load_run, _, up_to = reader(keys)
+    row_at, key_at, load_run, within, up_to = reader(keys)
     count, narrow = radix_select(keys, shape, int64, run_at)
     append, sort = candidate_list(keys, shape, int64)
 
@@ -120,12 +121,11 @@ def build(spec: RankSpec) -> Kernel:
     @device
     def first_in(run: Any, mask: uint32) -> Any:
         """The least key in `mask`, and the earliest item that has it."""
-        least, where = Key(-1), int32(0)
-        for step in unrolled(RUN):
-            item = RUN - 1 - step
-            if (mask & 1 << item != 0) & (run[item] <= least):
-                least, where = run[item], int32(item)
-        return least, where
+        least = Key(-1)
+        for item in unrolled(RUN):
+            if mask & 1 << item:
+                least = min(least, run[item])
+        return least, lowest_bit(mask & within(run, least, Key(0)))
 
     @device
     def collect(
