@@ -18,15 +18,14 @@ from numba_scan.core.plan import Planner
 from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Values
 
 if TYPE_CHECKING:
-    from numba_scan.dask.arrays import ChunkedCall
     from numba_scan.interop import Operand
 
 Options = TypeVar("Options", bound=tuple[Any, ...])
 Operands = Sequence["Operand | None"]
 # Takes the first input and its `out` or None, and returns the only result.
 NumpyCall = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
-# Builds the graph of a call on Dask arrays, and returns the lazy results.
-ChunkedAlgorithm = Callable[["ChunkedCall"], Sequence[Any]]
+# Takes a `dask.arrays.ChunkedCall`, builds its graph, and returns the lazy results.
+ChunkedAlgorithm = Callable[[Any], Sequence[Any]]
 
 PRIMITIVES: dict[str, "Primitive[Any]"] = {}
 
@@ -48,10 +47,6 @@ class Primitive(ABC, Generic[Options]):
 
     def __init__(self) -> None:
         PRIMITIVES[self.name] = self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Plans are looked up by a primitive's identity, so unpickling must not copy it."""
-        return _named, (self.name,)
 
     @abstractmethod
     def infer(self, inputs: Operands, options: Options, outs: Sequence[DType]) -> Sequence[Layout]:
@@ -129,7 +124,3 @@ class Primitive(ABC, Generic[Options]):
         None means that the calls must be made one by one.
         """
         return None
-
-
-def _named(name: str) -> Primitive[Any]:
-    return PRIMITIVES[name]

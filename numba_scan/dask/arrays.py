@@ -1,15 +1,15 @@
 """A checked call on Dask arrays, and ways to bring its arrays into the same chunks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from numba_scan.core.layout import Layout
-from numba_scan.core.primitive import Primitive
-from numba_scan.dask.chunks import is_cupy, plain
+from numba_scan.core.primitive import PRIMITIVES, Primitive
+from numba_scan.dask.chunks import Chunks, is_cupy, plain
 from numba_scan.interop.numpy import export_dtype
 
 UNKNOWN_SIZES = "the chunk sizes are unknown, so call compute_chunk_sizes() first"
@@ -18,12 +18,22 @@ Input = da.Array | np.ndarray | complex | None  # only a scalar on the host stay
 Sizes = tuple[tuple[int, ...], ...]  # the chunks' lengths along each axis, with NaN if unknown
 
 
+class Runner(NamedTuple):
+    """Applies primitives to single chunks, inside the tasks."""
+
+    apply: Callable[..., Sequence[Any]]  # the dispatcher for plain arrays
+    device: str | None
+
+    def __call__(self, name: str, inputs: Chunks, options: Any, outs: Chunks = ()) -> Chunks:
+        return tuple(self.apply(PRIMITIVES[name], inputs, options, tuple(outs), self.device))
+
+
 class ChunkedCall(NamedTuple):
     primitive: Primitive[Any]
     inputs: Sequence[Input]
     options: Any
     results: Sequence[Layout]  # from `infer`, with 0 for a length that is unknown
-    device: str | None  # for each task
+    run: Runner
 
     def metas(self, like: da.Array) -> list[Any]:
         """For each result, an empty chunk of its dtype and of the same library as `like`."""

@@ -13,8 +13,6 @@ import numpy as np
 
 from numba_scan.dask.chunks import Chunks, library, to_host
 from numba_scan.dask.scan_steps import Steps
-from numba_scan.dispatch import eager
-from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
 from numba_scan.operators.snapshot import snapshot
 
 # Mantissas are doubles from 2**-256 to 2**256, so that the product of two is always in range.
@@ -49,7 +47,7 @@ class Recurrence(Product):
     when nothing comes before it. So a total is (mantissa, exponent, end).
     """
 
-    recurrence: RecurrenceOptions
+    recurrence: Any  # the recurrence primitive's options
     unknown_axes: tuple[int, ...]  # where both have unknown sizes, counted from the last axis
 
     def reduce(self, chunks: Chunks) -> Chunks:
@@ -86,9 +84,7 @@ class Recurrence(Product):
         self.shape(chunks)  # raises if they do not belong together
         (initial,) = self.as_initial(carry) or [None]
         options = self.recurrence._replace(dtype=dtype)
-        return tuple(
-            eager.apply(RECURRENCE, (*chunks, initial, None, None), options, (), self.device)
-        )
+        return self.run("linear_recurrence", (*chunks, initial, None, None), options)
 
 
 # The operator that multiplies pairs. Exponents are multiples of `_STEP`, so a number has only one

@@ -9,7 +9,6 @@ import numpy as np
 
 from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, rechunk, without_zeros
 from numba_scan.dask.graph import Graph, leading_chunks_at
-from numba_scan.dispatch import eager
 
 
 def map_rows(call: ChunkedCall) -> list[da.Array]:
@@ -27,12 +26,11 @@ def map_rows(call: ChunkedCall) -> list[da.Array]:
             f"elements; if they fit in memory, call rechunk({{{axis}: -1}}) first"
         )
 
-    graph, blocks = Graph(name, arrays, *call.inputs, call.options, call.device), {}
+    graph, blocks = Graph(name, arrays, *call.inputs, call.options, call.run), {}
     for index in np.ndindex(lead.numblocks):
         chunks = iter(leading_chunks_at(arrays, index))
         inputs = [next(chunks) if isinstance(value, da.Array) else value for value in call.inputs]
-        arguments = call.primitive, inputs, call.options, (), call.device
-        blocks[index] = graph.add("rows", index, eager.apply, *arguments)
+        blocks[index] = graph.add("rows", index, call.run, name, inputs, call.options)
 
     sizes = []
     for _, shape, _ in call.results:

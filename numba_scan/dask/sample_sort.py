@@ -21,11 +21,10 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
+from numba_scan.core.primitive import PRIMITIVES
+from numba_scan.dask.arrays import Runner
 from numba_scan.dask.chunks import Chunks, cut, join, library, to_host, view
 from numba_scan.dask.graph import Graph, Index, leading_chunks_at
-from numba_scan.dispatch import eager
-from numba_scan.functions.scan import SCAN, ScanOptions
-from numba_scan.functions.sort import SORT, SortOptions
 
 # Tasks grow faster than runs, so small chunks share a run. But a run must be a small part of both
 # a worker's memory and the array.
@@ -43,10 +42,10 @@ Parcel = Sequence[Chunks]  # pieces that travel together
 class Sorter:
     """The sorts within one task. Their chunks are the keys, and then any values."""
 
-    options: SortOptions  # with an `index_dtype` if indices are wanted
-    device: str | None
+    options: Any  # the sort primitive's, with an `index_dtype` if indices are wanted
+    run: Runner
 
-    def run(self, members: Sequence[Chunks], start: int, stop: int) -> Chunks:
+    def make_run(self, members: Sequence[Chunks], start: int, stop: int) -> Chunks:
         """Sort neighbouring chunks together, which hold the keys from `start` to `stop`."""
         is_copy = len(members) > 1
         chunks = join(members) if is_copy else members[0]
@@ -58,18 +57,19 @@ class Sorter:
 
     def sort(self, chunks: Chunks, in_place: bool) -> Chunks:
         options = self.options._replace(axis=0, keys=True, indices=False, index_dtype=None)
-        outs = tuple(chunks) if in_place else ()
-        return tuple(eager.apply(SORT, (chunks[0], None, *chunks[1:]), options, outs, self.device))
+        return self.run("sort", (chunks[0], None, *chunks[1:]), options, chunks if in_place else ())
 
     def host_order(self, keys: Any) -> np.ndarray:
         options = self.options._replace(axis=0, keys=False, indices=True, index_dtype=None)
-        return to_host(eager.apply(SORT, (keys, None), options, (), self.device)[0])
+        return to_host(self.run("sort", (keys, None), options)[0])
 
     def _count_from(self, start: int, like: Any) -> Any:
         xp, dtype = library(like), self.options.index_dtype
         ones = xp.broadcast_to(xp.asarray(np.ones((), dtype)), like.shape)
-        options = ScanOptions("add", 0, (dtype,), self.options.method, exclusive=True)
-        return eager.apply(SCAN, (ones, start, None, None), options)[0]
+        options = PRIMITIVES["scan"].options_type(
+            "add", 0, (dtype,), self.options.method, exclusive=True
+        )
+        return self.run._replace(device=None)("scan", (ones, start, None, None), options)[0]
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def sample_sort(sorter: Sorter, arrays: Sequence[da.Array]) -> list[da.Array]:
     runs = []
     for i, group in enumerate(groups):
         members = [leading_chunks_at(arrays, (k,)) for k in group]
-        runs.append(graph.add("run", (i,), sorter.run, members, *spans[i]))
+        runs.append(graph.add("run", (i,), sorter.make_run, members, *spans[i]))
     samples = [graph.add("sample", (i,), _sample, runs[i], stride) for i in range(count)]
     pieces = graph.add("split", (0,), _split, sorter, samples, stride, lengths)
     width = choose_width(count, total_bytes // count)

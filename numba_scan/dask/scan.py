@@ -12,6 +12,7 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from numba_scan.core import dtypes
+from numba_scan.core.primitive import PRIMITIVES
 from numba_scan.dask.arrays import (
     ChunkedCall,
     Input,
@@ -24,9 +25,6 @@ from numba_scan.dask.chunks import Chunks
 from numba_scan.dask.graph import Graph, Index, chunks_at, item
 from numba_scan.dask.products import Product, Recurrence
 from numba_scan.dask.scan_steps import FloatSum, Steps
-from numba_scan.functions.planning.initial import cast_initial
-from numba_scan.functions.scan import ScanOptions
-from numba_scan.interop.numpy import import_dtype
 from numba_scan.operators import associativity
 from numba_scan.operators.snapshot import Snapshot
 
@@ -46,7 +44,7 @@ def scan(call: ChunkedCall) -> list[da.Array]:
     options = options._replace(axis=(options.axis or 0) % len(call.results[0].shape), dtypes=own)
     for_floats = {"add": FloatSum, "multiply": Product}.get(options.op, Steps)
     steps = for_floats if dtypes.kind(own[0]) in "fc" else Steps
-    return _scan(call, steps(options, call.device), sources, initial)
+    return _scan(call, steps(options, call.run), sources, initial)
 
 
 def recurrence(call: ChunkedCall) -> list[da.Array]:
@@ -54,10 +52,11 @@ def recurrence(call: ChunkedCall) -> list[da.Array]:
     refuse_segments(*segments)
     (result,), given = call.results, call.options
     axis = given.axis % len(result.shape)
-    options = ScanOptions("multiply", axis, (result.dtype,), given.method, reverse=given.reverse)
+    for_scans = PRIMITIVES["scan"].options_type
+    options = for_scans("multiply", axis, (result.dtype,), given.method, reverse=given.reverse)
     pairs = zip(np.shape(a)[::-1], np.shape(b)[::-1], strict=False)
     unknown = tuple(-axis for axis, pair in enumerate(pairs, 1) if np.isnan(pair).all())
-    return _scan(call, Recurrence(options, call.device, given, unknown), [a, b], [initial])
+    return _scan(call, Recurrence(options, call.run, given, unknown), [a, b], [initial])
 
 
 def _scan(
@@ -69,10 +68,6 @@ def _scan(
     across = sizes[:axis] + sizes[axis + 1 :]
     sources = [rechunk_to_broadcast(source, sizes) for source in sources]
     initial = [rechunk_to_broadcast(value, across) for value in initial]
-    for value, dtype in zip(initial, steps.working, strict=True):
-        if value is not None and not isinstance(value, da.Array):  # check at once that it fits
-            scalar = np.asarray(value)
-            cast_initial(dtype, scalar.view(import_dtype(scalar.dtype)))
 
     graph = Graph(call.primitive.name, [*sources, *initial], steps)
     rows_per_chunk = np.nanprod([np.max(lengths) for lengths in across])

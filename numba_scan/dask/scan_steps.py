@@ -12,9 +12,8 @@ import numpy as np
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
+from numba_scan.dask.arrays import Runner
 from numba_scan.dask.chunks import Chunks, cut, join, library, to_host, view
-from numba_scan.dispatch import eager
-from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.interop.numpy import export_dtype, import_dtype
 from numba_scan.operators import associativity, custom
 from numba_scan.operators.algebra import Operator
@@ -26,14 +25,14 @@ from numba_scan.operators.snapshot import Snapshot
 class Steps:
     """The steps for any operator: the carry becomes the `initial` of the chunk's own scan."""
 
-    options: ScanOptions  # with an axis that is not negative, and the results' dtypes
-    device: str | None
+    options: Any  # the scan primitive's, with the results' dtypes and an axis that is not negative
+    run: Runner
 
     scans_first: ClassVar[bool] = False  # whether `total` and `apply` take what `alone` returns
 
     @property
     def axis(self) -> int:
-        return self.options.axis or 0
+        return self.options.axis
 
     @property
     def working(self) -> tuple[DType, ...]:
@@ -59,7 +58,7 @@ class Steps:
         op, first, dtype = self.options.op, chunks[0], self.working[0]
         is_exact = isinstance(op, str) and dtype.kind in "biu" and first.dtype.kind in "biu"
         if is_exact and self.numpy_may_take(first):  # a reduction writes no scan of the chunk
-            return (UFUNCS[str(op)].reduce(first, self.axis, dtype, keepdims=True),)
+            return (UFUNCS[op].reduce(first, self.axis, dtype, keepdims=True),)
         return self.last(self.alone(chunks))
 
     def alone(self, chunks: Chunks) -> Chunks:
@@ -106,7 +105,6 @@ class Steps:
     def check_operator(self, heads: Sequence[Chunks], carry: Chunks | None) -> Chunks | None:
         """Passes `carry` through, which makes every result depend on this check."""
         own, op, tuples = self.options.dtypes, self.options.op, self.options.tuples
-        assert isinstance(op, Snapshot)
         operator = Operator("custom", own, own, own, function=op, tuples=tuples)
         associativity.check(operator, join(heads))
         return carry
@@ -120,7 +118,7 @@ class Steps:
         options = self.options._replace(**{"exclusive": False, "include_initial": False} | changes)
         inputs = (*chunks, *(initial or [None] * len(chunks)), None, None)
         try:
-            return tuple(eager.apply(SCAN, inputs, options, tuple(outs), self.device))
+            return self.run("scan", inputs, options, outs)
         except Exception as error:
             if isinstance(options.op, Snapshot) and (short := custom.explain(options.op, error)):
                 raise short from None
@@ -141,7 +139,7 @@ class Steps:
         return chunks[0].shape
 
     def numpy_may_take(self, chunk: Any) -> bool:
-        return isinstance(chunk, np.ndarray) and self.device is None
+        return isinstance(chunk, np.ndarray) and self.run.device is None
 
 
 class FloatSum(Steps):

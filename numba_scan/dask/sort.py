@@ -21,7 +21,7 @@ def sort(call: ChunkedCall) -> list[da.Array]:
     keys, *values = with_long_rows([keys, *values], axis)
     if keys.numblocks[axis] == 1:
         return map_rows(call._replace(inputs=[keys, None, *values], options=options))
-    return _sort_each_row(Sorter(options, call.device), [keys, *values], axis)
+    return _sort_each_row(Sorter(options, call.run), [keys, *values], axis)
 
 
 def _sort_each_row(sorter: Sorter, arrays: Sequence[da.Array], axis: int) -> list[da.Array]:

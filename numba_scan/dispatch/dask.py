@@ -10,11 +10,13 @@ import numpy as np
 from numba_scan.core.array import HOST
 from numba_scan.core.layout import dense
 from numba_scan.core.primitive import Options, Primitive
-from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, Input, has_unknown_sizes
+from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, Input, Runner, has_unknown_sizes
 from numba_scan.dask.chunks import is_cupy, plain
 from numba_scan.dask.rows import map_rows
+from numba_scan.dispatch import eager
 from numba_scan.dispatch.planning import place_of
 from numba_scan.interop import NUMBERS, Operand, adapter_for, describe
+from numba_scan.interop.base import Constant
 from numba_scan.interop.numpy import NumpyAdapter, import_dtype
 
 
@@ -36,37 +38,44 @@ def apply(
     if stream is not None:
         raise TypeError("stream= is not supported for Dask arrays; each task uses its worker's")
 
-    lazy = [_as_input(value) for value in inputs]
-    operands = [_describe(value) for value in lazy]
+    inputs = tuple(map(_as_array, inputs))
+    operands = [_describe(value) for value in inputs]
     try:
         results = primitive.infer(operands, options, ())
     except ValueError as error:
-        if any(isinstance(value, da.Array) and has_unknown_sizes(value) for value in lazy):
+        if any(isinstance(value, da.Array) and has_unknown_sizes(value) for value in inputs):
             error.add_note(f"A length of 0 may be one that Dask does not know: {UNKNOWN_SIZES}")
         raise
     place_of(primitive, operands, (), device)
+    lazy = [_as_input(value) for value in inputs]
     algorithm = primitive.chunked_algorithm() or map_rows
-    return algorithm(ChunkedCall(primitive, lazy, options, results, device))
+    return algorithm(ChunkedCall(primitive, lazy, options, results, Runner(eager.apply, device)))
 
 
-def _as_input(value: Any) -> Input:
+def _as_array(value: Any) -> Any:
     """Python's numbers stay as they are, so that they still adapt to the arrays' dtype."""
     if isinstance(value, da.Array):
         plain(value._meta)
-        return value
-    if value is None or adapter_for(value) is NUMBERS:
-        return value
-    if isinstance(adapter_for(value), NumpyAdapter):
-        value = describe(value)[2]
-        if not value.ndim:
-            return np.array(value)  # a copy, since the tasks run later
-    return da.from_array(plain(value), chunks=-1, asarray=False)
+    elif value is not None and adapter_for(value) is not NUMBERS:
+        return plain(describe(value)[2] if isinstance(adapter_for(value), NumpyAdapter) else value)
+    return value
 
 
-def _describe(value: Input) -> Operand | None:
-    """A length that is unknown counts as 0. Any GPU counts as the first."""
-    if not isinstance(value, da.Array):
-        return None if value is None else describe(value)[0]
+def _describe(value: Any) -> Operand | None:
+    """A length that is unknown counts as 0. Every GPU counts as the first."""
+    if value is None:
+        return None
+    chunk = value._meta if isinstance(value, da.Array) else value
+    if chunk is value and not is_cupy(value):  # so `infer` can check its values too
+        values = np.asarray(value)
+        return Constant(describe(value)[0], values.view(import_dtype(values.dtype)))
     shape = tuple(0 if math.isnan(length) else int(length) for length in value.shape)
     layout = dense(import_dtype(value.dtype), shape)
-    return Operand(adapter_for(value._meta), layout, 0 if is_cupy(value._meta) else HOST)
+    return Operand(adapter_for(chunk), layout, 0 if is_cupy(chunk) else HOST)
+
+
+def _as_input(value: Any) -> Input:
+    """Both ways copy an array, so that a later change to it does not reach the tasks."""
+    if is_cupy(value) or (isinstance(value, np.ndarray) and value.ndim):
+        return da.from_array(value, chunks=-1, asarray=False)
+    return value.copy() if isinstance(value, np.ndarray) else value

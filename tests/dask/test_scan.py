@@ -311,6 +311,7 @@ def test_tasks_that_run_at_once_share_the_cores(monkeypatch):
         ({"op": max, "exclusive": True}, ValueError, "needs initial"),
         ({"axis": 1}, np.exceptions.AxisError, "out of bounds"),
         ({"initial": 0.5}, ValueError, "does not fit"),
+        ({"initial": np.array(0.5)}, ValueError, "does not fit"),
         ({"initial": [1, 2]}, ValueError, "initial has shape"),
         ({"initial": never_computed()}, ValueError, "initial has shape"),
         ({"exclusive": True, "include_initial": True}, ValueError, "cannot be combined"),
