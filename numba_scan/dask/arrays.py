@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -14,11 +15,12 @@ from numba_scan.interop.numpy import export_dtype
 
 UNKNOWN_SIZES = "the chunk sizes are unknown, so call compute_chunk_sizes() first"
 
-Input = da.Array | np.ndarray | complex | None  # only a scalar on the host stays as it is
+Input: TypeAlias = da.Array | np.ndarray | complex | None  # only host scalars are not made lazy
 Sizes = tuple[tuple[int, ...], ...]  # the chunks' lengths along each axis, with NaN if unknown
 
 
-class Runner(NamedTuple):
+@dataclass(frozen=True)
+class Runner:
     """Applies primitives to single chunks, inside the tasks."""
 
     apply: Callable[..., Sequence[Any]]  # the dispatcher for plain arrays

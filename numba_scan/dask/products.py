@@ -28,15 +28,15 @@ class Product(Steps):
         return self.product(self.cast(chunks[0], self.options.dtypes[0], self.options.skip_nan))
 
     def advance(self, carry: Chunks | None, total: Chunks) -> Chunks:
-        value = _ldexp(*total) if carry is None else _times(*total, to_host(carry[0]))
+        value = _ldexp(*total) if carry is None else _times(total[0], total[1], to_host(carry[0]))
         return (value.astype(self.working[0]),)
 
     def product(self, factors: Any) -> Chunks:
         xp, whole = library(factors), np.dtype(np.int64)
         exponents = xp.broadcast_to(xp.asarray(np.zeros((), whole)), factors.shape)
         pair = np.result_type(self.working[0], np.float64), whole
-        changes = {"op": snapshot(_multiply), "dtypes": pair, "tuples": True, "skip_nan": False}
-        return tuple(map(to_host, self.last(self.scan([factors, exponents], **changes)) or ()))
+        running = self.scan([factors, exponents], op=snapshot(_multiply), dtypes=pair, tuples=True)
+        return tuple(map(to_host, self.last(running) or ()))
 
 
 @dataclass(frozen=True)

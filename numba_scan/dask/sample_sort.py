@@ -69,7 +69,7 @@ class Sorter:
         options = PRIMITIVES["scan"].options_type(
             "add", 0, (dtype,), self.options.method, exclusive=True
         )
-        return self.run._replace(device=None)("scan", (ones, start, None, None), options)[0]
+        return self.run("scan", (ones, start, None, None), options)[0]
 
 
 @dataclass(frozen=True)

@@ -129,8 +129,10 @@ class Steps:
         if import_dtype(chunk.dtype) == dtype and not skip_nan:
             return chunk
         op = self.options.op if skip_nan else "add"
-        changes = {"op": op, "dtypes": (dtype,), "tuples": False, "skip_nan": skip_nan}
-        return self.scan([chunk[None]], axis=0, **changes)[0][0]
+        (cast,) = self.scan(
+            [chunk[None]], op=op, axis=0, dtypes=(dtype,), tuples=False, skip_nan=skip_nan
+        )
+        return cast[0]
 
     def as_initial(self, carry: Chunks | None) -> Chunks:
         return () if carry is None else view(carry, 0, self.axis)

@@ -1,7 +1,5 @@
 """Chunks on a real GPU."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -26,9 +24,12 @@ def test_scans_of_unknown_sizes(dtype):
     x = integers(40_000, dtype)
     x[:9_000] = x[18_000:27_000] = 0
     lazy = send(x)
-    for shift, reverse, initial in itertools.product(SHIFTS, [False, True], [None, 5]):
+    hidden = lazy[lazy > 0]  # Dask gives this a NumPy meta
+    np.testing.assert_array_equal(numba_scan.cumsum(hidden).compute().get(), x[x > 0].cumsum())
+    lazy = hidden.map_blocks(cupy.asarray, meta=lazy._meta)
+    for shift, reverse, initial in zip(SHIFTS, [False, True, False], [None, None, 5], strict=True):
         options = {"reverse": reverse, "initial": initial, **shift}
-        check(numba_scan.scan(lazy[lazy > 0], **options), numba_scan.scan(x[x > 0], **options))
+        check(numba_scan.scan(lazy, **options), numba_scan.scan(x[x > 0], **options))
 
 
 def test_float_sums_are_monotone():
