@@ -2,18 +2,19 @@
 
 import dask.array as da
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from numba_scan.dask.arrays import ChunkedCall
 from numba_scan.dask.graph import Graph, leading_chunks_at
 from numba_scan.dask.rows import longest_row, with_long_rows
-from numba_scan.dispatch import eager
-from numba_scan.functions.quantile import reduced_axes
 
 
 def quantile(call: ChunkedCall) -> list[da.Array]:
     (array,), options = call.inputs, call.options
     assert isinstance(array, da.Array)
-    reduced = reduced_axes(options, array.ndim)
+    reduced = normalize_axis_tuple(
+        range(array.ndim) if options.axes is None else options.axes, array.ndim
+    )
     if len(reduced) == 1:
         (array,) = with_long_rows([array], reduced[0], longest_row(array))
     if any(array.numblocks[axis] > 1 for axis in reduced):
@@ -23,11 +24,11 @@ def quantile(call: ChunkedCall) -> list[da.Array]:
         )
 
     kept = [axis for axis in range(array.ndim) if options.keepdims or axis not in reduced]
-    graph, blocks = Graph("quantile", [array], options, call.device), {}
+    graph, blocks = Graph("quantile", [array], options, call.run), {}
     for index in np.ndindex(array.numblocks):
-        arguments = call.primitive, leading_chunks_at([array], index), options, (), call.device
+        chunks = leading_chunks_at([array], index)
         place = *[0] * len(options.q_shape), *[index[axis] for axis in kept]
-        blocks[place] = graph.add("rows", index, eager.apply, *arguments)
+        blocks[place] = graph.add("rows", index, call.run, "quantile", chunks, options)
     sizes = [(count,) for count in options.q_shape]
     sizes += [(1,) if axis in reduced else array.chunks[axis] for axis in kept]
     meta = np.empty_like(call.metas(array)[0], shape=(0,) * len(sizes))

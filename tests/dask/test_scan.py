@@ -118,6 +118,7 @@ def test_an_operator_that_cannot_be_compiled_gets_a_short_error():
         lambda x: numba_scan.linear_recurrence(da.ones((4, 1), chunks=1), x),
         lambda x: numba_scan.sort(x, None),
         lambda x: numba_scan.argsort(x),
+        lambda x: numba_scan.median(x, 0),
         lambda x: numba_scan.sort_by_key(np.arange(4.0), x)[1],
         lambda x: numba_scan.topk(x, 1, axis=0).values,
     ],

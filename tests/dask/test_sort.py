@@ -205,7 +205,5 @@ def test_bad_arrays_fail_at_the_call():
         numba_scan.sort_by_key(x, x.astype(object))
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         numba_scan.sort_by_key(x, x[:, None][:, x[:1] > 0])
-    with pytest.raises(TypeError, match="does not take Dask arrays"):
-        numba_scan.median(x)
     with pytest.raises(ValueError, match="each row in one chunk"):
         numba_scan.topk(never_computed((1 << 30,), chunks=1 << 20), 3)
