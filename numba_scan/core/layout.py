@@ -71,6 +71,8 @@ class Layout(NamedTuple):
 
 def dense(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Layout:
     """A layout with no gaps. `order` lists the axes from the outermost in; C order by default."""
+    if len(shape) == 1:
+        return Layout(dtype, shape, (dtype.itemsize,))
     strides = [0] * len(shape)
     step = dtype.itemsize
     for axis in reversed(range(len(shape)) if order is None else order):

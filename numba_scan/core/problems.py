@@ -9,7 +9,7 @@ Method = Literal["auto", "lookback", "two_pass"]
 Strides = tuple[int, int, int]  # in bytes, along (outer, length, inner)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class ScanProblem:
     """Scan non-empty arrays of `shape` = (outer, length, inner) along the middle axis.
 

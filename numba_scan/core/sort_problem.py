@@ -11,12 +11,9 @@ from numba_scan.core.keys import KeyOrder
 from numba_scan.core.problems import Method
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class SortProblem:
-    """Sort each of `rows` rows of `length` keys, stably. Neither number is 0.
-
-    Equal calls share one instance, so back ends can cache what they work out from it.
-    """
+    """Sort each of `rows` rows of `length` keys, stably. Neither number is 0."""
 
     dtype: DType
     descending: bool

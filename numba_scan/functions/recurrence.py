@@ -20,7 +20,6 @@ from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, as_dtype, resolve_method
 from numba_scan.functions.planning.initial import (
     check_initial,
-    checked_cast,
     initial_shape,
     is_host_scalar,
 )
@@ -184,7 +183,9 @@ RECURRENCE = RecurrencePrimitive()
 
 def coefficients(plan: Planner, array: Array, dtype: DType) -> Array:
     """A scalar enters in the type that the scan computes in, not rounded to a 16-bit result's."""
-    return checked_cast(plan, array, dtypes.accumulated(dtype)) if is_host_scalar(array) else array
+    if not is_host_scalar(array):
+        return array
+    return plan.duplicate(array, dense(dtypes.accumulated(dtype), ()))
 
 
 @functools.lru_cache(256)

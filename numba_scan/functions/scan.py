@@ -27,7 +27,7 @@ from numba_scan.functions.arguments import (
 from numba_scan.functions.planning import numpy_scans
 from numba_scan.functions.planning.initial import check_initial, initial_shape
 from numba_scan.functions.planning.lines import Scan, flattened, plan_scan
-from numba_scan.functions.planning.scan_types import casts, scan_dtypes
+from numba_scan.functions.planning.scan_types import discards_imaginary, scan_dtypes
 from numba_scan.functions.planning.segments import check_segments
 from numba_scan.interop.host import has_missing_values
 from numba_scan.operators import associativity, custom
@@ -218,7 +218,7 @@ class ScanPrimitive(Primitive[ScanOptions]):
             for arrays in (sources, call.results)
         )
         own = tuple([layout.dtype for layout in call.inferred])
-        if any(a.kind == "c" and b.kind not in "cb" for a, b in casts(given, own, written)):
+        if discards_imaginary(given, own, written):
             message = "Casting complex values to real discards the imaginary part"
             plan.step(errors.warn, message, np.exceptions.ComplexWarning)
         if isinstance(options.op, Snapshot):

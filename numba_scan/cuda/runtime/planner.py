@@ -1,11 +1,12 @@
 """What GPU algorithms record their launches with."""
 
 import ctypes
+import struct
 from collections.abc import Hashable, Sequence
 
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import assign, is_supported
-from numba_scan.core.plan import COUNTERS, EPOCH, STREAM, TILE_STATES, Arena, Planner, symbol
+from numba_scan.core.plan import COUNTERS, EPOCH, STREAM, TILE_STATES, Arena, Planner, Step, symbol
 from numba_scan.core.problems import ScanProblem
 from numba_scan.core.sort_problem import SortAddresses, SortProblem
 from numba_scan.cuda.copy import plan as copies
@@ -127,7 +128,8 @@ class GpuPlanner(Planner):
     def _recording(self) -> Recording:
         launchers = self.gpu.kernels(list(self._kernels.values()))
         for number, launcher in zip(self._kernels, launchers, strict=True):
-            self.steps[number] = self.steps[number]._replace(function=launcher)
+            _, arguments, patches = self.steps[number]
+            self.steps[number] = Step(launcher, arguments, patches)
         needs = Needs(self._arena.size, self._state_bytes, self._epochs, self._counters.size)
         return Recording(self.gpu, self.steps, needs, self._host_arena.size, self._constants)
 
@@ -138,6 +140,4 @@ def _is_one_small_value(array: Array) -> bool:
 
 
 def _as_two_words(address: int, size: int) -> tuple[int, ...]:
-    words = (ctypes.c_int64 * 2)()
-    ctypes.memmove(words, address, size)
-    return tuple(words)
+    return struct.unpack("2q", (ctypes.c_char * size).from_address(address).raw.ljust(16, b"\0"))

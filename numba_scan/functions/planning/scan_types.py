@@ -35,13 +35,20 @@ def scan_dtypes(
         own = tuple(a if b is None else supported(b) for a, b in zip(given, chosen, strict=True))
     else:
         own = (_accumulator(name, given[0], chosen[0], written[0] if outs else None, adapter),)
-    for before, after in casts(given, own, written or own):
+    for before, after in _casts(given, own, written or own):
         if before != after and before.kind in "mM" and after.kind in "mM":
             raise UnsupportedInputError(f"cannot convert {before} to {after} in a scan")
     return own
 
 
-def casts(
+@functools.lru_cache(256)
+def discards_imaginary(
+    sources: tuple[DType, ...], own: tuple[DType, ...], targets: tuple[DType, ...]
+) -> bool:
+    return any(a.kind == "c" and b.kind not in "cb" for a, b in _casts(sources, own, targets))
+
+
+def _casts(
     sources: Sequence[DType], own: Sequence[DType], targets: Sequence[DType]
 ) -> list[tuple[DType, DType]]:
     """Each cast that a scan makes, on the way in and on the way out."""
