@@ -49,7 +49,7 @@ def test_the_drop_ins_honour_masks_and_nulls_as_numpy_does():
     assert ns.cumsum(masked).tolist() == [3, None, 4]
     assert ns.sort(masked).tolist() == [1, 3, None]
     assert ns.sort(masked, descending=True).tolist() == [3, 1, None]
-    pd.testing.assert_series_equal(ns.cumsum(nullable), np.cumsum(nullable))
+    np.testing.assert_array_equal(ns.cumsum(nullable), np.cumsum(nullable), strict=True)
 
 
 def test_a_scan_of_a_series_keeps_its_index():
