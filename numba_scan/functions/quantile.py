@@ -26,7 +26,7 @@ from numba_scan.functions.planning import rows
 
 Axis = int | Sequence[int] | None
 
-_ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.around}
+_ROUNDINGS: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.around}
 _METHODS = "linear", *_ROUNDINGS, "midpoint"
 _FLOAT64 = np.dtype(np.float64)
 
@@ -232,8 +232,9 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         else:
             from numba_scan.cuda.select import plan as on_gpu
 
-            addresses = [array.address for array in (source, *targets)]
-            on_gpu.quantiles(plan, problem, SortAddresses(*addresses))
+            index_address = targets[1].address if indices else 0
+            at = SortAddresses(source.address, targets[0].address, index_address)
+            on_gpu.quantiles(plan, problem, at)
 
     def chunked_algorithm(self) -> ChunkedAlgorithm:
         from numba_scan.dask.quantile import quantile

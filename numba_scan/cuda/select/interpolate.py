@@ -44,7 +44,7 @@ class Table(NamedTuple):
 class Results(NamedTuple):
     values: int = 0
     indices: int = 0  # or 0
-    count: int = 0
+    total: int = 0
 
 
 class Columns(NamedTuple):
@@ -112,7 +112,7 @@ def build(spec: InterpolateSpec) -> Kernel:
     @cuda.jit
     def interpolate(table: Table, results: Results, batch: Any) -> None:
         slot = int64(cuda.blockIdx.x) * THREADS + thread_index()
-        if slot >= results.count:
+        if slot >= results.total:
             return
         number, row = divide(slot, table.rows)
         cut = batch[0]

@@ -53,8 +53,8 @@ def quantiles(plan: GpuPlanner, problem: QuantileProblem, at: SortAddresses) -> 
     selects &= keys.dtype.kind != "c"  # whose NaNs have many radix keys
     width = rank.PICKS * len(ranks) if selects else rows.length
     with plan.phase():
-        picks = plan.scratch(rows.count * width * size)
-        indices = plan.scratch(rows.count * width * 8) if selects or at.indices else 0
+        picks = plan.scratch(rows.total * width * size)
+        indices = plan.scratch(rows.total * width * 8) if selects or at.indices else 0
         if selects:
             columns = {wanted: rank.PICKS * number for number, wanted in enumerate(ranks)}
             for wanted, column in columns.items():
@@ -64,7 +64,7 @@ def quantiles(plan: GpuPlanner, problem: QuantileProblem, at: SortAddresses) -> 
             columns = {wanted: wanted for wanted in ranks}
             whole = dataclasses.replace(keys, keys=True, index_size=8 if indices else 0)
             sort(plan, whole, SortAddresses(at.source, picks, indices))
-        table = interpolate.Table(picks, indices, rows.count, width)
+        table = interpolate.Table(picks, indices, rows.total, width)
         _interpolate(plan, problem, table, columns, at)
 
 
@@ -107,7 +107,7 @@ def _row_blocks(plan: GpuPlanner, shape: Shape, rows: int, runs: int) -> int:
 
 def _short_rows(plan: GpuPlanner, spec: short_rows.ShortSpec, rows: Rows, top: TopK) -> None:
     lane_bits = ((rows.length - 1) // spec.items).bit_length()
-    blocks = -(-(rows.count << lane_bits) // short_rows.THREADS)
+    blocks = -(-(rows.total << lane_bits) // short_rows.THREADS)
     plan.launch(short_rows.build, spec, blocks, *rows, *top, lane_bits)
 
 
@@ -120,14 +120,14 @@ def _tournament(
     most_read = tuning.descent_rounds * shape.threads * run_length(keys)
     height, group_bits = _tree_shape(rows.length, top.k, run, most_read)
     size = tournament.level_start(rows.length, group_bits, height + 1)
-    address = plan.scratch(rows.count * size * keys.size) if height else 0
+    address = plan.scratch(rows.total * size * keys.size) if height else 0
     tree = tournament.Tree(address, size, height, group_bits)
     for level in range(min(height, 1), height + 1):
         runs = (rows.length >> (level - 1) * group_bits) // run if level else 1
-        row_blocks = _row_blocks(plan, shape, rows.count, runs)
-        counters = plan.counters(4 * rows.count) if level == height and row_blocks > 1 else 0
+        row_blocks = _row_blocks(plan, shape, rows.total, runs)
+        counters = plan.counters(4 * rows.total) if level == height and row_blocks > 1 else 0
         this = tournament.Round(level, row_blocks, counters)
-        plan.launch(tournament.build, spec, rows.count * row_blocks, *rows, *top, *tree, *this)
+        plan.launch(tournament.build, spec, rows.total * row_blocks, *rows, *top, *tree, *this)
 
 
 def _tree_shape(length: int, k: int, run: int, most_read: int) -> tuple[int, int]:
@@ -156,17 +156,17 @@ def _find_rank(
     if rows.length > tuning.block_length:
         # Each block may add one candidate, and counts its keys in 32 bits.
         runs = rows.length // run_length(order.format)
-        row_blocks = min(_row_blocks(plan, shape, rows.count, runs), shape.capacity - tuning.few)
+        row_blocks = min(_row_blocks(plan, shape, rows.total, runs), shape.capacity - tuning.few)
         row_blocks = max(row_blocks, (rows.length >> 31) + 1)
     with plan.phase():
         if row_blocks > 1:
             position_bits = (rows.length - 1).bit_length() - (tuning.few.bit_length() - 1)
             steps += sum(-(-bits // shape.digit_bits) for bits in (order.width, position_bits))
-            records = plan.zeroed(rows.count * rank.record_bytes(shape))
+            records = plan.zeroed(rows.total * rank.record_bytes(shape))
         search = search._replace(few=tuning.few, row_blocks=row_blocks, records=records)
         spec = rank.RankSpec(order.format, shape)
         for step in range(steps):
-            plan.launch(rank.build, spec, rows.count * row_blocks, *rows, *search, step)
+            plan.launch(rank.build, spec, rows.total * row_blocks, *rows, *search, step)
 
 
 def _compact_and_sort(
@@ -174,15 +174,15 @@ def _compact_and_sort(
 ) -> None:
     """Find the k-th key, copy out those up to it in their order, and sort them."""
     keys, shape = problem.orders[0].format, tuning.rank_shape
-    picks, bounds = (plan.scratch(rows.count * rank.PICKS * size) for size in (keys.size, 8))
+    picks, bounds = (plan.scratch(rows.total * rank.PICKS * size) for size in (keys.size, 8))
     search = rank.Search(top.k - 1, picks, bounds, rank.PICKS)
     _find_rank(plan, tuning, problem.orders[0], rows, search)
 
-    row_blocks = _row_blocks(plan, shape, rows.count, rows.length // run_length(keys))
-    counts, spec = plan.scratch(8 * rows.count * row_blocks), rank.RankSpec(keys, shape)
+    row_blocks = _row_blocks(plan, shape, rows.total, rows.length // run_length(keys))
+    counts, spec = plan.scratch(8 * rows.total * row_blocks), rank.RankSpec(keys, shape)
     for only_counts in (1, 0) if row_blocks > 1 else (0,):
         this = compact.Compaction(bounds, row_blocks, counts, only_counts)
-        plan.launch(compact.build, spec, rows.count * row_blocks, *rows, *top, *this)
+        plan.launch(compact.build, spec, rows.total * row_blocks, *rows, *top, *this)
 
     chosen = dataclasses.replace(problem, length=top.k, keys=True, index_size=0, values=(8,))
     sort(plan, chosen, SortAddresses(top.values, top.values, 0, (top.indices,), (top.indices,)))
@@ -194,7 +194,7 @@ def _sort_and_cut(plan: GpuPlanner, problem: SortProblem, rows: Rows, top: TopK)
         sort(plan, whole, SortAddresses(rows.address, top.values, top.indices))
         return
     size, dtype = index_size_for(rows.length), problem.dtype
-    keys, indices = (plan.scratch(rows.count * rows.length * n) for n in (dtype.itemsize, size))
+    keys, indices = (plan.scratch(rows.total * rows.length * n) for n in (dtype.itemsize, size))
     whole = dataclasses.replace(problem, keys=True, index_size=size)
     sort(plan, whole, SortAddresses(rows.address, keys, indices))
     _copy_first(plan, rows, top.k, top.values, dtype, keys, dtype)
@@ -205,6 +205,6 @@ def _copy_first(
     plan: GpuPlanner, rows: Rows, k: int, target: int, dtype: DType, source: int, held: DType
 ) -> None:
     """Copy the first k elements of each row of `source`, whose type is `held`."""
-    shape, device = (rows.count, k), plan.gpu.ordinal
+    shape, device = (rows.total, k), plan.gpu.ordinal
     longer = Layout(held, shape, (rows.length * held.itemsize, held.itemsize))
     plan.copy(Array(target, dense(dtype, shape), device), Array(source, longer, device))

@@ -46,7 +46,7 @@ class Extremes(NamedTuple):
 class RadixSelect(NamedTuple):
     """The device functions that `radix_select` makes. The whole block must call each."""
 
-    count: Callable[..., Extremes]
+    histogram: Callable[..., Extremes]
     narrow: Callable[..., Bracket]
 
 
@@ -57,7 +57,7 @@ def bins_per_thread(shape: Shape) -> int:
 def radix_select(
     keys: KeyFormat, shape: Shape, Count: Any, run_at: Callable[..., int]
 ) -> RadixSelect:
-    """The block reads `run_at(runs, index)` for each index below `runs.count`.
+    """The block reads `run_at(runs, index)` for each index below `runs.total`.
 
     `Count` is an integer type that holds the length of a row.
     """
@@ -75,7 +75,7 @@ def radix_select(
         return int32(max(64 - int64(cuda.clz(span)) - DIGIT_BITS, 0))
 
     @device
-    def count(row: Row, runs: Any, bracket: Bracket, counts: Any) -> Extremes:
+    def histogram(row: Row, runs: Any, bracket: Bracket, counts: Any) -> Extremes:
         """Make the histogram. Each thread gets its share of the bins in `counts`."""
         thread, bins, extremes = thread_index(), shared(uint32, BINS), shared(Key, 2)
         for item in unrolled(SHARE):
@@ -87,7 +87,7 @@ def radix_select(
         low, shift = Key(bracket.low), bin_shift(bracket)
         span = Key(Key(bracket.high) - low)
         run, nearest, farthest = registers(Key, RUN), span, Key(0)
-        for index in range(thread, runs.count, THREADS):
+        for index in range(thread, runs.total, THREADS):
             start = run_at(runs, index) * RUN
             present = load_run(row, start, run)
             inside = uint32(present & within(run, low, span))
@@ -151,4 +151,4 @@ def radix_select(
         cuda.syncthreads()
         return chosen[0]
 
-    return RadixSelect(count, narrow)
+    return RadixSelect(histogram, narrow)

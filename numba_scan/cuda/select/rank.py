@@ -51,7 +51,7 @@ class Search(NamedTuple):
 
 class RunRange(NamedTuple):
     first: int
-    count: int
+    total: int
 
 
 def record_bytes(shape: Shape) -> int:
@@ -92,7 +92,7 @@ def build(spec: RankSpec) -> Kernel:
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     RECORD_BYTES = record_bytes(shape)
     row_at, key_at, load_run, within, up_to = reader(keys)
-    count, narrow = radix_select(keys, shape, int64, run_at)
+    histogram, narrow = radix_select(keys, shape, int64, run_at)
     append, sort = candidate_list(keys, shape, int64)
 
     @device
@@ -138,7 +138,7 @@ def build(spec: RankSpec) -> Kernel:
         cuda.syncthreads()
         needs_next = rank + 1 == bracket.below + bracket.inside
         next_key, next_position = Key(-1), NOWHERE
-        for index in range(thread, runs.count, THREADS):
+        for index in range(thread, runs.total, THREADS):
             start = run_at(runs, index) * RUN
             present = load_run(row, start, run)
             reached = up_to(run, start, Key(bracket.high), bracket.last)
@@ -196,7 +196,7 @@ def build(spec: RankSpec) -> Kernel:
             if bracket.inside == 0:
                 return
         while bracket.inside > work.few:
-            extremes = count(row, runs, bracket, counts)
+            extremes = histogram(row, runs, bracket, counts)
             if is_shared:
                 publish_histogram(record, counts, extremes)
                 if not is_last_of(work.row_blocks, record + ARRIVED):

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     """Dense rows of keys, as the arguments of a kernel."""
 
     address: int = 0
-    count: int = 0
+    total: int = 0
     length: int = 0
     flip: int = 0  # of the `KeyOrder`
     padding: int = 0  # the bits of a key that sorts last

@@ -41,7 +41,7 @@ def build(spec: ShortSpec) -> Kernel:
         thread, shift = thread_index(), int32(lane_bits & 7)
         lanes, row = int32(1 << shift), (int64(cuda.blockIdx.x) * THREADS + thread) >> shift
         lane = int32(thread & (lanes - 1))
-        length = int32(rows.length if row < rows.count else 0)
+        length = int32(rows.length if row < rows.total else 0)
         owned = int32((length - lane + lanes - 1) >> shift)
         source, held = rows.address + (row * rows.length + lane) * SIZE, registers(Key, ITEMS)
         for item in unrolled(ITEMS):

@@ -58,7 +58,7 @@ class Round(NamedTuple):
 class GroupRuns(NamedTuple):
     """The runs of some groups of a level, or of the whole level."""
 
-    count: int
+    total: int
     are_listed: bool
     groups: Any  # in shared memory
     run_bits: int  # the logarithm of the runs in a group
@@ -90,7 +90,7 @@ def build(spec: TournamentSpec) -> Kernel:
     RUN_BITS, KEY_BYTES = RUN.bit_length() - 1, Key.bitwidth // 8
     LONG_RUN, winner_of = long_run_length(keys), winner_function(keys, architecture)
     row_at, _, load_run, _, up_to = reader(keys)
-    count, narrow = radix_select(keys, shape, uint32, run_at)
+    histogram, narrow = radix_select(keys, shape, uint32, run_at)
     append, sort = candidate_list(keys, shape, uint32)
 
     @device
@@ -120,7 +120,7 @@ def build(spec: TournamentSpec) -> Kernel:
         if thread_index() == 0:
             found.length[0] = 0
         cuda.syncthreads()
-        for index in range(thread_index(), runs.count, THREADS):
+        for index in range(thread_index(), runs.total, THREADS):
             start = run_at(runs, index) * RUN
             present = load_run(level, start, run)
             wanted = uint32(present & up_to(run, start, Key(bracket.high), bracket.last))
@@ -144,7 +144,7 @@ def build(spec: TournamentSpec) -> Kernel:
                 length = collect(level, runs, bracket, found)
                 if length <= most:
                     return length, bracket.high
-            extremes = count(level, runs, bracket, counts)
+            extremes = histogram(level, runs, bracket, counts)
             bracket = narrow(bracket, counts, extremes, k - 1)
 
     @device
