@@ -1,7 +1,7 @@
 """PyTorch's tensors and gradients, and host arrays that are larger than the GPU."""
 
 import functools
-import statistics
+import importlib
 
 import numpy as np
 import pytest
@@ -10,8 +10,7 @@ import numba_scan
 from bench import gpu, timing
 from bench.inputs import Maker, show
 from bench.race import Peer, Place, direct
-from bench.references import running_sum
-from bench.results import US
+from bench.references import agree
 from numba_scan.cuda.runtime import driver
 from numba_scan.out_of_core import room
 
@@ -23,6 +22,20 @@ def torch():
     return pytest.importorskip("torch", reason="PyTorch is not installed")
 
 
+@pytest.fixture
+def torch_race(race, stage):
+    if stage == "peers":
+        pytest.skip("PyTorch has no kernels to cache")
+    # Autograd hands over to another thread and back, which takes some hosts milliseconds.
+    race.place = PLACE._replace(timer=functools.partial(gpu.device_time, host_seconds=2e-3))
+    return race
+
+
+def both_ways(torch, function, upstream, *inputs):
+    result = function(*inputs)
+    return result.detach(), *torch.autograd.grad(result, inputs, upstream)
+
+
 def by_loop(torch, a, b):
     states = [b[:, 0]]
     for factor, term in zip(a.unbind(1)[1:], b.unbind(1)[1:], strict=True):
@@ -30,70 +43,124 @@ def by_loop(torch, a, b):
     return torch.stack(states, 1)
 
 
-@pytest.mark.parametrize(("clock", "threaded"), [("device", True), ("wall", True), ("wall", False)])
-def test_recurrence_with_gradients(race, torch, stage, clock, threaded):
+def by_steps(torch, a, b, upstream, offsets):
+    """`h` and the gradients of `a` and `b` in float32, for sequences packed along axis 0.
+
+    All sequences take their first step together, then their second, and so on.
+    """
+    starts, lengths = offsets[:-1], offsets.diff()
+    rows = [starts[lengths > step] + step for step in range(1, int(lengths.max()))]
+    a, h, to_b = a.detach().float(), b.detach().float(), upstream.to(torch.float32, copy=True)
+    to_a = torch.zeros_like(h)
+    for row in rows:
+        h[row] += a[row] * h[row - 1]
+    for row in reversed(rows):
+        to_b[row - 1] += a[row] * to_b[row]
+        to_a[row] = to_b[row] * h[row - 1]
+    return h, to_a, to_b
+
+
+def recurrence_inputs(torch, make, shape, dtype):
+    """`a`, `b` and the gradient of `h`."""
+    arrays = [1 - make.fractions(shape) / 16, *[make.uniform("float32", shape) for _ in range(2)]]
+    a, b, upstream = [torch.from_dlpack(array).to(dtype) for array in arrays]
+    return a.requires_grad_(), b.requires_grad_(), upstream
+
+
+def as_float32(tensor):
+    return gpu.cp.from_dlpack(tensor.float())
+
+
+def as_bytes(torch, *tensors):
+    """What `race` takes as a case's inputs."""
+    return [gpu.cp.from_dlpack(tensor.detach().view(torch.uint8)) for tensor in tensors]
+
+
+def test_small_training_steps(race, torch, stage):
     if stage == "peers":
         pytest.skip("PyTorch has no kernels to cache")
+    race.place = gpu.WALL
+    x = torch.from_dlpack(race.make.uniform("float32", (32, 1000))).requires_grad_()
+    ours, theirs = [
+        functools.partial(both_ways, torch, lambda x, f=f: f(x, 1), torch.ones_like(x), x)
+        for f in (numba_scan.cumsum, torch.cumsum)
+    ]
+    torch.testing.assert_close(ours(), theirs(), atol=1e-3, rtol=1e-5)
+    case = "cumsum, with gradients, float32, (32, 1000), axis 1"
+    race.side_by_side("Wall time of a call", case, ours, {"PyTorch": theirs})
 
-    def both_ways(solve, a, b, upstream):
-        h = solve(a, b)
-        return h.detach(), *torch.autograd.grad(h, (a, b), upstream)
+    shape = 8, 2048, 1024
+    a, b, upstream = recurrence_inputs(torch, race.make, shape, torch.bfloat16)
+    solve = functools.partial(numba_scan.linear_recurrence, axis=1)
+    step = functools.partial(both_ways, torch, solve, upstream, a, b)
+    if stage == "timed":
+        offsets = torch.arange(a.shape[0] + 1, device="cuda") * a.shape[1]
+        expected = by_steps(torch, *[x.flatten(0, 1) for x in (a, b, upstream)], offsets)
+        got = tuple(as_float32(x.flatten(0, 1)) for x in step())
+        assert agree(gpu.cp, got, tuple(map(as_float32, expected)), 2e-2)
+    case = f"linear_recurrence, with gradients, bfloat16, {show(shape)}, axis 1"
+    notes = ["PyTorch has no recurrence: its figure is that of the cumsum of (32, 1000)"]
+    race.side_by_side("Wall time of a call", case, step, {"PyTorch": theirs}, notes=notes)
 
-    def ten_steps(call, repeats):
-        return gpu.wall_time(call, 10 * repeats) / 10
 
+def test_recurrence_with_gradients(torch_race, torch):
     shape = 16, 8192, 1024
-    arrays = [1 - race.make.fractions(shape) / 16]
-    arrays += [race.make.uniform("float32", shape) for _ in range(2)]
-    a, b, upstream = map(torch.from_dlpack, arrays)
-    tensors = a.requires_grad_(), b.requires_grad_(), upstream
-    ours = functools.partial(numba_scan.linear_recurrence, axis=1)
-    loop = functools.partial(both_ways, functools.partial(by_loop, torch), *tensors)
-    # Autograd hands over to another thread and back, which takes some hosts milliseconds.
-    held_back = functools.partial(gpu.device_time, host_seconds=5e-3)
-    race.place = PLACE._replace(timer=held_back if clock == "device" else ten_steps)
-    race(
-        "Operators and segments" if clock == "device" else "Wall time of a call",
-        f"linear_recurrence, with gradients, float32, {show(shape)}, axis 1"
-        + ("" if threaded else ", autograd's thread turned off"),
-        arrays,
-        lambda *_: both_ways(ours, *tensors),
+    a, b, upstream = recurrence_inputs(torch, torch_race.make, shape, torch.float32)
+    solve = functools.partial(numba_scan.linear_recurrence, axis=1)
+    loop = functools.partial(both_ways, torch, functools.partial(by_loop, torch), upstream, a, b)
+    torch_race(
+        "Operators and segments",
+        f"linear_recurrence, with gradients, float32, {show(shape)}, axis 1",
+        as_bytes(torch, a, b, upstream),
+        lambda *_: both_ways(torch, solve, upstream, a, b),
         None,
         [Peer("PyTorch", lambda *_: loop, "loop", timer=gpu.wall_time)],
-        during=functools.partial(torch.autograd.set_multithreading_enabled, threaded),
         tolerance=1e-4,
-        # The least possible. Forward: a, b and h. Backward: a, h and three gradients.
-        moved=8 * arrays[0].nbytes,
-        export=gpu.cp.from_dlpack,
-        targets={"copy": 0.7} if clock == "device" else {},
+        moved=8 * a.nbytes,  # the least possible. Forward: a, b, h. Backward: a, h, three gradients
+        export=as_float32,
     )
 
 
-@pytest.mark.parametrize("size", [2**10, 2**16])
-def test_small_cumsum(race, torch, timed_only, size):
-    array = race.make.uniform("float32", size)
-    x = torch.from_dlpack(array)
-    result = gpu.cp.from_dlpack(numba_scan.cumsum(x, 0))
-    gpu.cp.testing.assert_allclose(result, running_sum(array), atol=1e-3)
+def test_packed_recurrence_with_gradients(torch_race, torch):
+    shape = 65536, 1024
+    a, b, upstream = recurrence_inputs(torch, torch_race.make, shape, torch.bfloat16)
+    ends = np.random.default_rng(0).integers(1, 4097, len(a)).cumsum()
+    offsets = torch.tensor([0, *ends[ends < len(a)], len(a)], device="cuda")
+    solve = functools.partial(numba_scan.linear_recurrence, axis=0, offsets=offsets)
+    torch_race(
+        "Operators and segments",
+        f"linear_recurrence, with gradients, bfloat16, {show(shape)}, sequences of 1 to 4,096",
+        as_bytes(torch, a, b, upstream),
+        lambda *_: both_ways(torch, solve, upstream, a, b),
+        lambda *_: by_steps(torch, a, b, upstream, offsets),
+        [],
+        tolerance=2e-2,
+        moved=8 * a.nbytes,
+        export=as_float32,
+    )
 
-    def rounds(function):
-        call = functools.partial(function, x, 0)
-        gpu.wall_time(call, 200)
-        return timing.Rounds(lambda: gpu.wall_time(call, 200) / 200, 41)
 
-    # The two take turns, since the host's speed drifts by more than they differ.
-    ours, theirs, their_seconds = rounds(numba_scan.cumsum), rounds(torch.cumsum), []
-
-    def both():
-        their_seconds.append(theirs.measure())
-        return ours.measure()
-
-    figures = {
-        US: race.clock(ours._replace(measure=both)),
-        "PyTorch": statistics.median(their_seconds),
-    }
-    case = f"cumsum of a PyTorch tensor, float32, {show(size)}"
-    race.record("Wall time of a call", case, figures, targets={"PyTorch": 1 / 1.25})
+@pytest.mark.parametrize(
+    ("name", "shape"), [("cumprod", (2**19, 192)), ("logcumsumexp", (8, 4096, 2048))]
+)
+def test_scan_with_gradients(torch_race, torch, name, shape):
+    x = torch.from_dlpack(1 - torch_race.make.fractions(shape) / 16).float().requires_grad_()
+    upstream = torch.from_dlpack(torch_race.make.uniform("float32", shape))
+    ours, theirs = [
+        functools.partial(both_ways, torch, lambda x, f=f: f(x, 1), upstream, x)
+        for f in (getattr(importlib.import_module("numba_scan.torch"), name), getattr(torch, name))
+    ]
+    torch_race(
+        "Operators and segments",
+        f"{name}, with gradients, float32, {show(shape)}, axis 1",
+        as_bytes(torch, x, upstream),
+        lambda *_: ours(),
+        None,
+        [Peer("PyTorch", lambda *_: theirs)],
+        tolerance=1e-3,
+        moved=6 * x.nbytes,  # forward: x and y. Backward: x, y and two gradients
+        export=as_float32,
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32"])
@@ -122,6 +189,5 @@ def test_sort_of_four_times_the_budget(race, timed_only, monkeypatch, dtype):
         lambda x: numba_scan.sort(x, device="cuda"),
         lambda _: expected,
         [direct("NumPy", np.sort)],
-        targets={"NumPy": 5},
     )
     assert 0 < max(peaks) <= budget

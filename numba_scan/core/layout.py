@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,14 @@ class Layout(NamedTuple):
             raise ValueError(f"cannot broadcast shape {self.shape} to {shape}")
         kept = (s if have != 1 else 0 for s, (have, _) in zip(self.strides, pairs, strict=True))
         return Layout(self.dtype, shape, (0,) * added + tuple(kept))
+
+
+def broadcast_shapes(first: Shape, second: Shape) -> Shape:
+    """Unlike NumPy's, this leaves a tracer's symbolic sizes symbolic."""
+    pairs = list(zip_longest(reversed(first), reversed(second), fillvalue=1))[::-1]
+    if any(one != other and one != 1 and other != 1 for one, other in pairs):
+        raise ValueError(f"cannot broadcast shapes {first} and {second} together")
+    return tuple([other if one == 1 else one for one, other in pairs])
 
 
 def dense(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> Layout:

@@ -95,7 +95,7 @@ class Namespace(ABC):
         dtype = self.dtype(x)
         if self.dtype(gradient).kind == "c" and dtypes.kind(dtype) != "c":
             gradient = gradient.real
-        if gradient.shape != x.shape:
+        if gradient.ndim != x.ndim or gradient.shape != x.shape:
             padded = (1,) * (gradient.ndim - x.ndim) + tuple(x.shape)
             axes = tuple(axis for axis, count in enumerate(padded) if count != gradient.shape[axis])
             gradient = (self.sum(gradient, axes) if axes else gradient).reshape(x.shape)

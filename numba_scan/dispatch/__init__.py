@@ -45,11 +45,24 @@ def apply(
                 framework = _SERVED_BY[type(value)] = _framework_of(value)
             if framework:
                 return framework(primitive, inputs, options, outs, device, stream)
-    if outs and pytorch is not None and any(isinstance(out, pytorch.Tensor) for out in outs):
+    if pytorch is None:
+        return eager.apply(primitive, inputs, options, outs, device, stream)
+    if outs and any(isinstance(out, pytorch.Tensor) for out in outs):
         from numba_scan.dispatch import torch
 
         return torch.apply(primitive, inputs, options, outs, device, stream)
-    return eager.apply(primitive, inputs, options, outs, device, stream)
+    return untraced(eager.apply, primitive, inputs, options, outs, device, stream)
+
+
+def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function`, and keep PyTorch's compiler out of it and of all that it calls."""
+    if "torch._dynamo" not in sys.modules:
+        return function(*arguments)
+    from numba_scan.dispatch.torch import compiling
+
+    if compiling.is_active():
+        return compiling.between_graphs(function, *arguments)
+    return function(*arguments)
 
 
 def _framework_of(value: Any) -> Apply | None:

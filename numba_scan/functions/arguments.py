@@ -1,5 +1,6 @@
 """Arguments that many functions take."""
 
+import operator
 import os
 from typing import Any, Literal, get_args
 
@@ -30,6 +31,11 @@ def resolve_method(method: Any) -> Method:
 def as_dtype(dtype: Any, adapter: Adapter) -> DType | None:
     """What a `dtype=` argument means, which may be in the array library's own terms."""
     return None if dtype is None else import_dtype(adapter.numpy_dtype(dtype))
+
+
+def as_size(size: Any) -> int:
+    """`operator.index`, except that a symbolic size of PyTorch's stays symbolic."""
+    return size if type(size).__name__ in ("int", "SymInt") else operator.index(size)
 
 
 def dimensions(x: Any) -> int:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numba_scan.core import dtypes
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from numba_scan.core.layout import Layout, dense, memory_order
+from numba_scan.core.layout import Layout, broadcast_shapes, dense, memory_order
 from numba_scan.core.plan import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
 from numba_scan.core.problems import Method
@@ -102,9 +102,7 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
         if outs and dtypes.kind(supported(outs[0])) not in ("c" if dtype.kind == "c" else "fc"):
             names = dtypes.name(outs[0]), dtypes.name(dtype)
             raise TypeError(f"out has dtype {names[0]}, which cannot hold {names[1]}")
-        shape = b.layout.shape
-        if a.layout.shape != shape:
-            shape = np.broadcast_shapes(a.layout.shape, shape)
+        shape = broadcast_shapes(a.layout.shape, b.layout.shape)
         axis = normalize_axis_index(options.axis, len(shape))
         segment_count = check_segments(offsets, keys, shape, axis)
         if initial:

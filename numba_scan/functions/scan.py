@@ -17,7 +17,7 @@ from numba_scan.core.plan import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, NumpyCall, Operands, Primitive
 from numba_scan.core.problems import Method
 from numba_scan.core.rules import Namespace, Point, Saved, Values
-from numba_scan.dispatch import apply
+from numba_scan.dispatch import apply, untraced
 from numba_scan.functions.arguments import (
     Device,
     check_out_for_numpy,
@@ -147,7 +147,7 @@ def resolve_op(op: Any) -> str | Snapshot:
         return _NAMES[op]
     if not (callable(op) or isinstance(op, Snapshot)):
         raise TypeError(f"op must be a name, a NumPy ufunc or a function, not {type(op).__name__}")
-    return snapshot(op)
+    return untraced(snapshot, op)
 
 
 def _one_each(value: Any, arrays: tuple[Any, ...], name: str) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from numba_scan.core.rules import Namespace, Point, Saved, Values
 from numba_scan.core.sort_problem import SortAddresses
 from numba_scan.cpu import topk as on_cpu
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.arguments import Device, as_size, resolve_method
 from numba_scan.functions.planning import rows
 
 
@@ -43,9 +43,7 @@ def topk(
         >>> topk([3, 9, 1, 9, 4], 3)
         TopK(values=array([9, 9, 4]), indices=array([1, 3, 4]))
     """
-    options = TopkOptions(
-        operator.index(k), operator.index(axis), bool(largest), resolve_method(method)
-    )
+    options = TopkOptions(as_size(k), operator.index(axis), bool(largest), resolve_method(method))
     return TopK(*apply(TOPK, (a,), options, (), device, stream))
 
 

@@ -151,6 +151,20 @@ def test_what_no_operator_does_runs_between_graphs(device, call):
     assert torch.compile(lambda x: call(x + 1) * 2, backend="eager")(x).tolist() == [2, 6, 12, 20]
 
 
+@pytest.mark.slow
+def test_a_python_operator_sees_its_closure_change(device):
+    function = torch.compile(lambda x, k: scan(x, lambda a, b: a + b + k), backend="eager")
+    x = torch.ones(3, device=device, dtype=torch.float64)
+    assert [function(x, k).tolist() for k in (1.0, 2.0)] == [[1, 3, 5], [1, 4, 7]]
+
+
+def test_numpy_arrays_go_with_tensors():
+    x = torch.ones(2, dtype=torch.float64)
+    assert compiled(lambda x: linear_recurrence(np.full(2, 0.5), x))(x).tolist() == [1, 1.5]
+    result = compiled(lambda x: scan(np.ones(2), initial=x[0]), fullgraph=False)(x)
+    assert (type(result), result.tolist()) == (np.ndarray, [2, 3])
+
+
 def test_compiled_transforms(device):
     def function(x):
         tangent = torch.func.jvp(lambda y: cumsum(y, 0), (x,), (x,))[1]

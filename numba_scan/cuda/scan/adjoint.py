@@ -1,6 +1,6 @@
 """The steps that a recurrence's backward scan leaves out. See `functions/adjoint.py`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba import cuda, int64, uint32
 
@@ -66,9 +66,7 @@ def build(spec: Spec) -> Kernel:
         return array.address + line[0] * array.outer + along * array.along + line[1] * array.inner
 
     @device
-    def store_product(
-        arrays: Arrays, line: tuple[int64, int64], place: int64, value: number
-    ) -> None:
+    def store_product(arrays: Arrays, line: tuple[int64, int64], place: int64, value: Any) -> None:
         product = number(0)
         if arrays.starts.address:
             product = value * load(element(arrays.starts, line, place), Start)

@@ -92,7 +92,7 @@ def _convert(value: Any) -> Any:
         dtype = torch.float64 if isinstance(value, torch.SymFloat) else torch.int64
         return TracedNumber(torch.ones((), dtype=dtype, device="cpu") * value)
     if isinstance(value, list | tuple) and any(isinstance(x, torch.SymInt) for x in value):
-        return torch.tensor(value, device="cpu")
+        return torch.stack([torch.full((), x, device="cpu") for x in value])
     operand, _, owner = describe(value)
     if operand.device != HOST:
         return torch.as_tensor(value, device=torch.device("cuda", operand.device))

@@ -1,16 +1,18 @@
 """Calls under `torch.compile`, whose front end, Dynamo, traces this file and stops here."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from numba_scan import dispatch
+from numba_scan.core.array import HOST
 from numba_scan.core.primitive import PRIMITIVES, Primitive
 from numba_scan.dispatch import torch as tensors
 from numba_scan.dispatch.torch.calls import NUMBER_TYPES
+from numba_scan.interop.torch import _compat
 
 _CONSTANTS = (*NUMBER_TYPES, str, torch.dtype, type, np.dtype)
 
@@ -27,15 +29,19 @@ def apply(
     fits_in_graph = (
         len(outs) == 0
         and stream is None
-        and len(arrays) > 0
-        and isinstance(arrays[0], Tensor)
         and all(isinstance(x, (Tensor, np.ndarray, list, tuple)) for x in arrays)
         and _is_constant(tuple(options))
+        and isinstance(inputs[primitive.like(list(map(_outline, inputs)), options, 0)], Tensor)
     )
     if not fits_in_graph:
         return between_graphs(dispatch.apply, primitive, inputs, options, outs, device, stream)
     inputs = tuple([torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs])
     return _in_graph(primitive.name, inputs, _without_numpy(tuple(options)), device)
+
+
+def is_active() -> bool:
+    """Dynamo passes over functions that hold no tensor, but still traces those that they call."""
+    return torch.compiler.is_dynamo_compiling() or _compat.is_dynamo_watching()
 
 
 @torch.compiler.disable(reason="numba_scan calls with a Python function, out= or stream=")
@@ -50,6 +56,27 @@ def _in_graph(
     """The compiler's next stage runs this on fake tensors, and records the operator."""
     primitive = PRIMITIVES[name]
     return tuple(tensors.apply(primitive, inputs, primitive.options_type(*fields), (), device))
+
+
+class _Outline(NamedTuple):
+    """As much of an `Operand` and its layout as `Primitive.like` looks at."""
+
+    shape: tuple[int, ...]
+    device: int
+
+    @property
+    def layout(self) -> "_Outline":
+        return self
+
+
+def _outline(value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, NUMBER_TYPES):
+        return _Outline((), HOST)
+    shape = (len(value),) if isinstance(value, (list, tuple)) else value.shape
+    device = 0 if isinstance(value, Tensor) and value.is_cuda else HOST
+    return _Outline(tuple(shape), device)
 
 
 def _is_constant(value: Any) -> bool:

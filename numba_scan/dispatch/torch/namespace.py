@@ -67,9 +67,8 @@ class TorchNamespace(Namespace):
         return x.new_zeros(resized(x.shape, axis, length)).scatter_add(axis, indices, x)
 
     def fit(self, gradient: Tensor, x: Tensor) -> Tensor:
-        if (gradient.shape, gradient.dtype, gradient.device) == (x.shape, x.dtype, x.device):
-            return gradient
-        return super().fit(gradient, x)
+        is_alike = (gradient.ndim, gradient.dtype, gradient.device) == (x.ndim, x.dtype, x.device)
+        return gradient if is_alike and gradient.shape == x.shape else super().fit(gradient, x)
 
 
 TORCH = TorchNamespace()

@@ -1,7 +1,8 @@
 """The operators `torch.ops.numba_scan.*`, one for each primitive. Importing this registers them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -90,15 +91,17 @@ def _batch(
     call, size = decode(primitive, tensors, *rest), moved[0].shape[0]
     batched = [any(value is x for x in moved) for value in call.inputs]
 
-    def one_call(index: int) -> Call:
-        inputs = [x[index] if has else x for x, has in zip(call.inputs, batched, strict=True)]
+    def one_call(pick: Callable[[Tensor], Tensor]) -> Call:
+        inputs = [pick(x) if has else x for x, has in zip(call.inputs, batched, strict=True)]
         return call._replace(inputs=tuple(inputs))
 
-    if size:  # the arguments must suit each call by itself, and not just the batched one
-        one_call(0).infer()
+    # The arguments must suit each call by itself, and not just the batched one.
+    one_call(lambda x: x.new_empty(x.shape[1:])).infer()
     results = primitive.batch(TORCH, call.inputs, batched, size, call.options)
     if results is None:
-        each = [apply(one_call(index)) for index in range(size)]
+        if size == 0:
+            raise ValueError(f"cannot map this call of {primitive.name} over an empty batch")
+        each = [apply(one_call(itemgetter(index))) for index in range(size)]
         results = [torch.stack(result) for result in zip(*each, strict=True)]
     return list(results)
 

@@ -65,6 +65,8 @@ class TorchAdapter(Adapter):
                 f"only dense CPU and CUDA tensors are supported, "
                 f"not {array.layout} on {array.device}"
             )
+        if array.is_nested:
+            raise TypeError("nested tensors are not supported; pass their values, with offsets")
         if array.requires_grad and torch.is_grad_enabled():
             raise RuntimeError(NO_GRADIENT)
         dtype = array.dtype

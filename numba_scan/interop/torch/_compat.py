@@ -44,6 +44,11 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def is_dynamo_watching() -> bool:
+    """Whether `torch.compile` looks at each Python function that this thread calls."""
+    return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
