@@ -43,7 +43,7 @@ def sorts(x):
 def sort_by_buckets(x):
     """Some buckets are tiny, some fill a block, and one is too large for any."""
     x = np.concatenate([x, 2.01 + x[:9000] / 1e4, 3.01 + x[:40_000] / 1e4]).view("i4")
-    always = {"hybrid_from": (0, 0), "fullest_buckets": (1e9, 1e9), "sparsest_buckets": 1e-9}
+    always = {"hybrid_from": (0, 0), "fullest_buckets": (1e9, 1e9), "large_bucket": 1e-9}
     with retuned(sort=always):
         check(numba_scan.sort(cupy.asarray(x)), np.sort(x))
 

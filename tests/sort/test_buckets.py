@@ -11,7 +11,7 @@ from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, random_bits
 @pytest.fixture
 def sampled(on_gpu):
     """Both GPUs, on which `on_gpu.longer` keys are enough to be sampled."""
-    on_gpu.device.tune("sort", hybrid_from=(0, 0), sparsest_buckets=1e-9)
+    on_gpu.device.tune("sort", hybrid_from=(0, 0), large_bucket=1e-9)
     return on_gpu
 
 
@@ -49,7 +49,7 @@ def test_buckets_of_every_kind(misled):
 
 def test_hostile_schedules(interpreted):
     interpreted.device.tune(
-        "sort", hybrid_from=(0, 0), sparsest_buckets=1e-9, fullest_buckets=(1e9, 1e9)
+        "sort", hybrid_from=(0, 0), large_bucket=1e-9, fullest_buckets=(1e9, 1e9)
     )
     for _ in hostile_schedules(interpreted, 5):
         check_sort(interpreted, awkward_buckets(np.int32, interpreted))
@@ -87,6 +87,18 @@ def test_64_bit_keys_with_values_and_indices(misled):
     check_argsort(misled, keys)
     check_argsort(misled, keys >> 12, dtype=np.int32)
     check_argsort(misled, keys[::-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster", [1, 10, 100, 1000])
+def test_clusters_with_gaps_between(on_gpu, cluster):
+    on_gpu.device.tune("sort", hybrid_from=(0, 0), fullest_buckets=(1e9, 1e9), large_bucket=1e9)
+    rng, size = np.random.default_rng(0), on_gpu.longer
+    tops = rng.choice(random_bits(np.int64, size // cluster) << 32, size)
+    keys = tops | rng.integers(0, 2**32, size)
+    check_sort(on_gpu, keys)
+    check_pairs(on_gpu, keys & -0xFFFFFFF, descending=True)
+    check_sort(on_gpu, awkward_buckets(np.int64, on_gpu))
 
 
 @pytest.mark.slow

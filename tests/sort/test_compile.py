@@ -7,7 +7,7 @@ import pytest
 
 from numba_scan.core.keys import KeyOrder, key_orders
 from numba_scan.cuda.runtime.compiler import Resized, compile_kernel
-from numba_scan.cuda.sort import buckets, gather, in_block, shapes
+from numba_scan.cuda.sort import buckets, gather, in_block, sample, shapes
 from numba_scan.cuda.sort.plan import sort_task
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import sort_tuning
@@ -53,7 +53,7 @@ def test_kernels_fit(architecture):
     gpu = Recorder(architecture)
     for each in EVERYWHERE + (MEASURED if architecture == 90 else []):
         sort_task(gpu, each)
-    for build in (buckets.build_sample, buckets.build_list):
+    for build in (sample.build, buckets.build):
         gpu.launch(build, task("float64").order.format)
     if architecture in (75, 90):
         sort_task(gpu, task("int64", values=768, value_target=1024, value_size=4))

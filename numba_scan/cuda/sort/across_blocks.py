@@ -79,7 +79,7 @@ def launch(
     is_long = task.length >= tuning.long_part and not task.segments
     counting = shapes.histogram_spec(tuning, spec.moved, is_long)
     blocks = min(tiles, 1024 // counting.threads * multiprocessors)
-    plan.launch(histogram.build, counting, blocks, task.keys, *order, *parts, *rules)
+    plan.launch(histogram.build, counting, blocks, task.keys, *order, *parts, *flatten(rules))
 
     blocks = min(tiles, spec.shape.blocks_per_sm * multiprocessors) if parts.owners else tiles
     arguments = *order, *parts, *flatten(buffers)

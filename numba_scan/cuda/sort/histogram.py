@@ -17,7 +17,6 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import byte_of
 from numba_scan.cuda.ptx.memory import (
     atomic_reference,
-    load,
     load_relaxed,
     offset,
     registers,
@@ -41,10 +40,7 @@ from numba_scan.cuda.sort.parts import (
     tiles_in,
 )
 from numba_scan.cuda.sort.passes import count_type
-
-# Limits on dropping low digits from the plan, which buckets.py explains.
-FEWEST_KEPT = 2  # digits at the top
-FEWEST_SAVED = 2  # passes, since finishing within blocks costs more than one
+from numba_scan.cuda.sort.sample import Limits, drop_digits
 
 
 class HistogramSpec(NamedTuple):
@@ -59,9 +55,7 @@ class PlanRules(NamedTuple):
 
     fewest_passes: int = 0  # 0 in place; otherwise even sorted keys must be moved
     even: int = 0  # in place, the first pass must write to the spare buffer, and the last back
-    # What the sample must show for low digits to be dropped. -1 means that there is no sample.
-    most_repeats: int = -1
-    fewest_repeats: int = 0
+    limits: Limits = Limits()  # on what a sample shows, for low digits to be dropped
 
 
 @device
@@ -78,30 +72,9 @@ def top_digit(least: uint64, greatest: uint64) -> int64:
 
 
 @device
-def droppable(control: int64, digits: int64, varying: int64, rules: PlanRules) -> int64:
-    """How many low digits are better left to the block sort.
-
-    With one digit fewer dropped, the buckets must be tiny. Then the real ones fit a block, and
-    their keys are spread out, as the block sort likes them. With one digit more, the buckets must
-    be large. Then small buckets are close to their neighbours, with which they may share a block.
-    """
-    saved = dropped = 0
-    if rules.most_repeats >= 0:
-        for count in range(1, digits - FEWEST_KEPT + 1):
-            saved += varying >> (count - 1) & 1
-            repeats = control + at.REPEATS + 8 * count
-            is_spread = load(repeats - 8, int64) <= rules.most_repeats
-            is_close = load(repeats + 8, int64) >= rules.fewest_repeats
-            # The highest digit that varies must stay, because it stands for all those above it.
-            if saved >= FEWEST_SAVED and varying >> count and is_spread and is_close:
-                dropped = count
-    return dropped
-
-
-@device
 def write_plan(parts: Parts, part: Part, order: Order, varying: int64, rules: PlanRules) -> None:
     """`varying` has a bit for each digit index at which the keys differ."""
-    dropped = droppable(parts.control, order.digits, varying, rules)
+    dropped = drop_digits(parts.control, order.digits, varying, rules.limits)
     passes = indices = 0
     for index in range(dropped, 8):
         if varying >> index & 1:
@@ -112,8 +85,6 @@ def write_plan(parts: Parts, part: Part, order: Order, varying: int64, rules: Pl
         indices, passes = indices << 4, passes + 1
     store(part.record + at.PLAN, indices << 4 | passes)
     cuda.atomic.max(atomic_reference(parts.control + at.MOST_PASSES, int64), 0, passes)
-    if dropped:
-        store(parts.control + at.DROPPED, dropped)
 
 
 @device

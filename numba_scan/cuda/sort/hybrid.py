@@ -1,14 +1,14 @@
-"""Plans a large sort that may finish within blocks. buckets.py explains it, and has the kernels."""
+"""Plans a large sort that may finish within blocks. buckets.py and sample.py explain it."""
 
 import math
 
 from numba_scan.cuda.block.digits import BINS, order_arguments
 from numba_scan.cuda.runtime.compiler import flatten
 from numba_scan.cuda.runtime.planner import GpuPlanner
-from numba_scan.cuda.sort import across_blocks, buckets, in_block
-from numba_scan.cuda.sort.buckets import Keys
-from numba_scan.cuda.sort.histogram import FEWEST_KEPT, FEWEST_SAVED
+from numba_scan.cuda.sort import across_blocks, buckets, in_block, sample
+from numba_scan.cuda.sort.buckets import SPARSE_WINDOW, Outlets
 from numba_scan.cuda.sort.parts import LIST_COUNTS
+from numba_scan.cuda.sort.sample import FEWEST_KEPT, FEWEST_SAVED, Keys, Limits
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import SortTuning
 
@@ -31,10 +31,10 @@ def sort(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
     keys = Keys(task.keys, task.length, order_arguments(task.order), passes.parts.control)
     window = min(tuning.bucket_window, in_block.capacity(tuning, task) // 2)
     draws = _sample(plan, task, keys)
-    rules = passes.rules._replace(
-        most_repeats=_repeats(draws, task.length, _fullest_bucket(tuning, task) / BINS),
-        fewest_repeats=_repeats(draws, task.length, tuning.sparsest_buckets * window),
-    )
+    tiny, large = _fullest_bucket(tuning, task) / BINS, tuning.large_bucket * window
+    sizes = tiny, tiny / 8, large, large / 64
+    limits = Limits(*[_repeats(draws, task.length, size) for size in sizes])
+    rules = passes.rules._replace(limits=limits)
     with plan.phase():
         buffers = across_blocks.allocate_buffers(plan, task, passes)
         across_blocks.launch(plan, tuning, task, passes._replace(rules=rules), buffers)
@@ -58,14 +58,14 @@ def _even_buckets(tuning: SortTuning, task: Task) -> tuple[int, float]:
 def _sample(plan: GpuPlanner, task: Task, keys: Keys) -> int:
     """Launch the sample, and return its number of draws.
 
-    With 4 √n draws, about 8 repeat for each key in the mean bucket, whatever n is.
+    With 8 √n draws, about 32 repeat for each key in the mean bucket, whatever n is.
     """
-    blocks, levels = -(-4 * math.isqrt(task.length) // buckets.THREADS), keys.order.digits - 1
-    draws = blocks * buckets.THREADS
-    cells = 1 << (2 * draws - 1).bit_length()
+    blocks, levels = -(-8 * math.isqrt(task.length) // sample.THREADS), keys.order.digits
+    draws = blocks * sample.THREADS
+    cells = 1 << (4 * draws - 1).bit_length()
     with plan.phase():
         arguments = *flatten(keys), plan.zeroed(4 * levels * cells), cells
-        plan.launch(buckets.build_sample, task.order.format, levels * blocks, *arguments)
+        plan.launch(sample.build, task.order.format, levels * blocks, *arguments)
     return draws
 
 
@@ -92,7 +92,7 @@ def _finish(plan: GpuPlanner, tuning: SortTuning, task: Task, keys: Keys, window
     whole = task.again_in_place(task.order)
     low_bits = 8 * (keys.order.digits - FEWEST_KEPT)
     low_digits = task.again_in_place(task.order._replace(width=low_bits))
-    capacity, windows = in_block.capacity(tuning, whole), -(-task.length // window)
+    capacity, windows = in_block.capacity(tuning, whole), -(-task.length // SPARSE_WINDOW)
     passes = across_blocks.prepare(plan, tuning, low_digits, capacity + 1)
 
     with plan.phase():
@@ -100,9 +100,9 @@ def _finish(plan: GpuPlanner, tuning: SortTuning, task: Task, keys: Keys, window
         lists = in_block.allocate_lists(
             plan, whole, counts, 2 * windows, 1, _usual_segment(tuning, task, window)
         )
-        blocks = -(-windows // buckets.THREADS)
-        arguments = *flatten(keys), window, capacity, *lists, *passes.parts
-        plan.launch(buckets.build_list, task.order.format, blocks, *arguments)
+        blocks = min(-(-windows // buckets.THREADS), 8 * plan.gpu.multiprocessors)
+        arguments = flatten((keys, window, Outlets(capacity, lists, passes.parts)))
+        plan.launch(buckets.build, task.order.format, blocks, *arguments)
         in_block.sort_listed(plan, tuning, whole, lists)
     buffers = across_blocks.allocate_buffers(plan, low_digits, passes)
     across_blocks.launch(plan, tuning, low_digits, passes, buffers)

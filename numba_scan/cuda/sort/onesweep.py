@@ -13,7 +13,7 @@ from numba_scan.cuda.ptx.instructions import follow_earlier_kernels
 from numba_scan.cuda.ptx.memory import registers
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort.lookback import LookBackPolicy, look_back_functions
-from numba_scan.cuda.sort.parts import Parts, has_block_per_tile, is_spare_pass
+from numba_scan.cuda.sort.parts import Parts, is_spare_pass
 from numba_scan.cuda.sort.passes import Buffers, PassTypes
 from numba_scan.cuda.sort.tile import (
     Items,
@@ -55,7 +55,7 @@ def build(spec: PassSpec) -> Kernel:
             rank_keys(tile, items, order, start, count)
             look_back(tile, parts.states, count, order)
             scatter(tile, order)
-            if has_block_per_tile(parts):
+            if not parts.owners:  # rows have a block for each tile
                 return
             cuda.syncthreads()
 

@@ -18,8 +18,9 @@ TICKETS = 0  # for each of up to 8 passes, how many tiles of segments have been 
 MOST_PASSES = 64  # in any part's plan
 REGISTERED = 72  # the number of segments that became parts << 32 | the number of their tiles
 BAD_OFFSETS = 80
-DROPPED = 104  # how many low digits the plan leaves out: see buckets.py
-REPEATS = 112  # what the sample found, for each of 8 numbers of digits dropped
+ARE_DENSE = 96  # whether neighbouring buckets may share a block: see sample.py
+DROPPED = 104  # how many low digits the plan leaves out
+REPEATS = 112  # what the sample found at each of 8 levels
 LIST_COUNTS = 208  # see lists.py
 CONTROL_BYTES = 256
 
@@ -58,11 +59,6 @@ def tile_count(parts: Parts) -> int64:
     if parts.owners:
         return load(parts.control + REGISTERED, int64) & 0xFFFFFFFF
     return parts.rows * parts.row_tiles
-
-
-@device
-def has_block_per_tile(parts: Parts) -> bool:
-    return not parts.owners and cuda.gridDim.x >= parts.rows * parts.row_tiles
 
 
 @device

@@ -34,7 +34,7 @@ from numba_scan.cuda.ptx.memory import (
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque, reinterpret
 from numba_scan.cuda.sort import parts as at
-from numba_scan.cuda.sort.parts import Parts, has_block_per_tile, tile_count
+from numba_scan.cuda.sort.parts import Parts, tile_count
 from numba_scan.cuda.sort.passes import (
     NO_WORK,
     Buffers,
@@ -110,13 +110,13 @@ def tile_taker(moved: PassTypes, tile_for: Any) -> Any:
     @device
     def next_work(parts: Parts, buffers: Buffers, pass_index: int64) -> TileWork:
         tickets = atomic_reference(parts.control + at.TICKETS + 8 * pass_index, int64)
-        tiles, is_fixed = tile_count(parts), has_block_per_tile(parts)
+        tiles = tile_count(parts)
         while True:
-            ticket = int64(cuda.blockIdx.x if is_fixed else cuda.atomic.add(tickets, 0, 1))
+            ticket = int64(cuda.atomic.add(tickets, 0, 1) if parts.owners else cuda.blockIdx.x)
             if ticket >= tiles:
                 return NO_WORK
             work = work_of(parts, buffers, pass_index, tile_for(ticket, tiles))
-            if work.size or is_fixed:
+            if work.size or not parts.owners:
                 return work
 
     @device

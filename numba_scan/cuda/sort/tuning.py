@@ -51,9 +51,9 @@ class SortTuning(NamedTuple):
     hybrid_from: tuple[int, int] = (1 << 27, 1 << 22)
     bucket_window: int = 1920  # smaller buckets are sorted together, about so many keys at a time
     # The most keys in the mean bucket, as a share of what a block holds, for the same two sizes.
-    fullest_buckets: tuple[float, float] = (0.45, 0.56)
-    # The fewest keys in the mean bucket with one more digit dropped, as a share of the window.
-    sparsest_buckets: float = 1.0
+    fullest_buckets: tuple[float, float] = (0.45, 0.53)
+    # What counts as a large bucket when the sample judges density, as a share of the window.
+    large_bucket: float = 1.0
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from numba_scan.cuda.ptx.memory import load, registers, shared, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort import parts as at
-from numba_scan.cuda.sort.parts import Parts, has_block_per_tile, is_spare_pass, tile_count
+from numba_scan.cuda.sort.parts import Parts, is_spare_pass, tile_count
 from numba_scan.cuda.sort.passes import Buffers, PassTypes, count_type, work_finder
 from numba_scan.cuda.sort.tile import (
     Items,
@@ -122,7 +122,7 @@ def build_scatter(spec: tuple[PassTypes, TileShape]) -> Kernel:
             rank_keys(tile, items, order, start, count_digits(tile, items, order))
             add_earlier_counts(tile, parts.states, chunks)
             scatter(tile, order)
-            if has_block_per_tile(parts):
+            if not parts.owners:  # rows have a block for each tile
                 return
             cuda.syncthreads()
 
