@@ -24,8 +24,9 @@ SMALL_TILES = {
     "scan": {
         "threads": 64,
         "state_words": 8,
-        "resident_thread_bytes": 48,
-        "resident_line_bytes": 64,
+        "resident_items": 24,
+        "narrow_items": 24,
+        "resident_columns": 32,
         "resident_chunk": 3,
         "window": 8,
         "column_window": 8,

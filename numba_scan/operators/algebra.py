@@ -21,6 +21,8 @@ from numba_scan.operators.casts import (
 from numba_scan.operators.dialect import Compiled, Dialect
 from numba_scan.operators.snapshot import Snapshot
 
+HASTY_STEPS = 3  # so many of the smallest factors leave a product's mantissa in range
+
 
 class Operator(NamedTuple):
     """What a scan does to single elements. Each tuple holds one dtype for each array."""
@@ -61,6 +63,8 @@ class Algebra(NamedTuple):
     combine: Compiled  # (State, State) -> State: associative, but perhaps not commutative
     lower: Compiled  # State -> Target
     append: Compiled  # (State, Source) -> State: `combine` with `lift`, or something cheaper
+    # Cheaper still. It may be used `HASTY_STEPS` times running, and `append` must then follow.
+    append_hastily: Compiled
     carrying: Carrying
     neutral: Any  # a State that changes no bit of any other, or None
     nested: bool  # whether results must be monotone
@@ -85,6 +89,7 @@ def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Alg
     group, read, read_initial, lower = make(operator, dialect, regrouped)
     combine, lift, same = group.combine, dialect.chain(read, group.enter), dialect.chain()
     step, enter = (group.append, read) if group.append else (combine, lift)
+    hasty_step = group.append_hastily or step
     neutral = None
     if operator.name == "add" and operator.dtypes[0].kind != "m":
         neutral = -dtypes.working(operator.dtypes[0]).type(0)  # 0.0 would turn -0.0 into 0.0
@@ -98,6 +103,7 @@ def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Alg
         combine=combine,
         lower=lower,
         append=dialect.jit(lambda left, stored: step(left, enter(stored))),
+        append_hastily=dialect.jit(lambda left, stored: hasty_step(left, enter(stored))),
         carrying=group.carrying or Carrying(group.state, same, same, same),
         neutral=neutral,
         nested=operator.is_float_sum,
@@ -161,9 +167,13 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
         regrouped,
     )
     lift, seed, combine, lower = plain.lift, plain.seed, plain.combine, plain.lower
-    append, (Carry, shorten, restore, settle) = plain.append, plain.carrying
+    Carry, shorten, restore, settle = plain.carrying
     jit, number = dialect.jit, working_type(own[1])
     read, write = reader(sources[2], own[1], dialect), writer(own[1], targets[1], dialect)
+
+    def with_weight(append: Compiled) -> Compiled:
+        return jit(lambda left, stored: (append(left[0], stored[:2]), read(stored[2])))
+
     return plain._replace(
         Source=stored_types(sources),
         Initial=stored_types(operator.initials),
@@ -173,7 +183,8 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
         seed=jit(lambda stored: (seed(stored[:1]), number(0))),
         combine=jit(lambda left, right: (combine(left[0], right[0]), right[1])),
         lower=jit(lambda state: (lower(state[0])[0], write(state[0][1] * state[1]))),
-        append=jit(lambda left, stored: (append(left[0], stored[:2]), read(stored[2]))),
+        append=with_weight(plain.append),
+        append_hastily=with_weight(plain.append_hastily),
         carrying=Carrying(  # an inclusive scan needs no weight from an earlier tile
             Carry,
             shorten=jit(lambda state: shorten(state[0])),

@@ -43,6 +43,7 @@ class Semigroup(NamedTuple):
     enter: Compiled | None = None
     leave: Compiled | None = None
     append: Compiled | None = None  # (state, value) -> state, if cheaper than entering the value
+    append_hastily: Compiled | None = None  # see `Algebra`
     carrying: Carrying | None = None  # by default, tiles pass on whole states
 
 
@@ -111,7 +112,14 @@ def _extreme(name: str, dtype: DType, dialect: Dialect) -> Compiled:
 
 def _product(dtype: DType, dialect: Dialect) -> Semigroup:
     numbers = scaled(dtype, dialect)
-    return Semigroup(numbers.Number, numbers.multiply, numbers.enter, numbers.leave, numbers.extend)
+    return Semigroup(
+        numbers.Number,
+        numbers.multiply,
+        numbers.enter,
+        numbers.leave,
+        append=numbers.extend,
+        append_hastily=numbers.extend_hastily,
+    )
 
 
 def _log_sum(dtype: DType, dialect: Dialect) -> Semigroup:

@@ -7,7 +7,7 @@ from numba import types
 from numba_scan.core.dtypes import DType
 from numba_scan.operators.builtin import Carrying, Semigroup
 from numba_scan.operators.casts import working_type
-from numba_scan.operators.dialect import Dialect
+from numba_scan.operators.dialect import Compiled, Dialect
 from numba_scan.operators.scaled import scaled
 
 
@@ -23,27 +23,30 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
             jit(lambda left, right: (right[0], right[0] * left[1] + right[1])),
             leave=jit(lambda state: state[1]),
         )
-    Factor, enter, _, extend, multiply, apply, Short, shorten, restore = scaled(dtype, dialect)
+    factors = scaled(dtype, dialect)
+    enter, multiply, apply = factors.enter, factors.multiply, factors.apply
+    shorten, restore = factors.shorten, factors.restore
 
     def compose(left: Any, right: Any) -> Any:
         return multiply(left[0], right[0]), apply(right[0], left[1]) + right[1]
 
-    def step(left: Any, pair: Any) -> Any:
-        return extend(left[0], pair[0]), pair[0] * left[1] + pair[1]
+    def stepper(extend: Compiled) -> Compiled:
+        return jit(lambda left, pair: (extend(left[0], pair[0]), pair[0] * left[1] + pair[1]))
 
     # A tile's factor is only ever applied, so the short form will do. A prefix's is never used.
     carrying = Carrying(
-        types.Tuple((Short, number)),
+        types.Tuple((factors.Short, number)),
         shorten=jit(lambda state: (shorten(state[0]), state[1])),
         restore=jit(lambda carry: (restore(carry[0]), carry[1])),
         settle=jit(lambda state: (enter(number(1)), state[1])),
     )
     return Semigroup(
-        types.Tuple((Factor, number)),
+        types.Tuple((factors.Number, number)),
         jit(compose),
         enter=jit(lambda pair: (enter(pair[0]), pair[1])),
         leave=jit(lambda state: state[1]),
-        append=jit(step),
+        append=stepper(factors.extend),
+        append_hastily=stepper(factors.extend_hastily),
         carrying=carrying,
     )
 

@@ -27,6 +27,7 @@ class Scaled(NamedTuple):
     enter: Compiled  # value -> number
     leave: Compiled  # number -> value
     extend: Compiled  # (number, value) -> their product, as a number
+    extend_hastily: Compiled  # the same, but it does not bring the mantissa back to about 1
     multiply: Compiled  # (number, number) -> number
     apply: Compiled  # (number, value) -> their product, as a value
     # A number whose mantissa is rounded to a plain value. `leave` and `apply` see no difference.
@@ -41,7 +42,9 @@ def scaled(dtype: DType, dialect: Dialect) -> Scaled:
     real, integer = numba.from_dtype(info.dtype), getattr(numba, f"int{info.bits}")
     FRACTION_BITS, BIAS = int(info.nmant), int(info.maxexp) - 1
     values = plain(dtype, dialect)
-    mantissas = compensated(dtype, dialect) if info.bits == 32 else values
+    # The other types need no compensation: float64 has digits to spare, as has the float32 in which
+    # 16-bit floats are multiplied.
+    mantissas = compensated(dtype, dialect) if dtype.char in "fF" else values
     Mantissa, widen, nearest, roughly, scale_mantissa, extend_mantissa, product = mantissas
     scale = values.scale
     if dtype.kind == "c":
@@ -72,10 +75,14 @@ def scaled(dtype: DType, dialect: Dialect) -> Scaled:
         return widen(scale(value, inverse)), exponent
 
     @jit
-    def extend(left: Any, value: Any) -> Any:
+    def extend_hastily(left: Any, value: Any) -> Any:
         exponent, inverse = exponent_of(value)
-        mantissa = extend_mantissa(left[0], scale(value, inverse))
-        return normalise(mantissa, int32(left[1] + exponent))
+        return extend_mantissa(left[0], scale(value, inverse)), int32(left[1] + exponent)
+
+    @jit
+    def extend(left: Any, value: Any) -> Any:
+        mantissa, exponent = extend_hastily(left, value)
+        return normalise(mantissa, exponent)
 
     @jit
     def multiply(left: Any, right: Any) -> Any:
@@ -107,6 +114,7 @@ def scaled(dtype: DType, dialect: Dialect) -> Scaled:
         enter,
         leave,
         extend,
+        extend_hastily,
         multiply,
         apply,
         Short=types.Tuple((values.Wide, int32)),

@@ -50,6 +50,19 @@ def test_a_recurrence_multiplies_its_factors_as_accurately_as_a_loop(on_gpu, rng
     assert error(on_gpu(linear_recurrence, a, b, axis=0), a) <= error(np.cumprod(a, 0), a)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_long_product_of_16_bit_floats_is_within_their_precision(on_gpu, rng, dtype):
+    eps = float(ml_dtypes.finfo(dtype).eps)
+    x = rng.choice([1 - eps, 1, 1 + eps], 70 * on_gpu.tile, p=[0.02, 0.96, 0.02]).astype(dtype)
+    assert error(on_gpu(cumprod, x).astype("f8"), x.astype("f8")) <= eps
+
+
+def test_a_run_of_the_smallest_factors_can_be_made_up_for(on_gpu):
+    x = np.float32([*[2.0**-149] * 17, *[2.0**127] * 20])
+    assert on_gpu(cumprod, x)[-1] == 2.0**7
+
+
 def test_a_stretch_that_leaves_the_range_does_no_harm(place):
     cases = [[2, 0, 1e25, 1e25], [1, 1e30, 1e-25, 1e-25], [1e-25, 1e25, 1e25, -1e-30]]
     cases += [[1e38, 1e-42, 1e38, 1e-42], [-0.0, 3, -1, 2], [3, np.inf, 1e-30, 0]]

@@ -34,10 +34,7 @@ class ColumnShape(NamedTuple):
     chunk: int  # how many of its rows a thread has in registers at a time
     segmented: bool
     staged: bool = False
-    # For a tile that is resident in shared memory: 1 or -1 for the way in which the arrays are
-    # contiguous, and the room for each array.
-    direction: int = 0
-    resident_bytes: int = 0
+    direction: int = 0  # if the tile is resident in shared memory, the sign of the strides
 
 
 class ColumnGrid(NamedTuple):
@@ -49,7 +46,9 @@ class ColumnGrid(NamedTuple):
     cycle: int = 0  # the tiles down a column or, if interleaved, the batches
     interleaved: int = 0
     batch_columns: int = 0  # `inner`, or all the columns if each fits one tile
-    pitch: int = 0  # the least for the rows of a resident tile, or 0 if they are contiguous
+    # For a resident tile: the least pitch of its rows, or 0 if it is one line, and its bytes.
+    pitch: int = 0
+    array_bytes: int = 0  # for each source
 
 
 class Share(NamedTuple):

@@ -1,9 +1,9 @@
-"""Column tiles that are *resident* in shared memory from their load to their store.
+"""Column tiles of 16-bit elements, which are *resident* in shared memory from load to store.
 
-A thread that reads its own column from global memory moves only one element at a time, and a
-register holds only one however small it is. A resident tile is copied in and out in 16-byte
-vectors instead, and threads walk down their columns in the copy, a *chunk* of rows at a time.
-Each result replaces an element, so all arrays must have one type, and be contiguous along a row.
+A thread that reads its own column from global memory moves only two bytes at a time, and needs a
+whole register for them. A resident tile is copied in and out in 16-byte vectors instead, and
+threads walk down their columns in the copy, a *chunk* of rows at a time. Each result replaces an
+element. All arrays must be contiguous along a row.
 
 The tile is made of *lines*, which are contiguous in global memory: its rows, or the whole tile if
 it is as wide as the array. A line may start at any address. Its copy starts at the same offset
@@ -12,11 +12,11 @@ modulo 16, so that aligned vectors in global memory are aligned in shared memory
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, types, uint8, uint32
+from numba import cuda, int32, int64, types, uint8, uint16, uint32
 
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import multiply_high, wait_for_copies
+from numba_scan.cuda.ptx.instructions import wait_for_copies
 from numba_scan.cuda.ptx.memory import (
     copy_to_shared,
     load,
@@ -29,9 +29,13 @@ from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import from_words
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape, Moves, Share
 from numba_scan.cuda.scan.tile import Arrays, Operand, element
+from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operators.algebra import Algebra
 
+SIZE = 2  # the bytes of an element
+_VECTOR, _EDGE = 16 // SIZE, SECTOR_BYTES // SIZE
+_PERIOD = SECTOR_BYTES // SIZE  # lines this far apart are aligned alike, whatever their stride
 _Vector = types.UniTuple(uint32, 4)
 
 
@@ -52,9 +56,24 @@ class Copy(NamedTuple):
     pitch: int  # from one line, or row, to the next
 
 
-def resident_bytes(rows: int, threads: int, size: int, groups: int, pitch: int) -> int:
-    """The shared memory for one array's tile. A `pitch` may grow by up to 15, to match a stride."""
-    return rows * (groups * (pitch + 15) if pitch else threads * size) + 63 & -16
+class Walk(NamedTuple):
+    """The places at which a thread copies something, in global and in shared memory."""
+
+    address: int
+    offset: int
+    count: int
+    address_step: int
+    offset_step: int
+
+
+def resident_width(sources: int, tuning: ScanTuning) -> int:
+    """The most columns in a tile. With more arrays it is narrower, so that it stays as tall."""
+    return tuning.resident_columns >> (sources - 1).bit_length()
+
+
+@device
+def at(offset: int32) -> Any:
+    return shared_view(shared(uint8, 0), offset, uint16)
 
 
 @device
@@ -63,15 +82,37 @@ def corner(operand: Operand, share: Share, outer: int64, inner: int64) -> Operan
     return Operand(element(operand, outer, share.first_row, inner), operand.strides)
 
 
-def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
-    Element, SOURCES, TARGETS = algebra.Source[0], len(algebra.Source), len(algebra.Target)
-    SIZE, THREADS, ARRAY_BYTES = Element.bitwidth // 8, threads, shape.resident_bytes
-    ROWS, CHUNK, DIRECTION = shape.rows, shape.chunk, shape.direction
-    VECTOR, EDGE = 16 // SIZE, SECTOR_BYTES // SIZE
+@device
+def copy_elements(offset: int32, address: int64, lines: Lines) -> None:
+    """Copy in a vector that crosses an end of the tile. The element at that end fills the rest."""
+    highest = lines.address + (lines.count - 1) * lines.stride + lines.size - SIZE
+    values = registers(uint16, _VECTOR)
+    for index in unrolled(_VECTOR):
+        values[index] = load(min(max(address + index * SIZE, lines.address), highest), uint16)
+    for index in unrolled(_VECTOR):
+        at(offset)[index] = values[index]
 
-    @device
-    def at(offset: int32) -> Any:
-        return shared_view(shared(uint8, 0), offset, Element)
+
+@device
+def whole_sectors(lines: Lines, line: int32) -> Any:
+    """The offsets in a line between which it fills whole sectors."""
+    begin = min(int32(-(lines.address + line * lines.stride) & (SECTOR_BYTES - 1)), lines.size)
+    return begin, int32(begin + ((lines.size - begin) & -SECTOR_BYTES))
+
+
+@device
+def read_vector(offset: int32) -> Any:
+    if offset & 15 == 0:
+        return shared_view(shared(uint8, 0), offset & -16, _Vector)[0]
+    words = registers(uint32, 4)  # the target is not aligned as the source is
+    for index in unrolled(_VECTOR):
+        shared_view(words, 0, uint16)[index] = at(offset)[index]
+    return from_words(words, _Vector)
+
+
+def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
+    SOURCES, TARGETS = len(algebra.Source), len(algebra.Target)
+    THREADS, ROWS, CHUNK, DIRECTION = threads, shape.rows, shape.chunk, shape.direction
 
     @device
     def lines_of(grid: ColumnGrid, share: Share, tile: Operand, array: int64) -> Lines:
@@ -87,96 +128,91 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
     def copy_of(grid: ColumnGrid, share: Share, tile: Operand, array: int64) -> Copy:
         stride = DIRECTION * tile.strides.along[array]
         pitch = int32(grid.pitch + (stride & 15) if grid.pitch else stride)
-        origin = array * ARRAY_BYTES + (tile.addresses[array] & 15)
+        origin = array * grid.array_bytes + (tile.addresses[array] & 15)
         if DIRECTION > 0:
             return Copy(int32(origin), int32(origin), pitch)
-        origin += ARRAY_BYTES - 16  # a reversed scan fills the copy from its end
+        origin += grid.array_bytes - 16  # a reversed scan fills the copy from its end
         start = origin - (share.tile_rows - 1) * pitch - (share.columns - 1) * SIZE
         return Copy(int32(origin), int32(start), pitch)
 
     @device
-    def split(number: int32, vectors: int32, reciprocal: uint32) -> Any:
-        """The line of the tile's vector `number`, and its offset there. Lines have `vectors`."""
-        line = int32(multiply_high(2 * number, reciprocal))
-        return line, int32(16 * (number - line * vectors))
+    def places(lines: Lines, per_line: int64) -> int32:
+        """How many walks there are, if each line has `per_line` places to copy."""
+        return int32(min(per_line, THREADS) * min(lines.count, _PERIOD))
 
     @device
-    def reciprocal_of(vectors: int32) -> uint32:
-        return uint32(uint32(2**31 - 1) // uint32(vectors) + 1)
+    def split(number: int32, per_line: int64) -> Any:
+        """The line on which walk `number` starts, and which place of that line it is."""
+        line = int32(uint32(number) // uint32(per_line))
+        return line, int32(number - line * per_line)
 
     @device
-    def copy_elements(target: Any, address: int64, lowest: int64, highest: int64) -> None:
-        """A vector that crosses an end of the tile. The element at that end fills the rest."""
-        values = registers(Element, VECTOR)
-        for index in unrolled(VECTOR):
-            values[index] = load(min(max(address + index * SIZE, lowest), highest), Element)
-        for index in unrolled(VECTOR):
-            target[index] = values[index]
+    def walk_from(lines: Lines, copy: Copy, line: int32, byte: int32, end: int32) -> Walk:
+        """Along a single line up to `end`, or else down through every `_PERIOD`th line."""
+        address = lines.address + line * lines.stride + byte
+        offset, step = int32(copy.start + line * copy.pitch + byte), int32(16 * THREADS)
+        if lines.count == 1:
+            count = int32(int32(end - byte + step - 1) // (16 * THREADS))
+            return Walk(address, offset, count, int64(step), step)
+        count = int32((lines.count - line + _PERIOD - 1) // _PERIOD if byte < end else 0)
+        return Walk(address, offset, count, _PERIOD * lines.stride, int32(_PERIOD * copy.pitch))
 
     @device
     def copy_in(lines: Lines, copy: Copy) -> None:
         """Vectors at a line's ends bring some neighbours along, but none from beyond the tile."""
-        vectors = int32((lines.size + 31 - SIZE) >> 4)
+        per_line, number = (lines.size + 31 - SIZE) >> 4, thread_index()
         end = lines.address + (lines.count - 1) * lines.stride + lines.size
-        reciprocal, number = reciprocal_of(vectors), thread_index()
-        while number < int32(lines.count * vectors):
-            line, byte = split(number, vectors, reciprocal)
-            start = int32(copy.start + line * copy.pitch)
-            byte = int32(byte - (start & 15))
-            address, offset = (
-                lines.address + uint32(line) * lines.stride + byte,
-                int32(start + byte),
-            )
-            crosses_start = (number == 0) & (byte < 0)
-            crosses_end = (line == int32(lines.count - 1)) & (byte > int32(lines.size - 16))
-            if byte < lines.size:
-                if crosses_start | crosses_end:
-                    copy_elements(at(offset), address, lines.address, end - SIZE)
-                else:
-                    copy_to_shared(at(offset), address)
+        while number < places(lines, per_line):
+            line, place = split(number, per_line)
+            byte = int32(16 * place - ((copy.start + line * copy.pitch) & 15))
+            walk = walk_from(lines, copy, line, byte, lines.size)
+            address, offset, count, address_step, offset_step = walk
+            if count > 0 and address + (count - 1) * address_step + 16 > end:
+                count = int32(count - 1)
+                last = int32(offset + count * offset_step)
+                copy_elements(last, address + count * address_step, lines)
+            if count > 0 and address < lines.address:
+                copy_elements(offset, address, lines)
+                address, offset = address + address_step, int32(offset + offset_step)
+                count = int32(count - 1)
+            while count > 0:
+                copy_to_shared(at(offset), address)
+                address, offset = address + address_step, int32(offset + offset_step)
+                count = int32(count - 1)
             number = int32(number + THREADS)
 
     @device
-    def whole_sectors(lines: Lines, line: int32) -> Any:
-        """A line's address, and the offsets in it between which it fills whole sectors."""
-        address = lines.address + uint32(line) * lines.stride
-        begin = min(int32(-address & (SECTOR_BYTES - 1)), lines.size)
-        return address, begin, int32(begin + ((lines.size - begin) & -SECTOR_BYTES))
-
-    @device
-    def read_vector(offset: int32) -> Any:
-        if offset & 15 == 0:
-            return shared_view(shared(uint8, 0), offset & -16, _Vector)[0]
-        words = registers(uint32, 4)  # the target is not aligned as the source is
-        for index in unrolled(VECTOR):
-            shared_view(words, 0, Element)[index] = at(offset)[index]
-        return from_words(words, _Vector)
+    def copy_sectors_out(lines: Lines, copy: Copy) -> None:
+        per_line, number = lines.size >> 4, thread_index()
+        while number < places(lines, per_line):
+            line, place = split(number, per_line)
+            begin, end = whole_sectors(lines, line)
+            walk = walk_from(lines, copy, line, int32(begin + 16 * place), end)
+            address, offset, count, address_step, offset_step = walk
+            while count > 0:
+                store(address, read_vector(offset))
+                address, offset = address + address_step, int32(offset + offset_step)
+                count = int32(count - 1)
+            number = int32(number + THREADS)
 
     @device
     def copy_edges_out(lines: Lines, copy: Copy) -> None:
         """The partial sectors at each line's ends. L2 is slow at those, so each takes one store."""
         number = thread_index()
-        while number < int32(lines.count * 2 * EDGE):
-            line, byte = int32(uint32(number) // (2 * EDGE)), int32((number & EDGE - 1) * SIZE)
-            address, begin, end = whole_sectors(lines, line)
-            byte, stop = (int32(end + byte), lines.size) if number & EDGE else (byte, begin)
-            if byte < stop:
-                store(address + byte, at(int32(copy.start + line * copy.pitch + byte))[0])
+        while number < places(lines, 2 * _EDGE):
+            line, place = split(number, 2 * _EDGE)
+            begin, end = whole_sectors(lines, line)
+            byte, stop = int32(place * SIZE), begin
+            if place >= _EDGE:
+                byte, stop = int32(end + (place - _EDGE) * SIZE), lines.size
+            address, offset, count, address_step, offset_step = walk_from(
+                lines, copy, line, byte, stop
+            )
+            while count > 0:
+                store(address, at(offset)[0])
+                address, offset = address + address_step, int32(offset + offset_step)
+                count = int32(count - 1)
             number = int32(number + THREADS)
-
-    @device
-    def copy_out(lines: Lines, copy: Copy) -> None:
-        vectors = int32(max(lines.size >> 4, 1))
-        reciprocal, number = reciprocal_of(vectors), thread_index()
-        while number < int32(lines.count * vectors):
-            line, byte = split(number, vectors, reciprocal)
-            address, begin, end = whole_sectors(lines, line)
-            byte = int32(byte + begin)
-            if byte < end:
-                store(address + byte, read_vector(int32(copy.start + line * copy.pitch + byte)))
-            number = int32(number + THREADS)
-        if (lines.address | lines.stride | lines.size) & (SECTOR_BYTES - 1):
-            copy_edges_out(lines, copy)
 
     @device
     def load_tile(arrays: Arrays, share: Share, elements: Any) -> None:
@@ -198,7 +234,7 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
 
     @device
     def load_chunk(arrays: Arrays, share: Share, column: Any, first: int32, elements: Any) -> None:
-        fields = shared_view(elements, 0, Element)
+        fields = shared_view(elements, 0, uint16)
         for array in unrolled(SOURCES):
             top, step = own_rows(arrays, share, column, first, array)
             for row in unrolled(CHUNK):
@@ -206,7 +242,7 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
 
     @device
     def store_chunk(arrays: Arrays, share: Share, column: Any, first: int32, results: Any) -> None:
-        fields = shared_view(results, 0, Element)
+        fields = shared_view(results, 0, uint16)
         for array in unrolled(TARGETS):
             top, step = own_rows(arrays, share, column, first, array)
             for row in unrolled(CHUNK):
@@ -220,6 +256,9 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
         cuda.syncthreads()
         for array in unrolled(TARGETS):
             lines = lines_of(arrays.grid, share, targets, array)
-            copy_out(lines, copy_of(arrays.grid, share, sources, array))
+            copy = copy_of(arrays.grid, share, sources, array)
+            copy_sectors_out(lines, copy)
+            if (lines.address | lines.stride | lines.size) & (SECTOR_BYTES - 1):
+                copy_edges_out(lines, copy)
 
-    return Moves(load_tile, load_chunk, store_chunk, store_tile, SOURCES * ARRAY_BYTES)
+    return Moves(load_tile, load_chunk, store_chunk, store_tile, shared_bytes=0)  # the launch says

@@ -23,7 +23,7 @@ from numba_scan.cuda.scan.column_layout import (
     column_of,
     register_moves,
 )
-from numba_scan.cuda.scan.column_resident import resident_moves
+from numba_scan.cuda.scan.column_resident import resident_moves, resident_width
 from numba_scan.cuda.scan.tile import (
     Aggregate,
     Arrays,
@@ -34,6 +34,7 @@ from numba_scan.cuda.scan.tile import (
     condition_remover,
     initial_reader,
     load_flags,
+    run_appender,
 )
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
@@ -41,22 +42,24 @@ from numba_scan.operators.algebra import Algebra
 _STEP = 8  # groups whose last values are loaded together, ahead of the serial scan
 
 
-class GroupPrefixes(NamedTuple):
-    """What lies above each thread in its tile. The arrays are in shared memory."""
+class GroupTotals(NamedTuple):
+    """For each thread, the aggregate of its column from the tile's top to its own last row.
 
-    lasts: Any  # for each thread, the aggregate of its own rows
-    values: Any  # for each thread, the aggregate of the groups above it
-    has_head: Any  # for each thread, whether a segment starts in those groups
+    The arrays are in shared memory. A total starts afresh at each head.
+    """
+
+    values: Any
+    has_head: Any
 
 
 class Levels(NamedTuple):
     """What is added to a thread's rows, as far as its first head."""
 
-    groups: Any  # the aggregate of the groups above it in the tile
+    groups: Any  # the total of the groups above it in the tile
     takes_groups: bool
     prefix: Any  # the tile's
     takes_prefix: bool
-    lasts: Any  # as in `GroupPrefixes`
+    totals: Any  # `GroupTotals.values`
 
 
 class Run(NamedTuple):
@@ -78,12 +81,13 @@ class Progress(NamedTuple):
 def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: ScanTuning) -> TileCode:
     State, Target = algebra.State, algebra.Target
     lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
-    THREADS, SEGMENTED, RESIDENT = tuning.threads, shape.segmented, shape.resident_bytes > 0
+    THREADS, SEGMENTED, RESIDENT = tuning.threads, shape.segmented, shape.direction != 0
     locate, share_of = column_layout(shape)
     moves = (resident_moves if RESIDENT else register_moves)(algebra, shape, THREADS)
     load_tile, load_chunk, store_chunk, store_tile, shared_bytes = moves
     read_initial, unconditional = initial_reader(algebra, start), condition_remover(algebra)
     ROWS, RUNS, CHUNK, ITEMS = shape.rows, shape.runs, shape.chunk, shape.chunk * shape.runs
+    append_in_run = run_appender(algebra, CHUNK)
     NESTED, HIDE_PADDING = algebra.nested, algebra.foreign
     EXCLUSIVE, SEEDED = start.exclusive, start.seeded
     NEEDS_COLUMN = RESIDENT or start.initial == "array"
@@ -115,26 +119,24 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
         return read_initial(arrays, run.column[0], run.top + row if SEGMENTED else 0, run.column[1])
 
     @device
-    def advance(
-        arrays: Arrays, run: Run, row: int32, at_head: bool, state: Any, element: Any
-    ) -> Any:
-        """The state after one more row."""
-        if at_head:
-            if SEEDED and run.rows > 0:
-                return append(initial_at(arrays, run, row), element)
-            return lift(element)
-        return append(state, element) if not HIDE_PADDING or row < run.rows else state
+    def begin(arrays: Arrays, run: Run, row: int32, element: Any) -> Any:
+        """The state at a head."""
+        if SEEDED and run.rows > 0:
+            return append(initial_at(arrays, run, row), element)
+        return lift(element)
 
     @device
     def reduce_chunk(
         arrays: Arrays, run: Run, first: int32, heads: uint64, state: Any, elements: Any
     ) -> Any:
         for index in unrolled(CHUNK):
-            at_head = starts_segment(heads, index)
-            if index == 0 and first == 0 and not at_head:
-                state = lift(elements[index])
-            else:
-                state = advance(arrays, run, int32(first + index), at_head, state, elements[index])
+            row, element = int32(first + index), elements[index]
+            if starts_segment(heads, index):
+                state = begin(arrays, run, row, element)
+            elif index == 0 and first == 0:
+                state = lift(element)
+            elif not HIDE_PADDING or row < run.rows:
+                state = append_in_run(state, element, index)
         return state
 
     @device
@@ -154,67 +156,67 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
         return state, has_head
 
     @device
-    def pass_group(above: GroupPrefixes, index: int32, running: Any, last: Any) -> Any:
-        """Leave `running`, an (aggregate, has a head) pair, for the thread `index`. Add its own."""
-        aggregate, has_head = running
-        above.values[index] = aggregate
+    def add_group(totals: GroupTotals, thread: int32, running: Any, aggregate: Any) -> Any:
+        """Add a thread's `aggregate` to `running`, a (total, has a head) pair, and store that."""
+        total, has_head = running
+        if SEGMENTED and totals.has_head[thread]:
+            total, has_head = aggregate, True
+        else:
+            total = combine(total, aggregate)
+        totals.values[thread] = total
         if SEGMENTED:
-            restarts, above.has_head[index] = above.has_head[index], uint8(has_head)
-            if restarts:
-                return last, True
-        return combine(aggregate, last), has_head
+            totals.has_head[thread] = uint8(has_head)
+        return total, has_head
 
     @device
-    def scan_groups(above: GroupPrefixes, running: Any, width: int32, groups: int32) -> Any:
-        """One thread for each column goes down the groups. Returns the tile's `running` pair."""
-        step, index = registers(State, _STEP), thread_index()
+    def scan_groups(totals: GroupTotals, running: Any, width: int32, groups: int32) -> Any:
+        """One thread for each column turns the aggregates of the threads below it into totals."""
+        step, thread = registers(State, _STEP), thread_index()
         for _ in range((groups - 1) // _STEP):
             for turn in unrolled(_STEP):
-                step[turn] = above.lasts[int32(index + (turn + 1) * width)]
+                step[turn] = totals.values[int32(thread + (turn + 1) * width)]
             for turn in unrolled(_STEP):
-                index = int32(index + width)
-                running = pass_group(above, index, running, step[turn])
+                thread = int32(thread + width)
+                running = add_group(totals, thread, running, step[turn])
         for _ in range((groups - 1) % _STEP):
-            index = int32(index + width)
-            running = pass_group(above, index, running, above.lasts[index])
+            thread = int32(thread + width)
+            running = add_group(totals, thread, running, totals.values[thread])
         return running
 
     @device
     def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
         share, thread = share_of(arrays.grid, tile), thread_index()
-        above = GroupPrefixes(
-            shared(State, THREADS), shared(State, THREADS), shared(uint8, THREADS)
-        )
+        totals = GroupTotals(shared(State, THREADS), shared(uint8, THREADS))
         load_tile(arrays, share, items.elements)
         aggregate, has_head = reduce_rows(arrays, share, items.elements)
         if RUNS == 1:
-            above.lasts[thread] = aggregate
-        if SEGMENTED:  # `scan_groups` turns each thread's own flag into that of the groups above
-            above.has_head[thread] = uint8(has_head)
+            totals.values[thread] = aggregate
+        if SEGMENTED:
+            totals.has_head[thread] = uint8(has_head)
         cuda.syncthreads()
         if RUNS == 1 and thread < share.columns:
             width, groups = int32(arrays.grid.width), int32((share.tile_rows + ROWS - 1) // ROWS)
-            aggregate, has_head = scan_groups(above, (aggregate, has_head), width, groups)
-        return Aggregate(aggregate, has_head if SEGMENTED else tile.idx == 0, tile.idx > 0), above
+            aggregate, has_head = scan_groups(totals, (aggregate, has_head), width, groups)
+        return Aggregate(aggregate, has_head if SEGMENTED else tile.idx == 0, tile.idx > 0), totals
 
     @device
-    def find_levels(share: Share, above: GroupPrefixes, prefixes: Any) -> Any:
+    def find_levels(arrays: Arrays, share: Share, totals: GroupTotals, prefixes: Any) -> Any:
         """The `Levels` of this thread's rows, and the result just above those rows."""
         takes_groups = RUNS == 1 and share.group > 0 and share.rows > 0
         takes_prefix = RUNS == 1 and share.first_row > 0 and share.rows > 0
-        if SEGMENTED and takes_groups and above.has_head[thread_index()]:
+        above = int32(thread_index() - arrays.grid.width if takes_groups else 0)
+        if SEGMENTED and takes_groups and totals.has_head[above]:
             takes_prefix = False
-        groups, prefix = above.values[thread_index()], prefixes[share.lane if takes_prefix else 0]
+        groups, prefix = totals.values[above], prefixes[share.lane if takes_prefix else 0]
         before = groups
         if takes_prefix:
             before = combine(prefix, groups) if takes_groups else prefix
         groups, takes_groups = unconditional(groups, takes_groups)
         prefix, takes_prefix = unconditional(prefix, takes_prefix)
-        return Levels(groups, takes_groups, prefix, takes_prefix, above.lasts), before
+        return Levels(groups, takes_groups, prefix, takes_prefix, totals.values), before
 
     @device
-    def add_levels(levels: Levels, state: Any, is_reached: bool) -> Any:
-        state = combine(levels.groups, state) if levels.takes_groups & is_reached else state
+    def add_prefix(levels: Levels, state: Any, is_reached: bool) -> Any:
         return combine(levels.prefix, state) if levels.takes_prefix & is_reached else state
 
     @device
@@ -233,16 +235,20 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
             row, element = int32(first + index), opaque(elements[index])
             at_head = starts_segment(heads, index)
             is_reached &= not (SEGMENTED and at_head)
-            if NESTED and index == 0 and first == 0 and not at_head:
+            if at_head:
+                state = begin(arrays, run, row, element)
+            elif NESTED and index == 0 and first == 0:
                 state = lift(element)
-            else:
-                state = advance(arrays, run, row, at_head, state, element)
+            elif not HIDE_PADDING or row < run.rows:
+                state = append(state, element)
             result = state
             if NESTED:
-                result = add_levels(levels, state, is_reached)
+                if levels.takes_groups & is_reached:
+                    result = combine(levels.groups, result)
+                result = add_prefix(levels, result, is_reached)
             elif RUNS == 1 and index == CHUNK - 1 and first == ROWS - CHUNK:
                 # The last row must have the very bits from which the next thread down starts.
-                result = add_levels(levels, levels.lasts[thread_index()], is_reached)
+                result = add_prefix(levels, levels.totals[thread_index()], is_reached)
             if EXCLUSIVE and at_head:
                 previous = initial_at(arrays, run, row)
             results[index] = lower(previous if EXCLUSIVE else result)
@@ -251,11 +257,11 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
 
     @device
     def finish(
-        arrays: Arrays, tile: Tile, items: Items, above: GroupPrefixes, prefixes: Any
+        arrays: Arrays, tile: Tile, items: Items, totals: GroupTotals, prefixes: Any
     ) -> None:
         share, results = share_of(arrays.grid, tile), registers(Target, ITEMS)
-        cuda.syncthreads()  # for `above`
-        levels, before = find_levels(share, above, prefixes)
+        cuda.syncthreads()  # for `totals`
+        levels, before = find_levels(arrays, share, totals, prefixes)
         for number in unrolled(RUNS):
             run, done, first = (
                 run_of(arrays, share, number),
@@ -274,4 +280,5 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
                 first = int32(first + CHUNK)
         store_tile(arrays, share, results)
 
-    return TileCode(locate, scan, finish, ITEMS, THREADS, tuning.column_reads, shared_bytes)
+    columns = resident_width(len(algebra.Source), tuning) if RESIDENT else THREADS
+    return TileCode(locate, scan, finish, ITEMS, columns, tuning.column_reads, shared_bytes)

@@ -1,9 +1,10 @@
 """Plans the launches of a `ScanProblem`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from numba_scan.core.problems import ScanProblem, Strides
+from numba_scan.cuda.runtime.compiler import Resized
 from numba_scan.cuda.runtime.driver import MOST_BLOCKS
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.scan import kernel, tuning, two_pass
@@ -46,7 +47,9 @@ def scan(
         *states,
         *_setup(problem, tiling, in_two_passes),
     )
-    spec = ScanSpec(operator, tiling.shape, _start(problem), tiling.tuning, architecture)
+    spec: Hashable = ScanSpec(operator, tiling.shape, _start(problem), tiling.tuning, architecture)
+    if tiling.resident_bytes:
+        spec = Resized(spec, tiling.tuning.threads, tiling.resident_bytes)
     if not in_two_passes:
         plan.launch(kernel.build, spec, tiling.blocks, *arguments)
         return

@@ -33,6 +33,7 @@ from numba_scan.cuda.scan.tile import (
     TileCode,
     condition_remover,
     initial_reader,
+    run_appender,
 )
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
@@ -60,6 +61,7 @@ def row_tile(
     read_initial, unconditional = initial_reader(algebra, start), condition_remover(algebra)
     VECTOR, ROUNDS, WARPS = shape.vector, shape.rounds, tuning.threads // 32
     ITEMS, ROUND, LAST = VECTOR * ROUNDS, 32 * VECTOR, VECTOR - 1
+    append_in_run = run_appender(algebra, VECTOR)
     FIRST_NESTED = 0 if algebra.nested else LAST
     EXCLUSIVE, SEEDED, HIDE_PADDING = start.exclusive, start.seeded, algebra.foreign
     SEGMENTED = shape.many_rows or shape.segmented or HIDE_PADDING
@@ -108,7 +110,7 @@ def row_tile(
             if starts_segment(heads, item):
                 running = begin(arrays, span, item, items.elements[item])
             elif index > 0:
-                running = append(running, items.elements[item])
+                running = append_in_run(running, items.elements[item], index)
             items.states[item] = running
 
     @device

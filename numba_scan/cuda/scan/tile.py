@@ -7,7 +7,7 @@ from numba import int64, uint32, uint64
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import advance, load, load_each
 from numba_scan.cuda.ptx.words import reinterpret
-from numba_scan.operators.algebra import Algebra
+from numba_scan.operators.algebra import HASTY_STEPS, Algebra
 from numba_scan.operators.dialect import Compiled
 
 
@@ -115,6 +115,19 @@ def initial_reader(algebra: Algebra, start: Start) -> Compiled:
         return seed(reinterpret(arrays.initial.addresses, Initial))
 
     return device(from_array if start.initial == "array" else from_scalar)
+
+
+def run_appender(algebra: Algebra, count: int) -> Compiled:
+    """Make `append(state, element, index)` for a run of `count`, of which only the end is used."""
+    append, append_hastily = algebra.append, algebra.append_hastily
+
+    @device
+    def append_in_run(state: Any, element: Any, index: int64) -> Any:
+        if index % (HASTY_STEPS + 1) == HASTY_STEPS or index == count - 1:
+            return append(state, element)
+        return append_hastily(state, element)
+
+    return append_in_run
 
 
 def condition_remover(algebra: Algebra) -> Compiled:

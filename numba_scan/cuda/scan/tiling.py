@@ -7,12 +7,14 @@ That is why floats come out the same whatever the alignment, and with either met
 import functools
 from typing import NamedTuple
 
+from numba import uint16
+
 from numba_scan.core.dtypes import DType
 from numba_scan.core.problems import ScanProblem, Strides
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx.words import register_count, word_count
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape, stage_bytes
-from numba_scan.cuda.scan.column_resident import resident_bytes
+from numba_scan.cuda.scan.column_resident import SIZE, resident_width
 from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES, hardware
@@ -33,7 +35,7 @@ class Capacity(NamedTuple):
     vector: int
     column_items: int
     staged_items: int
-    resident_rows: int  # 0 if the operator's tiles cannot be resident in shared memory
+    fits_resident: bool  # whether its column tiles can be resident in shared memory
     widest: int  # the bytes of the widest element that is read or written
     value_words: int  # of a value in a tile descriptor
 
@@ -49,6 +51,7 @@ class Tiling(NamedTuple):
     window: int  # the deepest that the look-back has room for
     prefetch_bytes: int
     value_words: int
+    resident_bytes: int = 0  # the shared memory that holds a resident tile
 
 
 class _ColumnTile(NamedTuple):
@@ -58,6 +61,7 @@ class _ColumnTile(NamedTuple):
     is_batched: bool  # if not, whole columns fit a tile, which may span several batches
     blocks_per_sm: int
     pitch: int = 0
+    array_bytes: int = 0
 
 
 def cut(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling:
@@ -90,7 +94,7 @@ def _capacity(
     if broadcast and not rules.nested:
         streamed = [kind for index, kind in enumerate(rules.Source) if not broadcast >> index & 1]
         row_items = tuning.state_words // max(sum(map(register_count, streamed)), 1) or 1
-    elif (rules.nested and widest == 2) or operator.name == "recurrence":
+    elif widest == 2 or operator.name == "recurrence":
         # With few bytes or much work for each element, a larger tile is worth tight registers.
         row_items += row_items // 4
     vector = 16 // widest
@@ -98,12 +102,10 @@ def _capacity(
         results = sum(dtype.itemsize for dtype in operator.targets)
         vector = max(vector, min(_floor_power(tuning.long_vector_bytes // results), 16))
     vector = min(vector, _floor_power(row_items))
-    resident_rows = 0
-    if len({*rules.Source, *rules.Target}) == 1 and widest <= tuning.resident_element_bytes:
-        resident_rows = tuning.resident_thread_bytes // (widest * len(rules.Source))
-        resident_rows -= resident_rows % tuning.resident_chunk
-    items = row_items, vector, column_items, staged_items, resident_rows
-    return Capacity(tuning, *items, widest, word_count(Carry))
+    fits_resident = tuning.resident_items > 0 and len(rules.Source) <= 4
+    fits_resident &= {*rules.Source, *rules.Target} == {uint16}
+    items = row_items, vector, column_items, staged_items
+    return Capacity(tuning, *items, fits_resident, widest, word_count(Carry))
 
 
 def _fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
@@ -113,12 +115,14 @@ def _fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
             f"a tuple that fills {registers} 32-bit registers is too wide for the GPU, "
             f"which takes {_MOST_REGISTERS}; scan fewer arrays at once"
         )
-    threads = min(tuning.threads, _floor_power(1024 // registers))
+    threads = min(tuning.threads, _floor_power(256 * tuning.small_state // registers))
     return tuning._replace(
         threads=threads,
         window=min(tuning.window, threads),
         column_reads=max(2 * tuning.column_reads // (registers + 1), 1),
-        blocks_per_sm=tuning.blocks_per_sm if registers <= 4 else 1,  # room for the temporaries
+        blocks_per_sm=tuning.blocks_per_sm
+        if registers <= tuning.small_state
+        else 1,  # room for the temporaries
     )
 
 
@@ -183,7 +187,16 @@ def _down_columns(problem: ScanProblem, capacity: Capacity) -> Tiling:
     return Tiling(
         shape,
         ColumnGrid(
-            length, inner, width, groups, across, cycle, interleaved, batch_columns, tile.pitch
+            length,
+            inner,
+            width,
+            groups,
+            across,
+            cycle,
+            interleaved,
+            batch_columns,
+            tile.pitch,
+            tile.array_bytes,
         ),
         _with_resources(tuning, tile.blocks_per_sm, reads),
         blocks=batches * tiles * across,
@@ -193,6 +206,7 @@ def _down_columns(problem: ScanProblem, capacity: Capacity) -> Tiling:
         window=min(tuning.column_window, readers * reads),
         prefetch_bytes=tuning.column_prefetch_bytes if prefetches else 0,
         value_words=capacity.value_words,
+        resident_bytes=tile.array_bytes * len(problem.sources),
     )
 
 
@@ -225,26 +239,32 @@ def _register_tile(problem: ScanProblem, capacity: Capacity, is_ragged: bool) ->
 
 def _resident_tile(problem: ScanProblem, capacity: Capacity) -> _ColumnTile | None:
     """None unless the arrays suit a tile in shared memory, and are long enough to fill some."""
-    (_, length, inner), tuning, size = problem.shape, capacity.tuning, capacity.widest
-    rows, arrays = capacity.resident_rows, problem.sources + problem.targets
-    step = arrays[0][2]
-    if not rows or abs(step) != size:
+    (_, length, inner), tuning = problem.shape, capacity.tuning
+    sources, step = len(problem.sources), problem.sources[0][2]
+    if not capacity.fits_resident or abs(step) != SIZE:
         return None
-    is_range = inner * size <= tuning.resident_line_bytes and inner <= tuning.threads
-    for _, along, across in arrays:
+    most = resident_width(sources, tuning)
+    is_one_line = inner <= most
+    for _, along, across in problem.sources + problem.targets:
         if across != step or along // step < inner:
             return None
-        is_range &= along == inner * step
-    most = min(tuning.resident_line_bytes // size, tuning.threads)
-    width = _even_width(inner, most, min(max(SECTOR_BYTES // size, 1), most))
-    groups = tuning.threads // width
-    if length < 2 * groups * rows or (width < most // 2 and not is_range):
+        is_one_line &= along == inner * step
+    width = _even_width(inner, most, min(SECTOR_BYTES // SIZE, most))
+    items = tuning.narrow_items if is_one_line else tuning.resident_items
+    chunk, groups = tuning.resident_chunk, tuning.threads // width
+    rows = items // sources // chunk * chunk
+    is_too_narrow = width < max(most, SECTOR_BYTES) // 2 and not is_one_line
+    if is_too_narrow or length < 2 * groups * rows:
         return None
-    pitch = 0 if is_range else _ceil(width * size, 16) * 16 + 16
-    room = resident_bytes(rows, tuning.threads, size, 0 if is_range else groups, pitch)
-    chunk, direction = tuning.resident_chunk, step // size
-    shape = ColumnShape(rows, 1, chunk, problem.segmented, False, direction, room)
-    return _ColumnTile(shape, width, groups, True, tuning.resident_blocks_per_sm, pitch)
+    if is_one_line:
+        pitch, row_bytes = 0, width * SIZE
+    else:  # a gap between rows takes the neighbours that come with the vectors at their ends
+        pitch = _ceil(width * SIZE, 16) * 16 + 16
+        row_bytes = pitch + max(abs(along) % 16 for _, along, _ in problem.sources)
+    array_bytes = _ceil(groups * rows * row_bytes + 48, 16) * 16
+    shape = ColumnShape(rows, 1, chunk, problem.segmented, direction=step // SIZE)
+    blocks_per_sm = tuning.resident_blocks_per_sm
+    return _ColumnTile(shape, width, groups, True, blocks_per_sm, pitch, array_bytes)
 
 
 def _even_width(inner: int, most: int, unit: int) -> int:

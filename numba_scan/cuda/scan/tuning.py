@@ -16,10 +16,12 @@ class ScanTuning(NamedTuple):
     long_vector_bytes: int = 32  # of results, where a lane takes more than 16 bytes in a round
     column_bytes: int = 128  # the width of a column tile, if its columns continue in the next tile
 
-    # Column tiles that are resident in shared memory.
-    resident_element_bytes: int = 2  # the widest elements that get one
-    resident_thread_bytes: int = 208  # each thread's part of it
-    resident_line_bytes: int = 256  # its width
+    small_state: int = 4  # the registers of a state, beyond which blocks get fewer threads
+
+    # Column tiles of 16-bit elements, which are resident in shared memory.
+    resident_items: int = 104  # the elements of a thread, in all arrays; 0 for no such tiles
+    narrow_items: int = 156  # the same for an array one tile wide, whose look-backs are longer
+    resident_columns: int = 128  # at most `threads`
     resident_chunk: int = 13  # the rows that a thread loads together
     resident_blocks_per_sm: int = 3
 
@@ -48,5 +50,5 @@ def scan_tuning(architecture: int) -> ScanTuning:
     if architecture == 100:
         return ScanTuning(state_words=40)
     return ScanTuning(
-        state_words=40 if architecture > 100 else 48, prefetch_bytes=0, resident_element_bytes=0
+        state_words=40 if architecture > 100 else 48, prefetch_bytes=0, resident_items=0
     )
