@@ -36,9 +36,7 @@ class Operator(NamedTuple):
     skip_nan: bool = False  # read NaN as the identity
     function: Snapshot | None = None  # of a custom operator
     tuples: bool = False  # whether `function` takes and returns tuples
-    delayed: bool = (
-        False  # whether a recurrence applies each `a` one step late, as its adjoint does
-    )
+    delayed: bool = False  # whether a recurrence applies each `a` one step late, as in its adjoint
 
     @property
     def initials(self) -> tuple[DType, ...]:

@@ -58,14 +58,19 @@ def delayed(maps: Semigroup, dtype: DType, dialect: Dialect) -> Semigroup:
     Carry, shorten, restore, settle = maps.carrying or Carrying(maps.state, same, same, same)
     applied = jit(lambda state: step((state[0], state[1]), (state[2], number(0))))
     waiting = jit(lambda pair, a: (pair[0], pair[1], a))
+
+    def late(append: Compiled) -> Compiled:
+        return jit(
+            lambda left, pair: waiting(append((left[0], left[1]), (left[2], pair[1])), pair[0])
+        )
+
     return Semigroup(
         types.Tuple((*maps.state, number)),
         jit(lambda left, right: waiting(combine(applied(left), (right[0], right[1])), right[2])),
         enter=jit(lambda pair: waiting(enter((number(1), pair[1])), pair[0])),
         leave=jit(lambda state: state[1]),
-        append=jit(
-            lambda left, pair: waiting(step((left[0], left[1]), (left[2], pair[1])), pair[0])
-        ),
+        append=late(step),
+        append_hastily=late(maps.append_hastily or step),
         carrying=Carrying(
             Carry,
             shorten=jit(lambda state: shorten(applied(state))),

@@ -9,6 +9,9 @@ from numba import cuda
 
 from numba_scan import scan
 from numba_scan.cuda.scan import lookback, protocol, tile_state
+from numba_scan.dispatch import apply
+from numba_scan.functions.adjoint import ADJOINT
+from numba_scan.functions.recurrence import RecurrenceOptions
 from tests.interpreter import HangError, RaceError
 from tests.scan.reference import matrix_product, matrix_products, slow, unimodular_matrices
 
@@ -52,6 +55,18 @@ def test_no_schedule_changes_a_bit(interpreter, rng, case, in_place):
         want, scan(x, device="cpu", **options), rtol=max(1e-5, np.finfo(dtype).eps)
     )
     assert wrong_schedules(interpreter, [x], [want], 24, in_place, **options) == 0
+
+
+@pytest.mark.parametrize("shape", slow(((21 * 256,),), ((400, 40),)), ids=str)
+def test_no_schedule_changes_a_bit_of_a_recurrences_gradients(interpreter, rng, shape):
+    """Its tiles publish less than their state: no weight, and factors that are rounded."""
+    a, g, h = (interpreter.put(rng.uniform(0.99, 1.01, shape).astype("f4")) for _ in range(3))
+    options, seen = RecurrenceOptions(0, False, None, "lookback"), set()
+    for seed in range(12):
+        interpreter.schedule(seed=seed, order=ORDERS[seed % 3], resident=(2, 4, 7, 1)[seed % 4])
+        results = apply(ADJOINT, (a, g, h, None, None, None), options, (), None, None)
+        seen.add(b"".join(interpreter.get(result).tobytes() for result in results))
+    assert len(seen) == 1
 
 
 @pytest.mark.parametrize("method", ["lookback", *slow("two_pass")])

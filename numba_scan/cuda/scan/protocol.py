@@ -56,8 +56,8 @@ def set_aside(tile: Tile, aggregate: Aggregate, room: Any) -> Aggregate:
 
 
 def protocol(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Protocol:
-    combine, shorten = algebra.combine, algebra.carrying.shorten
-    address_of, prefetch, publish, publish_inclusive, _ = descriptors(algebra.carrying.Carry)
+    combine, (Carry, shorten, restore, _) = algebra.combine, algebra.carrying
+    address_of, prefetch, publish, publish_inclusive, _ = descriptors(Carry)
     find_prefix = prefix_finder(algebra, tuning, code)
 
     @device
@@ -96,7 +96,8 @@ def protocol(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Protocol:
         if own.needs_prefix:
             stalled = find_prefix(states, tile, int32(window), resume, prefixes)
         if stalled == 0 and not own.is_inclusive and has_descriptor(states, tile):
-            inclusive = combine(prefixes[thread], own.value[thread])
+            # From the aggregate as it was published, to get the bits that a later fold would.
+            inclusive = combine(prefixes[thread], restore(shorten(own.value[thread])))
             publish_inclusive(states, descriptor(states, tile), shorten(inclusive))
         # After this barrier all threads see the prefixes, and come after the owner's fence.
         cuda.syncthreads()
