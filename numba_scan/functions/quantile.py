@@ -245,10 +245,11 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         (tangent,), (result, *indices) = tangents, at.results
         if 0 in (*tangent.shape, *result.shape):
             return [None] * len(at.results)
-        places, weights = _sources(xp, at, options)
+        places, mixes = _sources(xp, at.inputs[0], options)
         taken = xp.take_along_axis(tangent.reshape((-1,)), places.reshape((-1,)), 0)
-        mixed = xp.sum(taken.reshape(places.shape) * weights, (1,)).reshape(result.shape)
-        return [xp.asarray(mixed, xp.dtype(result), result), *[None] * len(indices)]
+        taken = xp.asarray(taken, xp.dtype(result), result).reshape(places.shape)
+        mixed = [taken[near] * (1 - weight) + taken[far] * weight for near, far, weight in mixes]
+        return [xp.concat(mixed, 0).reshape(result.shape), *[None] * len(indices)]
 
     def vjp(
         self,
@@ -261,9 +262,15 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         shape, cotangent = at.inputs[0].shape, cotangents[0]
         if 0 in (*shape, *cotangent.shape):
             return [xp.full(shape, 0, cotangent)]
-        places, weights = _sources(xp, at, options)
-        shares = (cotangent.reshape((len(options.q), 1, -1)) * weights).reshape((-1,))
-        gradient = xp.add_along_axis(shares, places.reshape((-1,)), 0, math.prod(shape))
+        places, mixes = _sources(xp, at.inputs[0], options)
+        cotangent = cotangent.reshape((len(mixes), -1))
+        shares: list[Value] = [0] * places.shape[0]
+        for number, (near, far, weight) in enumerate(mixes):
+            shares[near] = shares[near] + cotangent[number] * (1 - weight)
+            shares[far] = shares[far] + cotangent[number] * weight
+        gradient = xp.add_along_axis(
+            xp.concat(shares, 0), places.reshape((-1,)), 0, math.prod(shape)
+        )
         return [gradient.reshape(shape)]
 
     def saves(self, at: Point, wanted: Sequence[bool], options: QuantileOptions) -> Saved:
@@ -285,29 +292,30 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         ]
 
 
-def _sources(xp: Namespace, at: Point, options: QuantileOptions) -> tuple[Value, Value]:
-    """Where each result's two keys lie in the flattened input, and their weights.
+def _sources(xp: Namespace, keys: Value, options: QuantileOptions) -> tuple[Value, list[Cut]]:
+    """Where the keys that make the results lie in the flattened input, and how they are mixed.
 
-    The first has shape (quantiles, 2, rows), and the second broadcasts to it.
+    The first has shape (ranks, rows), and the cuts point into its first axis. It has each rank only
+    once, because a GPU adds several shares of a gradient to one key in no fixed order.
     """
-    keys, dtype = at.inputs[0], xp.dtype(at.results[0])
     shape, reduced = keys.shape, reduced_axes(options, keys.ndim)
+    _, cuts = cuts_of(options, math.prod(shape[axis] for axis in reduced))
+    ranks = [rank for cut in cuts for rank in (cut.near, cut.far)]
+    slots = {rank: slot for slot, rank in enumerate(ranks)}
+    numbers = {rank: number for number, rank in enumerate(slots)}
     indices = xp.apply(QUANTILE, (keys,), options._replace(with_indices=True))[1]
-    indices = indices.reshape((len(options.q), 2, -1))
+    indices = indices.reshape((len(ranks), -1))
+    indices = xp.concat([part(indices, 0, slot, 1) for slot in slots.values()], 0)
 
     # Take the index within the row, and the row's number, apart into one coordinate for each axis.
-    row, places, stride = xp.arange(indices.shape[2], keys), indices * 0, 1
+    row, places, stride = xp.arange(indices.shape[1], keys), indices * 0, 1
     for axis in reversed(range(len(shape))):
         if axis in reduced:
             coordinate, indices = indices % shape[axis], indices // shape[axis]
         else:
             coordinate, row = row % shape[axis], row // shape[axis]
         places, stride = places + coordinate * stride, stride * shape[axis]
-
-    _, cuts = cuts_of(options, math.prod(shape[axis] for axis in reduced))
-    weights = [weight for cut in cuts for weight in (1 - cut.weight, cut.weight)]
-    pieces = [xp.asarray(weight, dtype, keys).reshape((1,)) for weight in weights]
-    return places, xp.concat(pieces, 0).reshape((-1, 2, 1))
+    return places, [Cut(numbers[cut.near], numbers[cut.far], cut.weight) for cut in cuts]
 
 
 def _moved_to_front(xp: Namespace, x: Value, axis: int) -> Value:

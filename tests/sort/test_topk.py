@@ -49,8 +49,8 @@ def test_wide_keys(on_gpu, distribution):
 
 @pytest.mark.parametrize("distribution", ["uniform", "sorted", "few"])
 def test_tall_trees(on_gpu, distribution):
-    keys = DISTRIBUTIONS[distribution]("float32", 9 * on_gpu.longer)
-    check_topk(on_gpu, keys, 1000 if on_gpu.device.is_real else 50)
+    length, k = (8_400_001, 1000) if on_gpu.device.is_real else (40_501, 50)
+    check_topk(on_gpu, DISTRIBUTIONS[distribution]("float32", length), k)
 
 
 def test_any_k(place):
