@@ -50,10 +50,6 @@ def refuse_segments(offsets: Input, keys: Input = None) -> None:
         )
 
 
-def has_unknown_sizes(array: da.Array) -> bool:
-    return math.isnan(array.size)
-
-
 def common_sizes(arrays: Sequence[da.Array]) -> Sizes:
     """Chunks for arrays that broadcast together: those of the most finely cut, but none empty."""
     finest_first = sorted(arrays, key=lambda array: -array.npartitions)
@@ -105,7 +101,7 @@ def flatten(array: da.Array) -> da.Array:
         return array
     if not array.size:  # Dask cannot always reshape an empty array
         return da.empty_like(array, shape=(0,), chunks=-1)
-    if not has_unknown_sizes(array):
+    if not math.isnan(array.size):
         return _checked(rechunk(array, [*map(without_zeros, array.chunks)])).reshape(-1)
     rows = rechunk(array, (array.chunks[0], *[-1] * (array.ndim - 1)))
     sizes, meta = ((math.nan,) * rows.numblocks[0],), rows._meta.ravel()

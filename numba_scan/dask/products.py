@@ -111,14 +111,8 @@ def _in_range(mantissa: Any, exponent: Any) -> Any:
 
 def _times(mantissa: np.ndarray, exponent: np.ndarray, value: np.ndarray) -> np.ndarray:
     """`mantissa * 2**exponent * value`, which leaves the range of doubles only if it must."""
-    (first, first_exponent), (second, second_exponent) = _frexp(mantissa), _frexp(value)
-    return _ldexp(first * second, exponent + first_exponent + second_exponent)
-
-
-def _frexp(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`numpy.frexp`, for complex numbers too."""
-    exponent = np.frexp(np.maximum(abs(value.real), abs(value.imag)))[1]
-    return _ldexp(value, -exponent), exponent
+    own_exponent = np.frexp(np.maximum(abs(value.real), abs(value.imag)))[1]
+    return _ldexp(mantissa * _ldexp(value, -own_exponent), exponent + own_exponent)
 
 
 def _ldexp(mantissa: np.ndarray, exponent: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ def recurrence(call: ChunkedCall) -> list[da.Array]:
     axis = given.axis % len(result.shape)
     for_scans = PRIMITIVES["scan"].options_type
     options = for_scans("multiply", axis, (result.dtype,), given.method, reverse=given.reverse)
-    pairs = zip(np.shape(a)[::-1], np.shape(b)[::-1], strict=False)
+    pairs = zip(*[getattr(each, "shape", ())[::-1] for each in (a, b)], strict=False)
     unknown = tuple(-axis for axis, pair in enumerate(pairs, 1) if np.isnan(pair).all())
     return _scan(call, Recurrence(options, call.run, given, unknown), [a, b], [initial])
 

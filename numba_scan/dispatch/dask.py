@@ -10,7 +10,7 @@ import numpy as np
 from numba_scan.core.array import HOST
 from numba_scan.core.layout import dense
 from numba_scan.core.primitive import Options, Primitive
-from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, Input, Runner, has_unknown_sizes
+from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, Input, Runner
 from numba_scan.dask.chunks import is_cupy, plain
 from numba_scan.dask.rows import map_rows
 from numba_scan.dispatch import eager
@@ -43,7 +43,7 @@ def apply(
     try:
         results = primitive.infer(operands, options, ())
     except ValueError as error:
-        if any(isinstance(value, da.Array) and has_unknown_sizes(value) for value in inputs):
+        if any(isinstance(value, da.Array) and math.isnan(value.size) for value in inputs):
             error.add_note(f"A length of 0 may be one that Dask does not know: {UNKNOWN_SIZES}")
         raise
     place_of(primitive, operands, (), device)
