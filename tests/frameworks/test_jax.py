@@ -238,6 +238,7 @@ FUNCTIONS = [
     slow("complex", lambda a, b, c: linear_recurrence(a * (0.6 + 0.3j), b, initial=c)),
     slow("segmented sort", lambda a, b, c: sort(a[0], offsets=OFFSETS, descending=True) * b[0]),
     slow("topk", lambda a, b, c: topk(a * b, 3).values),
+    slow("median", lambda a, b, c: median(a * b)),
 ]
 
 
