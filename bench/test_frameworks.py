@@ -12,7 +12,6 @@ from bench.inputs import Maker, show
 from bench.race import Peer, Place, direct
 from bench.references import agree
 from numba_scan.cuda.runtime import driver
-from numba_scan.out_of_core import room
 
 PLACE = gpu.DEVICE
 
@@ -174,12 +173,13 @@ def test_sort_of_four_times_the_budget(race, timed_only, monkeypatch, dtype):
     allocate, free = device.allocate, device.free
 
     def metered(size, stream):
+        if sum(held.values()) + size > budget:
+            raise MemoryError("over the budget")
         address = allocate(size, stream)
         held[address] = size
         peaks.append(sum(held.values()))
         return address
 
-    monkeypatch.setattr(room, "BUDGET", budget)
     monkeypatch.setattr(device, "allocate", metered)
     monkeypatch.setattr(device, "free", lambda a, stream: (held.pop(a, 0), free(a, stream)))
     race(

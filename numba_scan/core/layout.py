@@ -97,7 +97,7 @@ def memory_order(layout: Layout) -> tuple[int, ...]:
     """
     if len(layout.shape) == 1:
         return (0,)
-    steps = [abs(s) * (n != 1) for n, s in zip(layout.shape, layout.strides, strict=True)]
+    steps = [abs(s) if n != 1 else 0 for n, s in zip(layout.shape, layout.strides, strict=True)]
     order: list[int] = []
     for axis in reversed(range(len(steps))):
         place = 0

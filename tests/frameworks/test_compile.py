@@ -174,6 +174,18 @@ def test_compiled_transforms(device):
     assert [y.tolist() for y in results] == [[1, 2, 3], [3, 2, 1], [[1, 2, 3]]]
 
 
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_dual_tensors_keep_their_tangents_in_a_graph(backend):
+    from torch.autograd import forward_ad
+
+    def tangent(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(cumsum(forward_ad.make_dual(x, x))).tangent
+
+    x = torch.ones(3, dtype=torch.float64)
+    assert compiled(tangent, backend=backend)(x).tolist() == [1, 2, 3]
+
+
 def test_fake_results_have_the_real_strides(device):
     from torch._subclasses import FakeTensorMode
 

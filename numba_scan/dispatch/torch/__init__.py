@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from numba_scan.core import dtypes
 from numba_scan.core.primitive import Options, Primitive
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.torch import autograd, operators
+from numba_scan.dispatch.torch.autograd import has_derivative
 from numba_scan.dispatch.torch.calls import Call, as_tensors
 from numba_scan.interop.torch import NO_GRADIENT, _compat, our_dtype
 
@@ -39,20 +39,12 @@ def apply(
     if not (needs_operator or needs_derivative):
         return eager.apply(primitive, inputs, options, outs, device, stream)
 
-    if outs or stream is not None or not (needs_operator or any(map(_has_derivative, inputs))):
+    if outs or stream is not None or not (needs_operator or any(map(has_derivative, inputs))):
         _check_unseen(Call(primitive, inputs, options, device), outs)
         with torch.no_grad():
             return eager.apply(primitive, inputs, options, outs, device, stream)
     call = Call(primitive, as_tensors(inputs), options, device)
     return operators.apply(call) if needs_operator else autograd.apply(call, Call.run)
-
-
-def _has_derivative(value: Any) -> bool:
-    if not isinstance(value, Tensor):
-        return False
-    if value.requires_grad and torch.is_grad_enabled():
-        return True
-    return forward_ad.unpack_dual(value).tangent is not None
 
 
 def _check_unseen(call: Call, outs: tuple[Any, ...]) -> None:
@@ -62,9 +54,9 @@ def _check_unseen(call: Call, outs: tuple[Any, ...]) -> None:
             "a call with out= or stream= cannot be traced or transformed by PyTorch; use the "
             "result that is returned, and choose the stream with torch.cuda.stream"
         )
-    if any(map(_has_derivative, outs)):
+    if any(map(has_derivative, outs)):
         raise RuntimeError(NO_GRADIENT)
-    if any(map(_has_derivative, call.inputs)):
+    if any(map(has_derivative, call.inputs)):
         given = [our_dtype(out.dtype) for out in outs if isinstance(out, Tensor)]
         results = call._replace(inputs=as_tensors(call.inputs)).infer(given)
         if any(dtypes.kind(result.dtype) in "fc" for result in results):

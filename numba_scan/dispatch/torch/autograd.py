@@ -19,6 +19,13 @@ def apply(call: Call, run: Run) -> Sequence[Tensor]:
     return _Differentiable.apply((call, run, torch.is_grad_enabled()), *call.inputs)
 
 
+def has_derivative(value: Any) -> bool:
+    """Whether it is a tensor that needs a gradient or carries a tangent."""
+    if not isinstance(value, Tensor):
+        return False
+    return (value.requires_grad and torch.is_grad_enabled()) or _compat.has_tangent(value)
+
+
 class _Differentiable(_compat.SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, task: tuple[Call, Run, bool], *inputs: Any) -> tuple[Tensor, ...]:

@@ -10,8 +10,8 @@ from torch import Tensor
 from numba_scan import dispatch
 from numba_scan.core.array import HOST
 from numba_scan.core.primitive import PRIMITIVES, Primitive
-from numba_scan.dispatch import torch as tensors
-from numba_scan.dispatch.torch.calls import NUMBER_TYPES
+from numba_scan.dispatch.torch import operators
+from numba_scan.dispatch.torch.calls import NUMBER_TYPES, Call, as_tensors
 from numba_scan.interop.torch import _compat
 
 _CONSTANTS = (*NUMBER_TYPES, str, torch.dtype, type, np.dtype)
@@ -55,7 +55,8 @@ def _in_graph(
 ) -> Any:
     """The compiler's next stage runs this on fake tensors, and records the operator."""
     primitive = PRIMITIVES[name]
-    return tuple(tensors.apply(primitive, inputs, primitive.options_type(*fields), (), device))
+    call = Call(primitive, as_tensors(inputs), primitive.options_type(*fields), device)
+    return tuple(operators.apply(call))
 
 
 class _Outline(NamedTuple):

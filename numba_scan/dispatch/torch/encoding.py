@@ -78,45 +78,47 @@ def encode(call: Call) -> Arguments:
 
 
 def decode(
-    primitive: Primitive[Any], tensors: Sequence[Any], sizes: Sequence[int], text: str
+    primitive: Primitive[Any], tensors: Sequence[Tensor], sizes: Sequence[int], text: str
 ) -> Call:
-    def restore(value: Any) -> Any:
-        match value:
-            case None | bool() | int() | float() | str():
-                return value
-            case list():
-                return tuple(map(restore, value))
-            case {"tensor": index}:
-                return tensors[index]
-            case {"number": index}:
-                return TracedNumber(tensors[index])
-            case {"size": index}:
-                return sizes[index]
-            case {"complex": parts}:
-                return complex(*parts)
-            case {"dtype": name}:
-                return dtypes.BFLOAT16 if name == "bfloat16" else np.dtype(name)
-            case {"function": name} if name in _FUNCTIONS:
-                return _FUNCTIONS[name]
-        raise RuntimeError(
-            f"cannot restore {value} in a call of {primitive.name}: a traced program that holds a "
-            "Python function only runs in the process that traced it"
-        )
+    call = _parse(text)
+    inputs = tuple([_restore(value, tensors, sizes) for value in call["inputs"]])
+    options = _options(primitive, text, sizes) if sizes else _constant_options(primitive, text, ())
+    return Call(primitive, inputs, options, call["device"])
 
-    call = _parse(primitive, text)
-    options = {name: restore(value) for name, value in call["options"].items()}
-    return Call(
-        primitive, restore(call["inputs"]), primitive.options_type(**options), call["device"]
+
+def _options(primitive: Primitive[Any], text: str, sizes: Sequence[int]) -> Any:
+    given, known = _parse(text)["options"], primitive.options_type._fields  # type: ignore[attr-defined]
+    if unknown := sorted(given.keys() - known):
+        raise RuntimeError(
+            f"this program calls {primitive.name} with {', '.join(unknown)}, which needs a newer "
+            "numba_scan"
+        )
+    return primitive.options_type(**{name: _restore(given[name], (), sizes) for name in given})
+
+
+_parse = functools.lru_cache(1024)(json.loads)
+_constant_options = functools.lru_cache(1024)(_options)
+
+
+def _restore(value: Any, tensors: Sequence[Tensor], sizes: Sequence[int]) -> Any:
+    if isinstance(value, list):
+        return tuple([_restore(each, tensors, sizes) for each in value])
+    if not isinstance(value, dict):
+        return value
+    match next(iter(value.items())):
+        case "tensor", index:
+            return tensors[index]
+        case "number", index:
+            return TracedNumber(tensors[index])
+        case "size", index:
+            return sizes[index]
+        case "complex", parts:
+            return complex(*parts)
+        case "dtype", name:
+            return dtypes.BFLOAT16 if name == "bfloat16" else np.dtype(name)
+        case "function", name if name in _FUNCTIONS:
+            return _FUNCTIONS[name]
+    raise RuntimeError(
+        f"cannot restore {value}: a traced program that holds a Python function only runs in the "
+        "process that traced it"
     )
-
-
-@functools.lru_cache(1024)
-def _parse(primitive: Primitive[Any], text: str) -> dict[str, Any]:
-    call = json.loads(text)
-    unknown = call["options"].keys() - primitive.options_type._fields  # type: ignore[attr-defined]
-    if unknown:
-        raise RuntimeError(
-            f"this program calls {primitive.name} with {', '.join(sorted(unknown))}, which needs "
-            "a newer numba_scan"
-        )
-    return call

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from numba_scan.core.primitive import PRIMITIVES, Primitive
+from numba_scan.dispatch import eager
 from numba_scan.dispatch.torch import autograd
 from numba_scan.dispatch.torch.calls import Call, TracedNumber
 from numba_scan.dispatch.torch.encoding import SCHEMA, decode, encode
@@ -34,8 +35,9 @@ def _register(primitive: Primitive[Any]) -> Any:
     for suffix, tags in (("", _TAGS), (".from_host", (*_TAGS, torch.Tag.cudagraph_unsafe))):
         name = primitive.name + suffix
         _LIBRARY.define(name + SCHEMA, tags=tags)
+        operator = getattr(getattr(torch.ops.numba_scan, primitive.name), suffix[1:] or "default")
         _LIBRARY.impl(name, functools.partial(_run, primitive), "CompositeExplicitAutograd")
-        _LIBRARY.impl(name, functools.partial(_differentiate, primitive), "Autograd")
+        _LIBRARY.impl(name, functools.partial(_differentiate, primitive, operator), "Autograd")
         _LIBRARY.impl(name, functools.partial(_old_vmap, primitive), "Batched")
         qualified = f"numba_scan::{name}"
         torch.library.register_fake(qualified, functools.partial(_fake, primitive), lib=_LIBRARY)
@@ -43,18 +45,22 @@ def _register(primitive: Primitive[Any]) -> Any:
     return getattr(torch.ops.numba_scan, primitive.name)
 
 
-def _run(primitive: Primitive[Any], *arguments: Any) -> list[Tensor]:
-    call = decode(primitive, *arguments)
+def _run(primitive: Primitive[Any], tensors: list[Tensor], *rest: Any) -> Sequence[Tensor]:
+    call = decode(primitive, [x.detach() if x.requires_grad else x for x in tensors], *rest)
     inputs = tuple([x.tensor.item() if type(x) is TracedNumber else x for x in call.inputs])
-    with torch.no_grad():
-        return list(call._replace(inputs=inputs).run())
+    return eager.apply(primitive, inputs, call.options, (), call.device)
 
 
 def _fake(primitive: Primitive[Any], *arguments: Any) -> list[Tensor]:
     return decode(primitive, *arguments).empty_results()
 
 
-def _differentiate(primitive: Primitive[Any], *arguments: Any) -> list[Tensor]:
+def _differentiate(
+    primitive: Primitive[Any], operator: Any, tensors: list[Tensor], *rest: Any
+) -> Sequence[Tensor]:
+    if not (_compat.is_intercepted() or any(map(autograd.has_derivative, tensors))):
+        with _compat.below_autograd():
+            return operator(tensors, *rest)
     backward, forward = torch.is_grad_enabled(), _compat.is_forward_mode_enabled()
 
     def run(call: Call) -> Sequence[Tensor]:
@@ -64,10 +70,10 @@ def _differentiate(primitive: Primitive[Any], *arguments: Any) -> list[Tensor]:
             _compat.forward_mode(forward),
             _compat.below_autograd(),
         ):
-            return apply(call)
+            return operator(tensors, *rest)
 
     with _compat.single_level():
-        return list(autograd.apply(decode(primitive, *arguments), run))
+        return list(autograd.apply(decode(primitive, tensors, *rest), run))
 
 
 def _vmap(

@@ -53,6 +53,11 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def has_tangent(tensor: torch.Tensor) -> bool:
+    """It names the level, which a compiled graph may enter without telling Python."""
+    return torch._unpack_dual(tensor, 0).tangent is not None
+
+
 def primal(tensor: torch.Tensor) -> torch.Tensor:
     """`tensor` without its tangent."""
     return forward_ad.unpack_dual(tensor, level=0).primal
