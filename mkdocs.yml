@@ -6,6 +6,7 @@ nav:
   - Guide: index.md
   - Using it:
       - Scans: scan.md
+      - Filtering and grouping: groups.md
       - Arrays, streams and settings: runtime.md
       - Moving from NumPy, CuPy and PyTorch: numpy.md
       - PyTorch and DLPack: frameworks.md

@@ -1,6 +1,7 @@
 """Prefix sums and radix sort for NVIDIA GPUs, written in Python."""
 
 from numba_scan._version import VERSION as __version__
+from numba_scan.functions.compress import compress, flatnonzero
 from numba_scan.functions.cumulative import (
     cumprod,
     cumsum,
@@ -11,6 +12,8 @@ from numba_scan.functions.cumulative import (
 )
 from numba_scan.functions.quantile import median, quantile
 from numba_scan.functions.recurrence import linear_recurrence
+from numba_scan.functions.reduce import reduce
+from numba_scan.functions.runs import reduce_by_key, run_length_encode
 from numba_scan.functions.scan import scan
 from numba_scan.functions.sort import argsort, sort, sort_by_key
 from numba_scan.functions.topk import topk
@@ -18,15 +21,20 @@ from numba_scan.functions.topk import topk
 __all__ = [
     "__version__",
     "argsort",
+    "compress",
     "cumprod",
     "cumsum",
     "cumulative_prod",
     "cumulative_sum",
+    "flatnonzero",
     "linear_recurrence",
     "median",
     "nancumprod",
     "nancumsum",
     "quantile",
+    "reduce",
+    "reduce_by_key",
+    "run_length_encode",
     "scan",
     "sort",
     "sort_by_key",

@@ -38,6 +38,7 @@ SMALL_TILES = {
         "column_prefetch_bytes": 16 << 10,
         "checkpoint_batch": 64,
     },
+    "groups": {"threads": 64, "flag_words": 1, "state_words": 8, "prefetch_tiles": 2},
     "sort": tiles.SMALL,
     "select": {
         "short_shapes": ((4, 32),),

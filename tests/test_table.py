@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import numba_scan as ns
+from tests.groups.reference import fitted, run_offsets
 from tests.scan.reference import expected
 
 SHAPE = 6, 5
@@ -40,6 +41,11 @@ def order(x, axis=-1):
 
 def sorted_with(x, values):
     return np.sort(x, 0), np.take_along_axis(values, order(x, 0), 0)
+
+
+def first_two_runs(keys, x):
+    starts = run_offsets(keys)[:-1]
+    return keys[starts[:2]], np.add.reduceat(x, starts)[:2], np.array(len(starts))
 
 
 CASES = {
@@ -84,6 +90,38 @@ CASES = {
         lambda x: ns.sort_by_key(x, x * x, axis=0), lambda x: sorted_with(x, x * x)
     ),
     "topk": Case(lambda x: ns.topk(x, 2), lambda x: (-np.sort(-x)[:, :2], order(-x)[:, :2])),
+    "compress": Case(
+        lambda x: ns.compress(x[:, 0] > 0, x, 0, size=5, fill_value=2),
+        lambda x: (fitted(x[x[:, 0] > 0], 5, 2), np.array((x[:, 0] > 0).sum())),
+        on_dask=False,
+    ),
+    "compress, flattened and cut": Case(
+        lambda x: ns.compress(x[0] != 0.5, x, size=3),
+        lambda x: (x[0, :3], np.array(5)),
+        on_dask=False,
+    ),
+    "flatnonzero": Case(
+        lambda x: ns.flatnonzero(x > 0.5, size=20),
+        lambda x: (fitted(np.flatnonzero(x > 0.5), 20), np.array(17)),
+        has_gradient=False,
+        on_dask=False,
+    ),
+    "run_length_encode": Case(
+        lambda x: ns.run_length_encode(x[1], size=6),
+        lambda x: (fitted(x[1], 6), np.array([1, 1, 1, 1, 1, 0]), np.array(5)),
+        on_dask=False,
+    ),
+    "reduce_by_key": Case(
+        lambda x: ns.reduce_by_key(x[:, 1] > 0.5, x, size=2),
+        lambda x: first_two_runs(x[:, 1] > 0.5, x),
+        on_dask=False,
+    ),
+    "reduce": Case(ns.reduce, lambda x: x.sum(-1), on_dask=False),
+    "reduce, offsets and initial": Case(
+        lambda x: ns.reduce(x, axis=0, offsets=OFFSETS, initial=x[:3]),
+        lambda x: x[:3] + by_segment(lambda part: part.sum(0, keepdims=True), x),
+        on_dask=False,
+    ),
     "median": Case(lambda x: ns.median(x, 0), lambda x: np.median(x, 0)),
     "quantile": Case(
         lambda x: ns.quantile(x, [0.25, 0.625], 1),

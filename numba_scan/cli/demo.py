@@ -47,9 +47,9 @@ def _run(files: Sequence[Path]) -> None:
     numbers = _compare("scan", numba_scan.scan, np.cumsum, is_new)
 
     print(f"\nBoth results equal NumPy's. Distinct sequences: {numbers[-1] + 1:,}. The commonest:")
-    counts = np.bincount(numbers)
+    sequences, counts = numba_scan.run_length_encode(ordered)
     for number in np.argsort(-counts, kind="stable")[:3]:
-        sequence = int(ordered[np.searchsorted(numbers, number)]).to_bytes(WIDTH, "big")
+        sequence = int(sequences[number]).to_bytes(WIDTH, "big")
         print(f"{counts[number]:>13,}  {sequence!r}")
 
 

@@ -168,7 +168,8 @@ def _reduce_then_scan(spec: Spec, job: int, lines: int, length: int, count: int)
 
 
 def _compile(build: Builder, spec: Spec) -> Kernel:
-    return compile_kernel(build, spec, foreign=spec.operator.name == "custom")
+    operator = spec.operator
+    return compile_kernel(build, spec, foreign=bool(operator.function or operator.transform))
 
 
 def _grouping(operator: Operator) -> Literal["any", "by tiles", "none"]:

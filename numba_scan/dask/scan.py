@@ -37,6 +37,8 @@ FOLD_BYTES = 16 << 20
 def scan(call: ChunkedCall) -> list[da.Array]:
     count, options = len(call.results), call.options
     refuse_segments(*call.inputs[-2:])
+    if options.transform:
+        raise TypeError("transform= is not supported for Dask arrays; use map_blocks first")
     sources, initial = call.inputs[:count], call.inputs[count:-2]
     if options.axis is None:
         sources = [flatten(source) for source in sources]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan.core import dtypes, errors
+from numba_scan.core import dtypes
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
@@ -17,7 +17,8 @@ from numba_scan.core.plan import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, NumpyCall, Operands, Primitive
 from numba_scan.core.problems import Method
 from numba_scan.core.rules import Namespace, Point, Saved, Values
-from numba_scan.dispatch import apply, untraced
+from numba_scan.dispatch import apply
+from numba_scan.functions import operands
 from numba_scan.functions.arguments import (
     Device,
     check_out_for_numpy,
@@ -27,18 +28,15 @@ from numba_scan.functions.arguments import (
 from numba_scan.functions.planning import numpy_scans
 from numba_scan.functions.planning.initial import check_initial, initial_shape
 from numba_scan.functions.planning.lines import Scan, flattened, plan_scan
-from numba_scan.functions.planning.scan_types import discards_imaginary, scan_dtypes
 from numba_scan.functions.planning.segments import check_segments
 from numba_scan.interop.host import has_missing_values
-from numba_scan.operators import associativity, custom
-from numba_scan.operators.algebra import Operator
+from numba_scan.operators import associativity
 from numba_scan.operators.builtin import UFUNCS
-from numba_scan.operators.snapshot import Snapshot, snapshot
+from numba_scan.operators.snapshot import Snapshot
 
 # A longer host scan always goes through the GPU in pieces, so that the memory that happens to be
 # free does not decide how it rounds.
 LONGEST_WHOLE_SCAN = 1 << 26
-_NAMES = {key: name for name, ufunc in UFUNCS.items() for key in (name, ufunc)}
 
 
 def scan(
@@ -53,6 +51,7 @@ def scan(
     offsets: Any = None,
     keys: Any = None,
     dtype: Any = None,
+    transform: Callable[[Any], Any] | None = None,
     out: Any = None,
     device: Device = None,
     stream: Any = None,
@@ -78,6 +77,9 @@ def scan(
         keys: One key for each position along `axis`. A segment starts wherever the key changes.
         dtype: The type to compute in. By default a built-in operator follows `ufunc.accumulate`,
             and a custom one keeps the type of `x`.
+        transform: A function that Numba can compile, which maps each element to the operand as it
+            is loaded. With a tuple `x`, it takes a tuple of elements. It may return a tuple for a
+            custom `op`.
         out: Where to write the result. It may be `x`.
         device: `"cpu"` or `"cuda"` sends host data through the kernels there.
         stream: The CUDA stream to work on. By default, the current one of the array's library.
@@ -94,17 +96,13 @@ def scan(
         array([0, 3, 4, 6])
         >>> scan([3, 1, 2, 5, 4], "maximum", offsets=[0, 2, 5])
         array([3, 3, 2, 5, 5])
+        >>> scan(([1, 2, 3], [4, 5, 6]), transform=lambda pair: pair[0] * pair[1])
+        array([ 4, 14, 32])
     """
-    chosen = resolve_op(op)
-    is_custom = not isinstance(chosen, str)
-    tuples = is_custom and isinstance(x, tuple)
-    if tuples:
-        inputs = *_one_each(x, x, "x"), *_one_each(initial, x, "initial"), offsets, keys
-        wanted, outs = _one_each(dtype, x, "dtype"), () if out is None else _one_each(out, x, "out")
-    else:
-        if isinstance(x, tuple) and not numpy_may_answer(*x):
-            raise TypeError("a tuple of arrays needs a custom op that takes and returns tuples")
-        inputs, wanted, outs = (x, initial, offsets, keys), (dtype,), () if out is None else (out,)
+    chosen, mapped = operands.resolve_op(op), operands.resolve_transform(transform)
+    arrays, starts, wanted, outs, tuples = operands.as_groups(
+        x, chosen, mapped, initial, dtype, out
+    )
     options = ScanOptions(
         chosen,
         operator.index(axis),
@@ -114,51 +112,26 @@ def scan(
         bool(exclusive),
         bool(reverse),
         tuples,
+        transform=mapped,
     )
     try:
-        results = apply(SCAN, inputs, options, outs, device, stream)
+        results = apply(SCAN, (*arrays, *starts, offsets, keys), options, outs, device, stream)
     except UnsupportedInputError:
-        is_plain = initial is offsets is keys is None and not (
+        is_plain = initial is offsets is keys is transform is None and not (
             exclusive or include_initial or reverse
         )
+        is_custom = not isinstance(chosen, str)
         if is_custom or not is_plain or not numpy_may_answer(x, out) or has_missing_values(x):
             raise
         check_out_for_numpy(out, np.shape(x))
         return UFUNCS[options.op].accumulate(x, axis, dtype, out)
     except Exception as error:
-        explained = custom.explain(chosen, error) if isinstance(chosen, Snapshot) else None
-        if explained is None:
-            raise
-        raise explained from None
-    if tuples:
-        return tuple(results)
+        raise operands.explained(chosen, error) from error.__cause__
+    if tuples or len(results) > 1:
+        return operands.as_returned(results, options)
     if hasattr(x, "iloc") and out is None and not include_initial:  # a pandas Series
         return type(x)(results[0], index=x.index, name=x.name, copy=False)
     return results[0]
-
-
-def resolve_op(op: Any) -> str | Snapshot:
-    """The name of a built-in operator, or a snapshot of the user's function."""
-    if isinstance(op, (str, np.ufunc)):
-        if op not in _NAMES:
-            raise ValueError(
-                f"op must be one of {', '.join(UFUNCS)}, or a Python function, not {op!r}"
-            )
-        return _NAMES[op]
-    if not (callable(op) or isinstance(op, Snapshot)):
-        raise TypeError(f"op must be a name, a NumPy ufunc or a function, not {type(op).__name__}")
-    return untraced(snapshot, op)
-
-
-def _one_each(value: Any, arrays: tuple[Any, ...], name: str) -> tuple[Any, ...]:
-    count = len(arrays)
-    if not count:
-        raise ValueError("cannot scan an empty tuple of arrays")
-    if value is None:
-        return (None,) * count
-    if not isinstance(value, tuple) or len(value) != count:
-        raise TypeError(f"with a tuple of {count} arrays, {name} must be a tuple of {count}")
-    return value
 
 
 class ScanOptions(NamedTuple):
@@ -169,8 +142,9 @@ class ScanOptions(NamedTuple):
     include_initial: bool = False
     exclusive: bool = False
     reverse: bool = False
-    tuples: bool = False  # whether a custom operator takes and returns tuples
+    tuples: bool = False  # whether `x` was a tuple
     skip_nan: bool = False  # read NaN as the identity
+    transform: Snapshot | None = None
 
 
 class ScanPrimitive(Primitive[ScanOptions]):
@@ -180,26 +154,18 @@ class ScanPrimitive(Primitive[ScanOptions]):
 
     def infer(self, inputs: Any, options: ScanOptions, outs: Sequence[DType]) -> Sequence[Layout]:
         count, is_custom = len(options.dtypes), isinstance(options.op, Snapshot)
-        sources, initial, (offsets, keys) = inputs[:count], inputs[count:-2], inputs[-2:]
-        if None in sources:
-            raise TypeError("cannot scan None")
-        lead, given = sources[0].layout, tuple([source.layout.dtype for source in sources])
-        if any(source.layout.shape != lead.shape for source in sources):
-            shapes = " and ".join(str(source.layout.shape) for source in sources)
-            raise ValueError(f"the arrays of a tuple must have one shape, not {shapes}")
+        sources, (offsets, keys) = [source for source in inputs[:count] if source], inputs[-2:]
+        own, lead = operands.result_dtypes(options, sources, outs), sources[0].layout
         if options.exclusive and options.include_initial:
             raise ValueError("include_initial cannot be combined with exclusive")
         shape = (lead.size,) if options.axis is None else lead.shape
         axis = normalize_axis_index(options.axis or 0, len(shape))
-        name = None if is_custom else options.op
-        own = scan_dtypes(name, sources[-1].adapter, given, options.dtypes, tuple(outs))
 
         segment_count = check_segments(offsets, keys, shape, axis)
         if options.include_initial and segment_count is not None:
             raise ValueError("include_initial cannot be combined with offsets or keys")
-        if any(initial):
-            if not all(initial):
-                raise TypeError("initial must have a value for each array, not None")
+        initial = operands.given_initial(inputs[count:-2], len(own))
+        if initial:
             for value, dtype in zip(initial, own, strict=True):
                 check_initial(value, dtype, initial_shape(shape, axis, segment_count))
         elif is_custom and (options.exclusive or options.include_initial):
@@ -211,22 +177,11 @@ class ScanPrimitive(Primitive[ScanOptions]):
 
     def plan(self, plan: Planner, call: Call, options: ScanOptions) -> None:
         count, inputs = len(options.dtypes), list(call.inputs)
-        sources: Any = inputs[:count]
+        sources = [source for source in inputs[:count] if source]
         initial, (offsets, keys) = [value for value in inputs[count:-2] if value], inputs[-2:]
-        given, written = (
-            tuple([dtypes.native(array.layout.dtype) for array in arrays])
-            for arrays in (sources, call.results)
-        )
-        own = tuple([layout.dtype for layout in call.inferred])
-        if discards_imaginary(given, own, written):
-            message = "Casting complex values to real discards the imaginary part"
-            plan.step(errors.warn, message, np.exceptions.ComplexWarning)
-        if isinstance(options.op, Snapshot):
-            function, tuples = options.op, options.tuples
-            chosen = Operator("custom", given, own, written, function=function, tuples=tuples)
-        else:
-            skips = options.skip_nan and dtypes.kind(given[0]) in "fc"
-            chosen = Operator(options.op, given, own, written, skips)
+        chosen = operands.operator_of(plan, options, sources, call.results, call.inferred)
+        if options.skip_nan and dtypes.kind(chosen.sources[0]) in "fc":
+            chosen = chosen._replace(skip_nan=True)
 
         if options.axis is None and sources[0].layout.size:
             sources = [flattened(plan, source) for source in sources]
@@ -235,8 +190,7 @@ class ScanPrimitive(Primitive[ScanOptions]):
         axis = (options.axis or 0) % len(sources[0].layout.shape)
         ends = options.reverse, options.exclusive, options.include_initial
         scan = Scan(chosen, axis, options.method, *ends, initial, offsets, keys)
-        if chosen.function and sources[0].device == HOST and sources[0].layout.size:
-            _check_associativity(plan, scan, sources)
+        check_associativity(plan, scan, sources)
         plan_scan(plan, scan, sources, call.results)
 
     def chunked_algorithm(self) -> ChunkedAlgorithm:
@@ -248,12 +202,12 @@ class ScanPrimitive(Primitive[ScanOptions]):
         return (len(inputs) - 2) // 2 <= index < len(inputs) - 1
 
     def like(self, inputs: Operands, options: ScanOptions, result: int) -> int:
-        return len(options.dtypes) - 1
+        return 0 if options.transform else len(options.dtypes) - 1
 
     def in_numpy(self, inputs: Any, options: ScanOptions, result: Layout) -> NumpyCall | None:
         if any(inputs[1:]) or options.exclusive or options.reverse:
             return None
-        if isinstance(options.op, Snapshot):
+        if isinstance(options.op, Snapshot) or options.transform:
             return None
         ends = options.include_initial, options.skip_nan
         return numpy_scans.small_scan(options.op, inputs[0].layout, options.axis, result, *ends)
@@ -299,8 +253,11 @@ class ScanPrimitive(Primitive[ScanOptions]):
 SCAN = ScanPrimitive()
 
 
-def _check_associativity(plan: Planner, scan: Scan, sources: Sequence[Array]) -> None:
+def check_associativity(plan: Planner, scan: Scan, sources: Sequence[Array]) -> None:
     """On every call, try a custom operator on the first elements that it will combine."""
+    is_on_host = sources[0].device == HOST and sources[0].layout.size
+    if not (scan.operator.function and is_on_host) or scan.operator.transform:
+        return
     axis, boundaries = scan.axis, scan.offsets or scan.keys
     lines = [
         source.view(Layout(dtype, (shape[axis],), (strides[axis],)))

@@ -8,7 +8,7 @@ from numba import types
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
-from numba_scan.operators import builtin, custom, recurrence
+from numba_scan.operators import builtin, custom, recurrence, transform
 from numba_scan.operators.builtin import Carrying, Semigroup
 from numba_scan.operators.casts import (
     converter,
@@ -37,6 +37,8 @@ class Operator(NamedTuple):
     function: Snapshot | None = None  # of a custom operator
     tuples: bool = False  # whether `function` takes and returns tuples
     delayed: bool = False  # whether a recurrence applies each `a` one step late, as in its adjoint
+    # Maps the sources' elements to the operands. `tuples` then says whether it takes a tuple.
+    transform: Snapshot | None = None
 
     @property
     def initials(self) -> tuple[DType, ...]:
@@ -81,6 +83,8 @@ class _Parts(NamedTuple):
 @functools.lru_cache(256)
 def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Algebra:
     """Pass `regrouped=False` if `combine` only ever adds one element to a row's running result."""
+    if operator.transform:
+        return _transformed(operator, operator.transform, dialect, regrouped)
     if operator.name == "recurrence" and len(operator.sources) == 3:
         return _weighted(operator, dialect, regrouped)
     make = {"custom": _custom, "recurrence": _recurrence}.get(operator.name, _builtin)
@@ -106,6 +110,24 @@ def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Alg
         neutral=neutral,
         nested=operator.is_float_sum,
         foreign=operator.name == "custom",
+    )
+
+
+def _transformed(
+    operator: Operator, function: Snapshot, dialect: Dialect, regrouped: bool
+) -> Algebra:
+    """The algebra of an array that holds the transform's results, with the transform in front."""
+    operands = transform.operand_dtypes(function, operator.sources, operator.tuples)
+    plain = operator._replace(sources=operands, tuples=len(operands) > 1, transform=None)
+    rules = algebra(plain, dialect, regrouped)
+    append, mapped = (
+        rules.append,
+        transform.mapper(function, operator.sources, operator.tuples, dialect),
+    )
+    return rules._replace(
+        Source=stored_types(operator.sources),
+        lift=dialect.chain(mapped, rules.lift),
+        append=dialect.jit(lambda left, stored: append(left, mapped(stored))),
     )
 
 

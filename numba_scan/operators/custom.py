@@ -34,28 +34,33 @@ def _check_like(result, operand):  # type: ignore[no-untyped-def]  # noqa: ANN00
     return lambda result, operand: result
 
 
+def shown(dtype: DType, dialect: Dialect) -> Compiled:
+    """A working value as a user's function sees it."""
+    return dialect.jit(lambda byte: byte != 0) if dtype.kind == "b" else dialect.chain()
+
+
+def cast_back(dtype: DType, dialect: Dialect) -> Compiled:
+    """A number that a user's function returns, as a working value."""
+    to = working_type(dtype)
+    return dialect.jit(
+        (lambda value: uint8(value != 0)) if dtype.kind == "b" else lambda value: to(value)
+    )
+
+
 def combiner(function: Snapshot, of: tuple[DType, ...], tuples: bool, dialect: Dialect) -> Compiled:
     """`combine` for states that are tuples of working values, one for each dtype in `of`."""
     jit, call = dialect.jit, function.compile_with(dialect.jit)
-
-    def shown(dtype: DType) -> Compiled:
-        return jit(lambda byte: byte != 0) if dtype.kind == "b" else dialect.chain()
-
-    def cast_back(dtype: DType) -> Compiled:
-        to = working_type(dtype)
-        return jit(
-            (lambda value: uint8(value != 0)) if dtype.kind == "b" else lambda value: to(value)
-        )
-
     if tuples:
-        show, keep = (dialect.each([make(dtype) for dtype in of]) for make in (shown, cast_back))
+        show, keep = (
+            dialect.each([make(dtype, dialect) for dtype in of]) for make in (shown, cast_back)
+        )
     else:
-        only, back = shown(of[0]), cast_back(of[0])
+        only, back = shown(of[0], dialect), cast_back(of[0], dialect)
         show, keep = jit(lambda state: only(state[0])), jit(lambda value: (back(value),))
     return jit(lambda left, right: keep(_like(call(show(left), show(right)), show(left))))
 
 
-def explain(function: Snapshot, error: Exception) -> TypeError | None:
+def explain(function: Snapshot, error: Exception, role: str = "operator") -> TypeError | None:
     """A short error in place of the compiler's long one, or None if `error` is not about that."""
     if isinstance(error, WrongResultError):
         return TypeError(f"cannot use {function.name} as an operator: {error}")
@@ -67,4 +72,4 @@ def explain(function: Snapshot, error: Exception) -> TypeError | None:
     lines = [line.strip() for line in re.sub(r"\x1b\[\d*m", "", str(error)).splitlines()]
     lines = [line for line in lines if line and not line.startswith("Failed in ")] or [repr(error)]
     cause = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
-    return TypeError(f"Numba cannot compile the operator {function.name}: {cause[:240]}")
+    return TypeError(f"Numba cannot compile the {role} {function.name}: {cause[:240]}")

@@ -127,7 +127,11 @@ class PiecewiseScan:
         heads: int,
     ) -> list[Array]:
         operator, shape = self.problem.operator, sources[0].layout.shape
-        if self.carried != operator.dtypes and operator.name != "recurrence":
+        if (
+            self.carried != operator.dtypes
+            and operator.name != "recurrence"
+            and not operator.transform
+        ):
             # The input is still rounded to 16 bits first.
             sources = [_cast(plan, source, operator.dtypes[0]) for source in sources]
         given = tuple(source.layout.dtype for source in sources)

@@ -34,6 +34,8 @@ def _sort_in_place(array, *arguments, **options):
 def _lookup(owner, name):
     if owner is np:
         return _ours(name)
+    if type(owner) is np.ndarray and name == "compress":
+        return lambda condition, **options: _ours(name)(condition, owner, **options)
     if type(owner) is np.ndarray:
         return functools.partial(_sort_in_place if name == "sort" else _ours(name), owner)
     return getattr(owner, name)

@@ -20,17 +20,28 @@ from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.scan.faults import with_faults
 from numba_scan.cuda.scan.prefetch import prefetcher
 from numba_scan.cuda.scan.protocol import protocol, set_aside
-from numba_scan.cuda.scan.spec import ScanSpec, Setup, initial_storer, kernel_parts, scan_kernel
+from numba_scan.cuda.scan.spec import (
+    KernelParts,
+    ScanSpec,
+    Setup,
+    kernel_parts,
+    scan_kernel,
+    stream_waiter,
+)
 from numba_scan.cuda.scan.tile import Items, Tile
 
 
 def build(spec: ScanSpec) -> Kernel:
-    prefetches = spec.tuning.prefetch_bytes > 0
-    algebra, code, unpack, wait_for_stream = kernel_parts(spec, prefetches)
-    steps = with_faults(protocol(algebra, spec.tuning, code), algebra, spec.tuning.injection)
+    return single_pass(kernel_parts(spec, prefetches=spec.tuning.prefetch_bytes > 0))
+
+
+def single_pass(parts: KernelParts) -> Kernel:
+    algebra, code, tuning, architecture, _, unpack, store_initial = parts
+    steps = with_faults(protocol(algebra, tuning, code), algebra, tuning.injection)
     tile_number, prepare, publish_aggregate, look_back = steps
     locate, load_and_scan, add_prefix_and_store = code.locate, code.scan, code.finish
-    prefetch_later_tile, store_initial = prefetcher(prefetches), initial_storer(algebra, spec.start)
+    prefetch_later_tile = prefetcher(tuning.prefetch_bytes > 0)
+    wait_for_stream = stream_waiter(architecture)
     Source, State, ITEMS, COLUMNS = algebra.Source, algebra.State, code.items, code.columns
 
     @cuda.jit
@@ -65,4 +76,4 @@ def build(spec: ScanSpec) -> Kernel:
         add_prefix_and_store(arrays, own, items, partial, prefixes)
         store_initial(arrays, setup)
 
-    return scan_kernel(lookback_scan, spec, code)
+    return scan_kernel(lookback_scan, parts)

@@ -58,10 +58,15 @@ class Setup(NamedTuple):
 
 
 class KernelParts(NamedTuple):
+    """What the kernels are made of. Compactions and reductions have parts of their own."""
+
     algebra: Algebra
     code: TileCode
-    unpack: Compiled  # (the kernel's arguments) -> (Arrays, TileStates)
-    wait_for_stream: Compiled  # () -> None. It must come before any access to global memory.
+    tuning: ScanTuning
+    architecture: int
+    parameters: tuple[Any, ...]  # example values of the kernel's arguments
+    unpack: Compiled  # (the kernel's arguments) -> (the tile code's arrays, TileStates)
+    store_initial: Compiled = device(lambda arrays, setup: None)
 
 
 def kernel_parts(spec: ScanSpec, prefetches: bool = False) -> KernelParts:
@@ -70,7 +75,7 @@ def kernel_parts(spec: ScanSpec, prefetches: bool = False) -> KernelParts:
         code = row_tile(rules, spec.shape, spec.start, spec.tuning, has_policy=prefetches)
     else:
         code = column_tile(rules, spec.shape, spec.start, spec.tuning)
-    ONE_COLUMN, STARTS_EARLY = code.columns == 1, hardware(spec.architecture).starts_early
+    ONE_COLUMN = code.columns == 1
 
     @device
     def unpack(
@@ -82,18 +87,26 @@ def kernel_parts(spec: ScanSpec, prefetches: bool = False) -> KernelParts:
         address, epoch = memory
         return arrays, TileStates(address, epoch, setup.tiles, 1 if ONE_COLUMN else setup.columns)
 
+    parts = KernelParts(rules, code, spec.tuning, spec.architecture, _parameters(spec), unpack)
+    if spec.start.stores_initial:
+        return parts._replace(store_initial=_initial_storer(rules, spec.start))
+    return parts
+
+
+def stream_waiter(architecture: int) -> Compiled:
+    """Make the function that must come before a kernel's first access to global memory."""
+    STARTS_EARLY = hardware(architecture).starts_early
+
     @device
     def wait_for_stream() -> None:
         if STARTS_EARLY:
             follow_earlier_kernels()
 
-    return KernelParts(rules, code, unpack, wait_for_stream)
+    return wait_for_stream
 
 
-def initial_storer(rules: Algebra, start: Start) -> Compiled:
+def _initial_storer(rules: Algebra, start: Start) -> Compiled:
     """Make the function that stores each line's initial value before it, for `include_initial`."""
-    if not start.stores_initial:
-        return device(lambda arrays, setup: None)
     read_initial, lower = initial_reader(rules, start), rules.lower
 
     @device
@@ -108,9 +121,8 @@ def initial_storer(rules: Algebra, start: Start) -> Compiled:
     return store_initial
 
 
-def scan_kernel(function: Any, spec: ScanSpec, code: TileCode) -> Kernel:
-    """`function` takes the same arguments as `unpack`."""
-    operator, tuning = spec.operator, spec.tuning
+def _parameters(spec: ScanSpec) -> tuple[Any, ...]:
+    operator = spec.operator
     sources, initial, targets = (
         (0,) * len(arrays) for arrays in (operator.sources, operator.dtypes, operator.targets)
     )
@@ -119,11 +131,16 @@ def scan_kernel(function: Any, spec: ScanSpec, code: TileCode) -> Kernel:
     setup = Setup._make([*strides, grid, Prefetch(sources), 0, 0, 0, 0, 0, 0])
     if spec.start.initial != "array":  # a scalar takes two arguments
         initial *= 2
+    return sources, targets, initial, 0, (0, 0), setup
+
+
+def scan_kernel(function: Any, parts: KernelParts) -> Kernel:
+    """`function` takes the same arguments as `unpack`."""
     return Kernel(
         function,
-        parameters=(sources, targets, initial, 0, (0, 0), setup),
-        threads=tuning.threads,
-        blocks_per_sm=tuning.blocks_per_sm,
-        dynamic_shared_bytes=code.dynamic_shared_bytes,
-        starts_early=hardware(spec.architecture).starts_early,
+        parts.parameters,
+        threads=parts.tuning.threads,
+        blocks_per_sm=parts.tuning.blocks_per_sm,
+        dynamic_shared_bytes=parts.code.dynamic_shared_bytes,
+        starts_early=hardware(parts.architecture).starts_early,
     )

@@ -82,10 +82,11 @@ def _capacity(
     """`broadcast` has a bit for each source that a row tile holds only once."""
     rules = algebra(operator, dialect(architecture))
     registers, Carry = register_count(rules.State), rules.carrying.Carry
-    tuning = _fit_state(tuning, register_count(Carry))
+    tuning = fit_state(tuning, register_count(Carry))
     widest = max(dtype.itemsize for dtype in operator.sources + operator.targets)
     # A nested scan holds a state for each element. Any other holds the elements themselves.
     held = registers if rules.nested else register_count(rules.Source)
+    held = max(held, register_count(rules.Source)) if operator.transform else held
     row_items = max(tuning.state_words // held, 1)
     column_items = max(tuning.state_words // max(held, register_count(rules.Source)), 1)
     room = hardware(architecture).shared_bytes - _STATIC_SHARED_BYTES
@@ -108,7 +109,7 @@ def _capacity(
     return Capacity(tuning, *items, fits_resident, widest, word_count(Carry))
 
 
-def _fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
+def fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
     """Shared memory holds a few states for each thread, so wide states get fewer of both."""
     if registers > _MOST_REGISTERS:
         raise TypeError(

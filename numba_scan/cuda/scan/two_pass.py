@@ -21,17 +21,43 @@ from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.scan.lookback import prefix_finder
 from numba_scan.cuda.scan.protocol import protocol
-from numba_scan.cuda.scan.spec import ScanSpec, Setup, initial_storer, kernel_parts, scan_kernel
+from numba_scan.cuda.scan.spec import (
+    KernelParts,
+    ScanSpec,
+    Setup,
+    kernel_parts,
+    scan_kernel,
+    stream_waiter,
+)
 from numba_scan.cuda.scan.tile import Items
 from numba_scan.cuda.scan.tile_state import TileStates, descriptors
-from numba_scan.operators.algebra import Operator, algebra
+from numba_scan.operators.algebra import Algebra, Operator, algebra
 
 SPACING = 32
 
 
+class CheckpointSpec(NamedTuple):
+    operator: Operator
+    batch: int
+    architecture: int
+
+
 def build_reduce(spec: ScanSpec) -> Kernel:
-    rules, code, unpack, wait_for_stream = kernel_parts(spec)
-    publish_aggregate = protocol(rules, spec.tuning, code).publish_aggregate
+    return first_pass(kernel_parts(spec))
+
+
+def build_fold(spec: CheckpointSpec) -> Kernel:
+    return checkpoints(algebra(spec.operator, dialect(spec.architecture)), spec.batch)
+
+
+def build_scan(spec: ScanSpec) -> Kernel:
+    return second_pass(kernel_parts(spec))
+
+
+def first_pass(parts: KernelParts) -> Kernel:
+    rules, code, tuning, architecture, _, unpack, _ = parts
+    publish_aggregate = protocol(rules, tuning, code).publish_aggregate
+    wait_for_stream = stream_waiter(architecture)
     locate, load_and_scan = code.locate, code.scan
     Source, State, ITEMS = rules.Source, rules.State, code.items
 
@@ -46,13 +72,12 @@ def build_reduce(spec: ScanSpec) -> Kernel:
         aggregate, _ = load_and_scan(arrays, tile, items)
         publish_aggregate(states, tile, aggregate, False, False)
 
-    return scan_kernel(reduce_tiles, spec, code)
+    return scan_kernel(reduce_tiles, parts)
 
 
-def build_scan(spec: ScanSpec) -> Kernel:
-    rules, code, unpack, wait_for_stream = kernel_parts(spec)
-    find_prefix = prefix_finder(rules, spec.tuning, code)
-    store_initial = initial_storer(rules, spec.start)
+def second_pass(parts: KernelParts) -> Kernel:
+    rules, code, tuning, architecture, _, unpack, store_initial = parts
+    find_prefix, wait_for_stream = prefix_finder(rules, tuning, code), stream_waiter(architecture)
     locate, load_and_scan, add_prefix_and_store = code.locate, code.scan, code.finish
     Source, State, ITEMS, COLUMNS = rules.Source, rules.State, code.items, code.columns
 
@@ -72,21 +97,14 @@ def build_scan(spec: ScanSpec) -> Kernel:
         add_prefix_and_store(arrays, tile, items, partial, prefixes)
         store_initial(arrays, setup)
 
-    return scan_kernel(scan_tiles, spec, code)
+    return scan_kernel(scan_tiles, parts)
 
 
-class CheckpointSpec(NamedTuple):
-    operator: Operator
-    batch: int
-    architecture: int
-
-
-def build_fold(spec: CheckpointSpec) -> Kernel:
-    rules = algebra(spec.operator, dialect(spec.architecture))
+def checkpoints(rules: Algebra, batch: int) -> Kernel:
     combine, (Carry, shorten, restore, settle) = rules.combine, rules.carrying
     access = descriptors(Carry)
     address_of, publish_inclusive, read = access.address_of, access.publish_inclusive, access.read
-    BATCH, STRETCHES = spec.batch, spec.batch // SPACING
+    BATCH, STRETCHES = batch, batch // SPACING
 
     @device
     def fold(running: Any, stretch: Any, restarts: uint32) -> Any:

@@ -44,7 +44,9 @@ def is_active() -> bool:
     return torch.compiler.is_dynamo_compiling() or _compat.is_dynamo_watching()
 
 
-@torch.compiler.disable(reason="numba_scan calls with a Python function, out= or stream=")
+@torch.compiler.disable(
+    reason="numba_scan calls with a Python function, out= or stream=, or that must pass size="
+)
 def between_graphs(function: Any, *arguments: Any) -> Any:
     return function(*arguments)
 

@@ -138,6 +138,8 @@ def batch(
 
 
 def _check_operator(options: ScanOptions) -> None:
+    if options.transform:
+        raise NoDerivativeError("a scan with transform= has no derivative; transform x before it")
     if not isinstance(options.op, str):
         raise NoDerivativeError(
             "a scan with a custom operator has no derivative, so nothing before it could be "

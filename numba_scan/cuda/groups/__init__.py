@@ -1,0 +1,1 @@
+"""Compaction and segmented reduction: the scan's kernels, with other tiles."""

@@ -1,0 +1,97 @@
+"""Shares out a segmented reduction evenly, whatever the lengths of its segments.
+
+Put a *marker* after each segment's last element. Elements and markers together form the *merge
+path*, and a tile is a fixed number of steps along it. So a tile may be a piece of one segment, or
+thousands of empty ones, and is about the same work. This is from Merrill and Garland, "Merge-based
+Parallel Sparse Matrix-Vector Multiplication", 2016.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import cuda, int64
+
+from numba_scan.core.dtypes import DType
+from numba_scan.cuda.indexing import divide, thread_index
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.instructions import ballot, lowest_bit
+from numba_scan.cuda.ptx.memory import load, store
+from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.scan.spec import stream_waiter
+from numba_scan.cuda.tuning import hardware
+from numba_scan.operators.casts import stored_types
+from numba_scan.operators.dialect import Compiled
+
+THREADS = 256
+
+
+class Segments(NamedTuple):
+    """Rows that lie end to end, all cut at the same offsets. Segments are numbered throughout."""
+
+    rows: int = 0
+    length: int = 0  # of a row
+    room: int = 0  # for the results of a row
+    offsets: int = 0  # their address, or 0 if each row is one segment
+    stride: int = 0
+    used: int = 0  # the address of the number of a row's segments that are in use, or 0 for all
+    splits: int = 0  # the address of the number of markers before each tile but the first
+
+
+class PathSpec(NamedTuple):
+    offset: DType
+    architecture: int
+
+
+class PathCode(NamedTuple):
+    per_row: Compiled  # (segments) -> how many a row has
+    bounds: Compiled  # (segments, a segment's number in its row) -> its start and end in the row
+
+
+def path_code(offset: DType) -> PathCode:
+    (Offset,) = stored_types((offset,))
+
+    @device
+    def per_row(segments: Segments) -> int64:
+        if segments.used:
+            return min(int64(load(segments.used, Offset)), segments.room)
+        return segments.room
+
+    @device
+    def bounds(segments: Segments, number: int64) -> Any:
+        if not segments.offsets:
+            return int64(0), segments.length
+        address = segments.offsets + number * segments.stride
+        return int64(load(address, Offset)), int64(load(address + segments.stride, Offset))
+
+    return PathCode(per_row, bounds)
+
+
+def build_partition(spec: PathSpec) -> Kernel:
+    per_row, bounds = path_code(spec.offset)
+    wait_for_stream = stream_waiter(spec.architecture)
+
+    @cuda.jit
+    def partition(segments: Segments, tiles: int64, steps: int64) -> None:
+        """A warp for each tile finds the markers before it, by a search with 32 probes a round."""
+        tile, lane = (
+            int64(cuda.blockIdx.x) * (THREADS // 32) + (thread_index() >> 5) + 1,
+            thread_index() & 31,
+        )
+        wait_for_stream()
+        if tile >= tiles:
+            return
+        count = per_row(segments)
+        row, step = divide(tile * steps, segments.length + count)
+        low, high = max(step - segments.length, 0), min(step, count)
+        while low < high:
+            spacing = (high - low + 31) >> 5
+            probe = min(low + (lane + 1) * spacing, high) - 1
+            earlier = lowest_bit(ballot(bounds(segments, probe)[1] + probe >= step))
+            low, high = (
+                min(low + earlier * spacing, high),
+                min(low + (earlier + 1) * spacing - 1, high),
+            )
+        if lane == 0:
+            store(segments.splits + 8 * (tile - 1), row * count + low)
+
+    starts_early = hardware(spec.architecture).starts_early
+    return Kernel(partition, (Segments(), 0, 0), THREADS, starts_early=starts_early)

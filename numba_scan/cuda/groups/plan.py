@@ -1,0 +1,242 @@
+"""Plans the launches of compactions and reductions."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from numba_scan.core import dtypes
+from numba_scan.core.array import Array
+from numba_scan.core.dtypes import DType
+from numba_scan.core.group_problems import Compaction, Reduction
+from numba_scan.core.layout import dense, merge_axes, widest_access
+from numba_scan.core.problems import Method
+from numba_scan.cuda.dialect import dialect
+from numba_scan.cuda.groups import compaction, merge_path, reduction, tails, tuning
+from numba_scan.cuda.groups.compaction import CompactionSpec
+from numba_scan.cuda.groups.merge_path import PathSpec, Segments
+from numba_scan.cuda.groups.reduction import ReductionSpec
+from numba_scan.cuda.ptx.words import register_count, word_count
+from numba_scan.cuda.runtime.compiler import Kernel, as_arguments, flatten
+from numba_scan.cuda.runtime.driver import MOST_BLOCKS
+from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.scan import kernel, two_pass
+from numba_scan.cuda.scan import tuning as scan_tunings
+from numba_scan.cuda.scan.head_flags import Report
+from numba_scan.cuda.scan.tile_state import tile_state_bytes
+from numba_scan.cuda.scan.tiling import fit_state
+from numba_scan.cuda.scan.tuning import ScanTuning
+from numba_scan.cuda.tuning import hardware
+from numba_scan.operators.algebra import Operator, algebra
+
+Spec = CompactionSpec | ReductionSpec
+_INT64 = np.dtype(np.int64)
+
+
+def compact(plan: GpuPlanner, job: Compaction) -> None:
+    architecture = plan.gpu.architecture
+    tuned = tuning.groups_tuning(architecture)
+    flags, *sources = [_readable(plan, array) for array in (job.flags, *job.sources)]
+    if abs(flags.layout.strides[0]) >= 2**31:
+        flags = plan.duplicate(flags)
+    spec = CompactionSpec(
+        _as_flags(flags.layout.dtype),
+        job.runs,
+        job.equal_nan and dtypes.kind(flags.layout.dtype) in "fcmM",
+        tuple([_as_bits(source.layout.dtype.itemsize) for source in sources]),
+        job.length.layout.dtype,
+        tuned.flag_words,
+        _lookback(scan_tunings.scan_tuning(architecture), tuned.threads, tuned.compaction_blocks),
+        architecture,
+    )
+    count = flags.layout.size
+    tiles = -(-count // (32 * tuned.threads * tuned.flag_words))
+    numbers = job.length, job.indices, job.counts, job.offsets
+    setup = compaction.Setup(
+        _strides(sources) or (0,),
+        flags.layout.strides[0],
+        count,
+        job.size,
+        *[array.address if array else 0 for array in numbers],
+        tiles,
+        spec.tuning.window,
+    )
+    addresses = *(_addresses(sources) or [0]), *(_addresses(job.targets) or [0]), 0, flags.address
+    _launch(plan, spec, job.method, tiles, compaction.carry_words(job.runs), addresses, setup)
+
+
+def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
+    """`scalars` has the initial values as `as_arguments` makes them, if they are not arrays."""
+    architecture, offsets = plan.gpu.architecture, job.offsets
+    spec, carry_words = _reduction_spec(
+        job.operator,
+        offsets.layout.dtype if offsets else _INT64,
+        bool(scalars),
+        tuning.groups_tuning(architecture),
+        scan_tunings.scan_tuning(architecture),
+        architecture,
+    )
+    room, steps = job.targets[0].layout.size // job.rows, spec.tuning.threads * spec.strip
+    tiles = -(-job.rows * (job.length + room) // steps)
+    segments, report = Segments(job.rows, job.length, room), Report(0, 0)
+    if offsets:
+        segments = segments._replace(
+            offsets=offsets.address,
+            stride=offsets.layout.strides[0],
+            used=job.used.address if job.used else 0,
+            splits=plan.scratch(8 * (tiles - 1)) if tiles > 1 else 0,
+        )
+        report = report if job.used else Report(*plan.offsets_report())
+        if tiles > 1:
+            path, blocks = (
+                PathSpec(spec.offset, architecture),
+                -(-32 * (tiles - 1) // merge_path.THREADS),
+            )
+            plan.launch(merge_path.build_partition, path, blocks, *segments, tiles, steps)
+
+    setup = reduction.Setup(
+        _strides(job.sources),
+        _strides(job.targets),
+        (0,) * len(job.targets) if scalars else _strides(job.initial),
+        segments,
+        report,
+        int(job.seeded),
+        tiles,
+        spec.tuning.window,
+    )
+    initial = scalars or _addresses(job.initial)
+    addresses = *_addresses(job.sources), *_addresses(job.targets), *initial, 0
+    _launch(plan, spec, job.method, tiles, carry_words, addresses, setup)
+
+
+def pad(plan: GpuPlanner, array: Array, axis: int, length: Array, fill: np.ndarray) -> None:
+    spec = tails.TailSpec(_as_bits(fill.itemsize), length.layout.dtype, plan.gpu.architecture)
+    target, bits = _tail_target(array, axis, length), as_arguments([fill.tobytes()])
+    plan.launch(tails.build_pad, spec, _tail_blocks(plan, array), *target, *bits)
+
+
+def take(
+    plan: GpuPlanner, array: Array, source: Array, axis: int, at: Array, length: Array
+) -> None:
+    source, ndim = _readable(plan, source), len(source.layout.shape)
+    sides = range(axis), range(axis + 1, ndim)
+    if any(len(merge_axes([source.layout], axes)) > 1 for axes in sides):
+        source = plan.duplicate(source, dense(source.layout.dtype, source.layout.shape))
+    outer, inner = ((merge_axes([source.layout], axes) or [(1, (0,))])[0][1][0] for axes in sides)
+    strides, size = (outer, source.layout.strides[axis], inner), array.layout.dtype.itemsize
+    target = _tail_target(array, axis, length)
+    if inner == size:  # neighbours move together, in the widest pieces that fit
+        piece = widest_access(array.address, source.address, target.inner * size, *strides[:2])
+        target, strides, size = (
+            target._replace(inner=target.inner * size // piece),
+            (*strides[:2], piece),
+            piece,
+        )
+    spec = tails.TailSpec(_as_bits(size), length.layout.dtype, plan.gpu.architecture)
+    arguments = *target, source.address, *strides, at.address
+    plan.launch(tails.build_take, spec, _tail_blocks(plan, array), *arguments)
+
+
+def build_single_pass(spec: Spec) -> Kernel:
+    return kernel.single_pass(spec.parts())
+
+
+def build_first_pass(spec: Spec) -> Kernel:
+    return two_pass.first_pass(spec.parts())
+
+
+def build_checkpoints(spec: Spec) -> Kernel:
+    batch = min(spec.tuning.checkpoint_batch, spec.tuning.threads)
+    return two_pass.checkpoints(spec.parts().algebra, batch)
+
+
+def build_second_pass(spec: Spec) -> Kernel:
+    return two_pass.second_pass(spec.parts())
+
+
+def _launch(
+    plan: GpuPlanner,
+    spec: Spec,
+    method: Method,
+    tiles: int,
+    carry_words: int,
+    addresses: Sequence[int],
+    setup: compaction.Setup | reduction.Setup,
+) -> None:
+    if tiles > MOST_BLOCKS:
+        raise ValueError("the array is too large for one launch")
+    states = plan.tile_states(tile_state_bytes(carry_words, tiles, 1)) if tiles > 1 else (0, 0)
+    arguments = *addresses, *states, *flatten(setup)
+    if tiles == 1 or method != "two_pass":
+        plan.launch(build_single_pass, spec, tiles, *arguments)
+        return
+    plan.launch(build_first_pass, spec, tiles, *arguments)
+    if tiles > two_pass.SPACING:
+        plan.launch(build_checkpoints, spec, 1, *states, tiles, 1)
+    plan.launch(build_second_pass, spec, tiles, *arguments)
+
+
+@functools.lru_cache(256)
+def _lookback(scans: ScanTuning, threads: int, blocks_per_sm: int) -> ScanTuning:
+    """These tiles are smaller than a scan's and finish sooner, so every thread looks back."""
+    window = min(2 * scans.window, threads)
+    return scans._replace(
+        threads=threads, blocks_per_sm=blocks_per_sm, window=window, prefetch_bytes=0
+    )
+
+
+@functools.lru_cache(256)
+def _reduction_spec(
+    operator: Operator,
+    offset: DType,
+    scalar_initial: bool,
+    tuned: tuning.GroupsTuning,
+    scans: ScanTuning,
+    architecture: int,
+) -> tuple[ReductionSpec, int]:
+    """The spec, and the words of a value in a tile descriptor."""
+    rules = algebra(operator, dialect(architecture))
+    words = register_count(rules.State)
+    blocks = tuned.reduction_blocks if words == 1 else max(tuned.reduction_blocks // 2, 1)
+    lookback = fit_state(_lookback(scans, tuned.threads, blocks), words)
+    # A state of several parts may be padded, to at most twice its size.
+    strip = max(tuned.state_words // (words if words <= 2 else 2 * words) - 1, 1) | 1
+    spec = ReductionSpec(
+        operator, offset, scalar_initial, strip, tuned.prefetch_tiles, lookback, architecture
+    )
+    return spec, word_count(rules.carrying.Carry)
+
+
+def _readable(plan: GpuPlanner, array: Array) -> Array:
+    if not dtypes.is_supported(dtypes.native(array.layout.dtype)):
+        raise TypeError(f"the GPU cannot take arrays of dtype {dtypes.name(array.layout.dtype)}")
+    return plan.readable(array)
+
+
+def _as_bits(size: int) -> DType:
+    """One dtype for all elements of a size that are only moved, so that they share a kernel."""
+    return np.dtype("c16" if size == 16 else f"u{size}")
+
+
+def _as_flags(dtype: DType) -> DType:
+    return _as_bits(dtype.itemsize) if dtype.kind in "iu" else dtype
+
+
+def _addresses(arrays: Sequence[Array]) -> list[int]:
+    return [array.address for array in arrays]
+
+
+def _strides(arrays: Sequence[Array]) -> tuple[int, ...]:
+    return tuple([array.layout.strides[0] for array in arrays])
+
+
+def _tail_target(array: Array, axis: int, length: Array) -> tails.Target:
+    shape = array.layout.shape
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    return tails.Target(array.address, outer, shape[axis], inner, length.address)
+
+
+def _tail_blocks(plan: GpuPlanner, array: Array) -> int:
+    resident = plan.gpu.multiprocessors * hardware(plan.gpu.architecture).threads
+    return -(-min(array.layout.size, resident) // tails.THREADS)

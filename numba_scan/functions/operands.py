@@ -1,0 +1,162 @@
+"""The arguments that `scan`, `reduce` and `reduce_by_key` share: `x`, `op`, `transform`, `dtype`.
+
+Their primitives take a group of arrays, and as many initial values and dtypes. A transform may
+return more or fewer numbers than it takes, so the shorter groups are then filled up with None.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from numba_scan.core import dtypes, errors
+from numba_scan.core.array import Array
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout
+from numba_scan.core.plan import Planner
+from numba_scan.dispatch import untraced
+from numba_scan.functions.arguments import numpy_may_answer
+from numba_scan.functions.planning.scan_types import discards_imaginary, scan_dtypes, supported
+from numba_scan.interop import Operand
+from numba_scan.operators import custom
+from numba_scan.operators.algebra import Operator
+from numba_scan.operators.builtin import UFUNCS
+from numba_scan.operators.snapshot import Snapshot, snapshot
+from numba_scan.operators.transform import operand_dtypes
+
+_NAMES = {key: name for name, ufunc in UFUNCS.items() for key in (name, ufunc)}
+
+
+class OperatorOptions(Protocol):
+    @property
+    def op(self) -> str | Snapshot: ...
+    @property
+    def transform(self) -> Snapshot | None: ...
+    @property
+    def dtypes(self) -> tuple[Any, ...]: ...  # each `dtype` argument, as it was given
+    @property
+    def tuples(self) -> bool: ...  # whether `x` was a tuple
+
+
+class Groups(NamedTuple):
+    arrays: tuple[Any, ...]
+    initial: tuple[Any, ...]
+    dtypes: tuple[Any, ...]
+    outs: tuple[Any, ...]
+    tuples: bool
+
+
+def resolve_op(op: Any) -> str | Snapshot:
+    """The name of a built-in operator, or a snapshot of the user's function."""
+    if isinstance(op, (str, np.ufunc)):
+        if op not in _NAMES:
+            raise ValueError(
+                f"op must be one of {', '.join(UFUNCS)}, or a Python function, not {op!r}"
+            )
+        return _NAMES[op]
+    if not (callable(op) or isinstance(op, Snapshot)):
+        raise TypeError(f"op must be a name, a NumPy ufunc or a function, not {type(op).__name__}")
+    return untraced(snapshot, op)
+
+
+def resolve_transform(transform: Any) -> Snapshot | None:
+    if transform is None:
+        return None
+    if not callable(transform):
+        raise TypeError(f"transform must be a function, not {type(transform).__name__}")
+    return untraced(
+        snapshot, transform if hasattr(transform, "__code__") else lambda x: transform(x)
+    )
+
+
+def as_groups(
+    x: Any, op: str | Snapshot, transform: Snapshot | None, initial: Any, dtype: Any, out: Any
+) -> Groups:
+    tuples = isinstance(x, tuple) and (transform is not None or not isinstance(op, str))
+    if isinstance(x, tuple) and not tuples and not numpy_may_answer(*x):
+        raise TypeError("a tuple of arrays needs a custom op or a transform that takes tuples")
+    if not tuples and transform is None:
+        return Groups((x,), (initial,), (dtype,), () if out is None else (out,), False)
+    arrays = x if tuples else (x,)
+    if not arrays:
+        raise ValueError("cannot scan an empty tuple of arrays")
+    if any(array is None for array in arrays):
+        raise TypeError("cannot scan None")
+
+    groups = [arrays]
+    for name, value in {"initial": initial, "dtype": dtype, "out": out}.items():
+        is_one_each = isinstance(value, tuple) and len(value) == len(arrays)
+        if not (value is None or is_one_each or transform):
+            count = len(arrays)
+            raise TypeError(f"with a tuple of {count} arrays, {name} must be a tuple of {count}")
+        is_group = isinstance(value, tuple) and not isinstance(op, str)
+        groups.append(() if value is None else value if is_group else (value,))
+    count = max(map(len, groups))
+    arrays, initial, wanted = [(*group, *[None] * (count - len(group))) for group in groups[:3]]
+    return Groups(arrays, initial, wanted, groups[3], tuples)
+
+
+def as_returned(results: Sequence[Any], options: OperatorOptions) -> Any:
+    is_tuple = len(results) > 1 or (options.tuples and options.transform is None)
+    return tuple(results) if is_tuple else results[0]
+
+
+def explained(op: str | Snapshot, error: Exception) -> Exception:
+    """`error`, or a shorter one if it is the compiler's complaint about a custom operator."""
+    return (custom.explain(op, error) if isinstance(op, Snapshot) else None) or error
+
+
+def result_dtypes(
+    options: OperatorOptions, sources: Sequence[Operand], outs: Sequence[DType]
+) -> tuple[DType, ...]:
+    """Check the arrays of `x`, and return the dtype of each result."""
+    if not sources:
+        raise TypeError("cannot scan None")
+    if any(source.layout.shape != sources[0].layout.shape for source in sources):
+        shapes = " and ".join(str(source.layout.shape) for source in sources)
+        raise ValueError(f"the arrays of a tuple must have one shape, not {shapes}")
+    name, adapter = options.op if isinstance(options.op, str) else None, sources[-1].adapter
+    given, wanted = tuple([source.layout.dtype for source in sources]), options.dtypes
+    if options.transform is None:
+        return scan_dtypes(name, adapter, given, wanted, tuple(outs))
+
+    given = operand_dtypes(options.transform, tuple(map(supported, given)), options.tuples)
+    count = len(given)
+    if name and count > 1:
+        raise TypeError("a transform that returns a tuple needs a custom op")
+    if len(outs) not in (0, count) or any(dtype is not None for dtype in wanted[count:]):
+        raise TypeError(f"the transform returns {count} numbers, so dtype and out need as many")
+    wanted = (*wanted, *[None] * count)[:count]
+    own = scan_dtypes(name, adapter, given, wanted, tuple(outs))
+    # Numba computes in 64 bits, which JAX may not have.
+    return tuple([min(dtype, adapter.widen(dtype), key=lambda d: d.itemsize) for dtype in own])
+
+
+def given_initial(initial: Sequence[Operand | None], count: int) -> list[Operand]:
+    """The `count` initial values, or none."""
+    values = [value for value in initial if value]
+    if values and (len(values) != count or not all(initial[:count])):
+        raise TypeError(f"initial must have a value for each of the {count} results, not None")
+    return values
+
+
+def operator_of(
+    plan: Planner,
+    options: OperatorOptions,
+    sources: Sequence[Array],
+    results: Sequence[Array],
+    inferred: Sequence[Layout],
+) -> Operator:
+    given, written = (
+        tuple([dtypes.native(array.layout.dtype) for array in arrays])
+        for arrays in (sources, results)
+    )
+    own, op, transform = tuple([layout.dtype for layout in inferred]), options.op, options.transform
+    operands = operand_dtypes(transform, given, options.tuples) if transform else given
+    if discards_imaginary(operands, own, written):
+        message = "Casting complex values to real discards the imaginary part"
+        plan.step(errors.warn, message, np.exceptions.ComplexWarning)
+    name, function = (op, None) if isinstance(op, str) else ("custom", op)
+    return Operator(
+        name, given, own, written, function=function, tuples=options.tuples, transform=transform
+    )

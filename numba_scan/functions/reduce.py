@@ -1,0 +1,163 @@
+"""`reduce`."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.plan import Planner
+from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.problems import Method
+from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Values, resized
+from numba_scan.dispatch import apply
+from numba_scan.functions import operands
+from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.planning.initial import check_initial, initial_shape
+from numba_scan.functions.planning.lines import Scan
+from numba_scan.functions.planning.reduction import Reduce, plan_reduction
+from numba_scan.functions.planning.segments import check_offset_values, check_segments
+from numba_scan.functions.scan import SCAN, ScanOptions, check_associativity
+from numba_scan.operators.snapshot import Snapshot
+
+
+def reduce(
+    x: Any,
+    op: str | np.ufunc | Callable[[Any, Any], Any] = "add",
+    *,
+    axis: int = -1,
+    offsets: Any = None,
+    initial: Any = None,
+    dtype: Any = None,
+    transform: Callable[[Any], Any] | None = None,
+    out: Any = None,
+    device: Device = None,
+    stream: Any = None,
+    method: Method | None = None,
+) -> Any:
+    """The total of `op` over each row along an axis, or over each segment of it.
+
+    The arguments are those of `scan`. An empty row or segment gives `initial` or else the identity,
+    so a custom `op` with `offsets` needs `initial`.
+
+    Returns:
+        `out`, or an array of the same kind as `x`, without `axis`. With `offsets`, that axis has
+        one entry for each segment. For a tuple, a tuple.
+
+    Examples:
+        >>> reduce([[3, 1, 2], [5, 4, 0]], "maximum")
+        array([3, 5])
+        >>> reduce([3, 1, 2, 5, 4], offsets=[0, 2, 2, 5])
+        array([ 4,  0, 11])
+    """
+    chosen, mapped = operands.resolve_op(op), operands.resolve_transform(transform)
+    arrays, starts, wanted, outs, tuples = operands.as_groups(
+        x, chosen, mapped, initial, dtype, out
+    )
+    options = ReduceOptions(
+        chosen, operator.index(axis), wanted, resolve_method(method), tuples, mapped
+    )
+    try:
+        results = apply(REDUCE, (*arrays, *starts, offsets), options, outs, device, stream)
+    except Exception as error:
+        raise operands.explained(chosen, error) from error.__cause__
+    if not outs:  # as NumPy's reductions do, give a scalar for a 0-d array
+        results = [
+            each[()] if type(each) is np.ndarray and not each.ndim else each for each in results
+        ]
+    return operands.as_returned(results, options)
+
+
+class ReduceOptions(NamedTuple):
+    op: str | Snapshot
+    axis: int
+    dtypes: tuple[Any, ...]
+    method: Method
+    tuples: bool = False
+    transform: Snapshot | None = None
+
+
+def check_is_sum(name: str, options: operands.OperatorOptions) -> None:
+    if options.op != "add" or options.transform:
+        raise NoDerivativeError(f'{name} has a derivative only with op="add" and no transform')
+
+
+class ReducePrimitive(Primitive[ReduceOptions]):
+    """The inputs are n arrays, n initial values and `offsets`."""
+
+    name, options_type = "reduce", ReduceOptions
+
+    def infer(self, inputs: Any, options: ReduceOptions, outs: Sequence[DType]) -> Sequence[Layout]:
+        count, offsets = len(options.dtypes), inputs[-1]
+        sources = [source for source in inputs[:count] if source]
+        own, shape = operands.result_dtypes(options, sources, outs), sources[0].layout.shape
+        axis = normalize_axis_index(options.axis, len(shape))
+        result_shape = initial_shape(shape, axis, check_segments(offsets, None, shape, axis))
+        initial = operands.given_initial(inputs[count:-1], len(own))
+        for value, dtype in zip(initial, own, strict=False):
+            check_initial(value, dtype, result_shape)
+        if isinstance(options.op, Snapshot) and not initial and (offsets or not shape[axis]):
+            raise ValueError("a custom operator needs initial with offsets, or for empty rows")
+        return [dense(dtype, result_shape) for dtype in own]
+
+    def plan(self, plan: Planner, call: Call, options: ReduceOptions) -> None:
+        count, offsets = len(options.dtypes), call.inputs[-1]
+        sources = [source for source in call.inputs[:count] if source]
+        initial = [value for value in call.inputs[count:-1] if value]
+        chosen = operands.operator_of(plan, options, sources, call.results, call.inferred)
+        shape = sources[0].layout.shape
+        axis = options.axis % len(shape)
+        if offsets:
+            check_offset_values(plan, offsets, shape, axis)
+        check_associativity(plan, Scan(chosen, axis, options.method, offsets=offsets), sources)
+        job = Reduce(chosen, axis, options.method, initial, offsets)
+        plan_reduction(plan, job, sources, call.results)
+
+    def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
+        return index >= len(inputs) // 2
+
+    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: ReduceOptions) -> Values:
+        check_is_sum(self.name, options)
+        (x, _, offsets), (dx, dinitial, _), (y,) = at.inputs, tangents, at.results
+        dx = xp.full(x.shape, 0, y) if dx is None else xp.asarray(dx, xp.dtype(y), y)
+        return xp.apply(self, (dx, dinitial, offsets), options)
+
+    def vjp(
+        self,
+        xp: Namespace,
+        at: Point,
+        cotangents: Values,
+        wanted: Sequence[bool],
+        options: ReduceOptions,
+    ) -> Values:
+        check_is_sum(self.name, options)
+        (x, _, offsets), (g,) = at.inputs, cotangents
+        axis = options.axis % x.ndim
+        if offsets is None:
+            return [xp.broadcast_to(g.reshape(resized(x.shape, axis, 1)), x.shape), g, None]
+        # A sum of zeros that starts from `g` fills each segment with its own entry.
+        sums = ScanOptions("add", axis, (None,), options.method)
+        return [xp.apply(SCAN, (xp.full(x.shape, 0, g), g, offsets, None), sums)[0], g, None]
+
+    def saves(self, at: Point, wanted: Sequence[bool], options: ReduceOptions) -> Saved:
+        return Saved((len(at.inputs) - 1,))
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: ReduceOptions,
+    ) -> Values | None:
+        from numba_scan.functions.rules.lines import batch_lines
+
+        count = len(options.dtypes)
+        call = batch_lines(xp, (*inputs, None), (*batched, False), size, count, options.axis)
+        return call and xp.apply(self, call[0][:-1], options._replace(axis=call[1]))
+
+
+REDUCE = ReducePrimitive()

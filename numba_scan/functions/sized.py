@@ -1,0 +1,194 @@
+"""Results whose length depends on the data, for any primitive.
+
+Such a primitive has the option `size`, and its last result is the true length. With a `size`, the
+other results are cut or padded to it, so all shapes are known in advance. With None they are as
+long as they could ever be, and unwritten past the true length. `apply_sized` then waits for that
+length, and cuts them.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_scan.core import dtypes
+from numba_scan.core.array import HOST
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.plan import Planner
+from numba_scan.core.primitive import Call, Primitive
+from numba_scan.core.rules import Namespace, Point, Saved, Values, part, resized
+from numba_scan.dispatch import apply, untraced
+from numba_scan.interop import Adapter, describe
+from numba_scan.interop.host import library_of
+from numba_scan.interop.streams import stream_handle
+
+# A `fill_value` with its text, which tells apart values that are equal, such as 0.0 and -0.0.
+Fill = tuple[Any, str]
+ZERO: Fill = 0, "0"
+
+_NEEDS_SIZE = (
+    "the length of the result of {} depends on the data, which a traced, batched or captured "
+    "call cannot wait for; pass size="
+)
+
+
+def resolve_size(size: Any) -> int | None:
+    if size is None:
+        return None
+    size = operator.index(size)
+    if size < 0:
+        raise ValueError(f"size must not be negative, but is {size}")
+    return size
+
+
+def resolve_fill(value: Any) -> Fill:
+    if isinstance(value, (np.generic, np.ndarray)) and not value.ndim:
+        value = value[()] if value.dtype.kind in "mM" else value.item()
+    if not isinstance(value, (int, float, complex, str, bytes, np.generic)):
+        raise TypeError(f"fill_value must be a scalar on the host, not {type(value).__name__}")
+    return value, str(value)
+
+
+def fill_as(fill: Fill, dtype: DType) -> np.ndarray:
+    """The fill value as a 0-d array. A float may be rounded, but nothing else may be lost."""
+    filled, value, kind = np.zeros((), dtype), np.asarray(fill[0]), dtypes.kind(dtype)
+    if fill == ZERO:
+        return filled
+    may_round = kind in "fc" and np.can_cast(value.dtype, f"{kind}8", "same_kind")
+    kinds = {"m": "mi", "M": "Mi", "S": "S", "U": "U"}.get(kind, "biuf")
+    if may_round or value.dtype.kind in kinds:
+        with np.errstate(all="ignore"):
+            dtypes.assign(filled, value)
+        if may_round or filled.astype(value.dtype).tobytes() == value.tobytes():
+            return filled
+    raise ValueError(f"fill_value {fill[1]} does not fit the dtype {dtypes.name(dtype)}")
+
+
+def index_dtype(adapter: Adapter, longest: int) -> DType:
+    """The dtype of the true length, and of indices and counts, which go up to `longest`."""
+    dtype = adapter.widen(np.dtype(np.int64))
+    if dtype.itemsize < 8 and longest >= 2**31:
+        raise ValueError(f"a length of {longest} does not fit in {dtype}; set jax_enable_x64")
+    return dtype
+
+
+def apply_sized(
+    primitive: Primitive[Any],
+    inputs: tuple[Any, ...],
+    options: Any,
+    device: str | None,
+    stream: Any,
+    axes: Sequence[int | None] | None = None,
+) -> Sequence[Any]:
+    """`apply`. Without a size, the results are cut to the true length, which is then left out.
+
+    `axes` has each result's axis that depends on the data, or None. By default it is the first.
+    """
+    if options.size is not None:
+        return apply(primitive, inputs, options, (), device, stream)
+    return untraced(_apply_and_cut, primitive, inputs, options, device, stream, axes)
+
+
+def _apply_and_cut(
+    primitive: Primitive[Any],
+    inputs: tuple[Any, ...],
+    options: Any,
+    device: str | None,
+    stream: Any,
+    axes: Sequence[int | None] | None,
+) -> Sequence[Any]:
+    *results, length = apply(primitive, inputs, options, (), device, stream)
+    count = _wait_for(length, stream, primitive.name)
+    return [
+        result if axis is None else _cut(result, axis % result.ndim, count, stream)
+        for result, axis in zip(results, axes or [0] * len(results), strict=True)
+    ]
+
+
+def _wait_for(length: Any, stream: Any, name: str) -> int:
+    library = library_of(length)
+    if library == "torch":
+        from numba_scan.interop.torch import _compat
+
+        if _compat.is_traced() or length.is_meta:
+            raise TypeError(_NEEDS_SIZE.format(name))
+        if _compat.is_transformed():
+            return _from_framework(length, name)
+    elif library in ("jax", "jaxlib"):
+        return _from_framework(length, name)
+
+    operand, address, owner = describe(length)
+    if operand.device == HOST:
+        return int(length)
+    from numba_scan.cuda.runtime import driver, staging
+
+    gpu, value = driver.get_gpu(operand.device), np.empty((), operand.layout.dtype)
+    with gpu.current():
+        own = operand.adapter.stream(owner, operand.device)
+        handle = own if stream is None else stream_handle(stream)
+        if gpu.is_capturing(handle):
+            raise TypeError(_NEEDS_SIZE.format(name))
+        staging.download(gpu, handle, value.ctypes.data, address, value.nbytes)
+    return int(value)
+
+
+def _from_framework(length: Any, name: str) -> int:
+    """A length has a value while a derivative is taken, but not under `vmap` or `jit`."""
+    try:
+        return int(length)
+    except (TypeError, RuntimeError) as error:
+        if isinstance(error, TypeError) or "vmap" in str(error):
+            raise TypeError(_NEEDS_SIZE.format(name)) from None
+        raise
+
+
+def _cut(result: Any, axis: int, count: int, stream: Any) -> Any:
+    """A view where that wastes at most half of the memory, and otherwise a copy."""
+    if count == result.shape[axis]:
+        return result
+    if axis == 0 and 2 * count >= result.shape[0] and 0 not in result.shape:
+        return result[:count]
+    return apply(CUT, (result,), CutOptions(axis, count), (), None, stream)[0]
+
+
+class CutOptions(NamedTuple):
+    axis: int
+    count: int
+
+
+class CutPrimitive(Primitive[CutOptions]):
+    """A copy of the first `count` elements along an axis."""
+
+    name, options_type = "cut", CutOptions
+
+    def infer(self, inputs: Any, options: CutOptions, outs: Sequence[DType]) -> Sequence[Layout]:
+        dtype, shape, _ = inputs[0].layout
+        return [dense(dtype, resized(shape, options.axis, options.count))]
+
+    def plan(self, plan: Planner, call: Call, options: CutOptions) -> None:
+        (source,), (target,) = call.inputs, call.results
+        assert source is not None
+        plan.copy(target, source.part(options.axis, 0, options.count))
+
+    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: CutOptions) -> Values:
+        return [part(tangents[0], options.axis, 0, options.count)]
+
+    def vjp(
+        self,
+        xp: Namespace,
+        at: Point,
+        cotangents: Values,
+        wanted: Sequence[bool],
+        options: CutOptions,
+    ) -> Values:
+        (axis, count), shape = options, at.inputs[0].shape
+        zeros = xp.full(resized(shape, axis, shape[axis] - count), 0, cotangents[0])
+        return [xp.concat([cotangents[0], zeros], axis)]
+
+    def saves(self, at: Point, wanted: Sequence[bool], options: CutOptions) -> Saved:
+        return Saved(())
+
+
+CUT = CutPrimitive()
