@@ -124,7 +124,7 @@ def scan(
         if is_custom or not is_plain or not numpy_may_answer(x, out) or has_missing_values(x):
             raise
         check_out_for_numpy(out, np.shape(x))
-        return UFUNCS[options.op].accumulate(x, axis, dtype, out)
+        return UFUNCS[str(chosen)].accumulate(x, axis, dtype, out)
     except Exception as error:
         raise operands.explained(chosen, error) from error.__cause__
     if tuples or len(results) > 1:

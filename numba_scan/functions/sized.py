@@ -45,7 +45,7 @@ def resolve_size(size: Any) -> int | None:
 
 def resolve_fill(value: Any) -> Fill:
     if isinstance(value, (np.generic, np.ndarray)) and not value.ndim:
-        value = value[()] if value.dtype.kind in "mM" else value.item()
+        value = np.asarray(value)[()] if value.dtype.kind in "mM" else value.item()
     if not isinstance(value, (int, float, complex, str, bytes, np.generic)):
         raise TypeError(f"fill_value must be a scalar on the host, not {type(value).__name__}")
     return value, str(value)
@@ -155,25 +155,25 @@ def _cut(result: Any, axis: int, count: int, stream: Any) -> Any:
 
 class CutOptions(NamedTuple):
     axis: int
-    count: int
+    length: int
 
 
 class CutPrimitive(Primitive[CutOptions]):
-    """A copy of the first `count` elements along an axis."""
+    """A copy of the first `length` elements along an axis."""
 
     name, options_type = "cut", CutOptions
 
     def infer(self, inputs: Any, options: CutOptions, outs: Sequence[DType]) -> Sequence[Layout]:
         dtype, shape, _ = inputs[0].layout
-        return [dense(dtype, resized(shape, options.axis, options.count))]
+        return [dense(dtype, resized(shape, options.axis, options.length))]
 
     def plan(self, plan: Planner, call: Call, options: CutOptions) -> None:
         (source,), (target,) = call.inputs, call.results
         assert source is not None
-        plan.copy(target, source.part(options.axis, 0, options.count))
+        plan.copy(target, source.part(options.axis, 0, options.length))
 
     def jvp(self, xp: Namespace, at: Point, tangents: Values, options: CutOptions) -> Values:
-        return [part(tangents[0], options.axis, 0, options.count)]
+        return [part(tangents[0], options.axis, 0, options.length)]
 
     def vjp(
         self,

@@ -120,14 +120,16 @@ def _transformed(
     operands = transform.operand_dtypes(function, operator.sources, operator.tuples)
     plain = operator._replace(sources=operands, tuples=len(operands) > 1, transform=None)
     rules = algebra(plain, dialect, regrouped)
-    append, mapped = (
-        rules.append,
-        transform.mapper(function, operator.sources, operator.tuples, dialect),
-    )
+    mapped = transform.mapper(function, operator.sources, operator.tuples, dialect)
+
+    def after_mapping(append: Compiled) -> Compiled:
+        return dialect.jit(lambda left, stored: append(left, mapped(stored)))
+
     return rules._replace(
         Source=stored_types(operator.sources),
         lift=dialect.chain(mapped, rules.lift),
-        append=dialect.jit(lambda left, stored: append(left, mapped(stored))),
+        append=after_mapping(rules.append),
+        append_hastily=after_mapping(rules.append_hastily),
     )
 
 

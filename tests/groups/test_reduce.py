@@ -192,6 +192,12 @@ class TestTransforms:
         got = call(native, scan, x, axis=0, reverse=True, transform=lambda v: v > 2)
         assert_same(got, np.cumsum(x[::-1] > 2, 0)[::-1])
 
+    def test_a_running_product(self, native, rng):
+        x = rng.integers(-1, 2, (40_000, 2)).astype("f4")
+        for axis in (0, 1):
+            got = call(native, scan, x, "multiply", axis=axis, transform=lambda v: 2 * v * v - 1)
+            assert_same(got, np.cumprod(2 * x * x - 1, axis))
+
     def test_floats_keep_their_precision(self, native, rng):
         x = rng.random(100).astype("f4")
         got = call(native, scan, x, transform=lambda v: 2.0 * math.sqrt(v))

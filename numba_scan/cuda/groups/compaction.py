@@ -56,7 +56,7 @@ class CompactionSpec(NamedTuple):
     runs: bool
     equal_nan: bool
     moved: tuple[DType, ...]
-    index: DType
+    number: DType  # of the length, the indices, the counts and the offsets
     flag_words: int
     tuning: ScanTuning
     architecture: int
@@ -73,7 +73,7 @@ class Setup(NamedTuple):
 
     source_strides: tuple[int, ...]
     flag_stride: int = 0
-    count: int = 0  # of the flags
+    flag_count: int = 0
     size: int = 0  # the room for results
     # The addresses of the fields of `Compaction` with these names, or 0.
     length: int = 0
@@ -113,9 +113,21 @@ def _counting(runs: bool) -> Algebra:
         shorten, restore = device(lambda state: state[0]), device(lambda count: (count, int64(0)))
         carrying = Carrying(int64, shorten, restore, same)
     return Algebra(
-        State, State, State, State, same, same, _combine, same, _combine, carrying,
-        neutral=None, nested=False, foreign=False,
-    )  # fmt: skip
+        Source=State,
+        Initial=State,
+        State=State,
+        Target=State,
+        lift=same,
+        seed=same,
+        combine=_combine,
+        lower=same,
+        append=_combine,
+        append_hastily=_combine,
+        carrying=carrying,
+        neutral=None,
+        nested=False,
+        foreign=False,
+    )
 
 
 @device
@@ -151,10 +163,12 @@ def _flag_finder(spec: CompactionSpec) -> Compiled:
     @device
     def find_flags(arrays: Arrays, first: int64) -> uint32:
         lane, stride = int32(thread_index() & 31), int32(arrays.setup.flag_stride)
-        if first >= arrays.setup.count:
+        if first >= arrays.setup.flag_count:
             return uint32(0)
         start = arrays.flags + first * stride
-        last = int32(min(arrays.setup.count - 1 - first, STRETCH))  # which stands in for any later
+        last = int32(
+            min(arrays.setup.flag_count - 1 - first, STRETCH)
+        )  # which stands in for any later
         own, following, word = registers(Flag, BATCH), registers(Flag, BATCH), uint32(0)
         for batch in range(0, 32, BATCH):
             for turn in unrolled(BATCH):
@@ -180,8 +194,8 @@ def _flag_finder(spec: CompactionSpec) -> Compiled:
 
 def _result_storer(spec: CompactionSpec) -> Compiled:
     """Make the function that stores the results for a warp's list of places in a stretch."""
-    RUNS, MOVES, (Index,) = spec.runs, bool(spec.moved), stored_types((spec.index,))
-    Moved, INDEX_BYTES = stored_types(spec.moved or (spec.index,)), spec.index.itemsize
+    RUNS, MOVES, (Index,) = spec.runs, bool(spec.moved), stored_types((spec.number,))
+    Moved, INDEX_BYTES = stored_types(spec.moved or (spec.number,)), spec.number.itemsize
     SIZES = tuple(kind.bitwidth // 8 for kind in Moved)
     BATCH = max(_LOADED_WORDS // 2 // register_count(Moved), 1)
 
@@ -233,7 +247,7 @@ def _result_storer(spec: CompactionSpec) -> Compiled:
 
 def _tile(spec: CompactionSpec) -> TileCode:
     find_flags, store_results = _flag_finder(spec), _result_storer(spec)
-    warp_total, (Index,) = warp_adder(spec.architecture), stored_types((spec.index,))
+    warp_total, (Index,) = warp_adder(spec.architecture), stored_types((spec.number,))
     THREADS, WORDS, WARPS = spec.tuning.threads, spec.flag_words, spec.tuning.threads // 32
     ALL_WORDS, ALL_LISTS, State = THREADS * WORDS, WARPS * _LIST_ROOM, _counting(spec.runs).State
 

@@ -52,13 +52,15 @@ def compact(plan: GpuPlanner, job: Compaction) -> None:
     )
     count = flags.layout.size
     tiles = -(-count // (32 * tuned.threads * tuned.flag_words))
-    numbers = job.length, job.indices, job.counts, job.offsets
     setup = compaction.Setup(
         _strides(sources) or (0,),
         flags.layout.strides[0],
         count,
         job.size,
-        *[array.address if array else 0 for array in numbers],
+        job.length.address,
+        _address(job.indices),
+        _address(job.counts),
+        _address(job.offsets),
         tiles,
         spec.tuning.window,
     )
@@ -84,7 +86,7 @@ def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
         segments = segments._replace(
             offsets=offsets.address,
             stride=offsets.layout.strides[0],
-            used=job.used.address if job.used else 0,
+            used=_address(job.used),
             splits=plan.scratch(8 * (tiles - 1)) if tiles > 1 else 0,
         )
         report = report if job.used else Report(*plan.offsets_report())
@@ -221,6 +223,10 @@ def _as_bits(size: int) -> DType:
 
 def _as_flags(dtype: DType) -> DType:
     return _as_bits(dtype.itemsize) if dtype.kind in "iu" else dtype
+
+
+def _address(array: Array | None) -> int:
+    return array.address if array else 0
 
 
 def _addresses(arrays: Sequence[Array]) -> list[int]:

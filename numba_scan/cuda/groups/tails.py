@@ -23,7 +23,7 @@ THREADS = 256
 
 class TailSpec(NamedTuple):
     element: DType
-    index: DType
+    number: DType  # of the length and the indices
     architecture: int
 
 
@@ -42,7 +42,7 @@ def _own_numbers(count: int64) -> range:
 
 
 def build_pad(spec: TailSpec) -> Kernel:
-    (Element, Index), BYTES = stored_types((spec.element, spec.index)), spec.element.itemsize
+    (Element, Index), BYTES = stored_types((spec.element, spec.number)), spec.element.itemsize
     wait_for_stream = stream_waiter(spec.architecture)
 
     @cuda.jit
@@ -62,8 +62,8 @@ def build_pad(spec: TailSpec) -> Kernel:
 
 
 def build_take(spec: TailSpec) -> Kernel:
-    Element, Index = stored_types((spec.element, spec.index))
-    BYTES, INDEX_BYTES = spec.element.itemsize, spec.index.itemsize
+    Element, Index = stored_types((spec.element, spec.number))
+    BYTES, INDEX_BYTES = spec.element.itemsize, spec.number.itemsize
 
     @cuda.jit
     def take(target: Target, source: Strided, indices: int64) -> None:

@@ -125,13 +125,14 @@ def _on_gpu(
     if not starts[0].layout.shape:
         scalars, starts = initials.as_kernel_arguments(plan, starts, job.operator.initials), ()
     rows = targets[0].layout.size // targets[0].layout.shape[axis]
-    arrays = [list(map(by_rows, group)) for group in (sources, written, starts)]
     problem = Reduction(
         job.operator,
         job.method,
         rows,
         lead.shape[axis],
-        *arrays,
+        list(map(by_rows, sources)),
+        list(map(by_rows, written)),
+        list(map(by_rows, starts)),
         bool(job.initial),
         offsets,
         job.used,
