@@ -67,6 +67,8 @@ def compress(
     options = CompressOptions(
         axis, resolve_size(size), resolve_fill(fill_value), resolve_method(method)
     )
+    if size is device is stream is None and _are_numpys(a, condition):
+        return np.compress(condition, a, axis)
     try:
         results = apply_sized(COMPRESS, (a, condition), options, device, stream, [axis or 0])
     except UnsupportedInputError:
@@ -96,6 +98,8 @@ def flatnonzero(
     options = CompressOptions(
         None, resolve_size(size), resolve_fill(fill_value), resolve_method(method)
     )
+    if size is device is stream is None and _are_numpys(a):
+        return np.flatnonzero(a)
     try:
         results = apply_sized(FLATNONZERO, (a,), options, device, stream)
     except UnsupportedInputError:
@@ -103,6 +107,11 @@ def flatnonzero(
             raise
         return np.flatnonzero(a)
     return results[0] if size is None else tuple(results)
+
+
+def _are_numpys(*arrays: Any) -> bool:
+    """NumPy counts before it allocates, which saves the copy that cuts a result to its length."""
+    return all(type(array) is np.ndarray and array.dtype.isnative for array in arrays)
 
 
 class CompressOptions(NamedTuple):

@@ -94,7 +94,10 @@ def test_strings_and_objects_on_the_host():
 
 
 def test_a_short_result_does_not_keep_a_long_buffer():
-    for result in (flatnonzero(np.arange(1000) < 400), *run_length_encode(np.zeros(1000))):
+    for result in (
+        flatnonzero(np.arange(1000) < 400, device="cpu"),
+        *run_length_encode(np.zeros(1000)),
+    ):
         assert (result if result.base is None else result.base).nbytes <= 2 * result.nbytes
 
 

@@ -218,3 +218,18 @@ class TestTransforms:
     def test_the_initial_value_is_not_transformed(self, native):
         got = call(native, scan, np.array([1, -2], "f2"), transform=abs, initial=-8, dtype="f8")
         assert_same(got, np.array([-7.0, -5.0]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kinds", [["u1", "f8"], ["f8"] * 8], ids=["padded", "wide"])
+def test_large_states_fit_in_shared_memory(gpu, rng, kinds):
+    if not gpu.is_real:
+        gpu.use_full_tiles()
+    arrays, offsets = [rng.integers(0, 99, 3000).astype(k) for k in kinds], np.array([0, 9, 3000])
+    got = reduce(
+        tuple(map(gpu.put, arrays)),
+        lambda left, right: right,
+        offsets=offsets,
+        initial=(0,) * len(kinds),
+    )
+    assert_same(tuple(map(gpu.get, got)), tuple(array[[8, -1]] for array in arrays))

@@ -73,3 +73,11 @@ def test_no_injected_fault_changes_a_bit(real_gpu, rng, name, faults):
     real_gpu.tune("scan", injection=FaultInjection(counter=real_gpu.address(counter), **faults))
     assert run() == want
     assert real_gpu.get(counter)[0] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_the_tiles_that_users_get(interpreter, rng, architecture):
+    interpreter.pretend(architecture=architecture)
+    interpreter.use_full_tiles()
+    case(interpreter, rng, "reduce_by_key", 40_000)
