@@ -137,7 +137,7 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
 
     def like(self, inputs: Any, options: RecurrenceOptions, result: int) -> int:
         """`b`, unless it is a scalar on the host."""
-        return int(bool(inputs[1].layout.shape) or inputs[1].device != HOST)
+        return int(len(inputs[1].layout.shape) > 0 or inputs[1].device != HOST)
 
     def always_goes_in_pieces(self, inputs: Operands) -> bool:
         shapes = [operand.layout.shape for operand in inputs[:2] if operand]

@@ -171,7 +171,7 @@ class ScanPrimitive(Primitive[ScanOptions]):
         elif is_custom and (options.exclusive or options.include_initial):
             raise ValueError("a custom operator needs initial for exclusive or include_initial")
 
-        shape = (*shape[:axis], shape[axis] + options.include_initial, *shape[axis + 1 :])
+        shape = (*shape[:axis], shape[axis] + int(options.include_initial), *shape[axis + 1 :])
         order = None if options.axis is None else memory_order(lead)
         return [dense(dtype, shape, order) for dtype in own]
 
