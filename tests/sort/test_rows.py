@@ -50,7 +50,7 @@ def use_whole_blocks(place):
         place.device.tune("sort", longest_in_warp=1024, longest_in_block=16384)
 
 
-@pytest.mark.parametrize("length", [1, 2, 15, 16, 17, 32, 33, 100, 128, 129, 511, 512])
+@pytest.mark.parametrize("length", [1, 2, 15, 16, 17, 32, 33, 65, 100, 128, 129, 511, 512])
 def test_short_rows(place, length):
     rows = place.longer // length
     check_pairs(place, few_values((rows, length)))
@@ -58,7 +58,7 @@ def test_short_rows(place, length):
 
 
 @pytest.mark.parametrize("dtype", ["float32", slow("int32"), slow("float64")])
-@pytest.mark.parametrize("length", [31, 250, 1024, 1025, 4096, slow(16384)])
+@pytest.mark.parametrize("length", [31, 129, 290, 1024, 1025, 4096, slow(16384)])
 def test_hard_rows(on_gpu, dtype, length):
     use_whole_blocks(on_gpu)
     rows = 301 if on_gpu.device.is_real else 3 if length <= 1024 else 1
@@ -123,6 +123,20 @@ def test_rows_of_every_dtype(real_gpu, dtype):
         for keys in (awkward(dtype, (300, length)), random_bits(dtype, (300, length))):
             check_sort(Place(real_gpu), keys, descending=descending)
             check_argsort(Place(real_gpu), keys, descending=descending)
+
+
+@pytest.mark.parametrize("dtype", ["int32", slow("float64")])
+@pytest.mark.parametrize("pieces", [1.001, 2, 2.7, 4, 9.1])
+def test_rows_a_few_times_longer_than_a_block_holds(on_gpu, dtype, pieces):
+    if not on_gpu.device.is_real:
+        on_gpu.device.tune("sort", longest_in_block=2048, merges_per_digit=0.5)
+    shape = 2, int(pieces * (16384 if on_gpu.device.is_real else 2048))
+    rising = np.arange(2 * shape[1]).reshape(shape).astype(dtype)
+    for keys in (awkward(dtype, shape), few_values(shape).astype(dtype), rising):
+        check_pairs(on_gpu, keys, descending=True)
+        check_argsort(on_gpu, keys)
+    array = on_gpu.put(rising[:, ::-1].copy())
+    assert_same_bits(on_gpu.get(numba_scan.sort(array, out=array)), rising)
 
 
 @pytest.mark.parametrize("method", ["lookback", slow("two_pass")])

@@ -5,7 +5,7 @@ Each lane holds a run of consecutive words. A network does the same work whateve
 
 from typing import Any
 
-from numba import int32
+from numba import int32, uint32
 
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
@@ -46,24 +46,37 @@ def _bitonic_merge(words: Any) -> None:
 
 
 @device
+def _partner(member: int32, mask: int32, size: int32) -> int32:
+    """The lane of the group's member `member ^ mask`, or else the last lane."""
+    other = int32(member ^ mask)
+    return int32(thread_index() - member + other if other < size else 31)
+
+
+@device
 def bitonic_sort(words: Any, lanes: int32) -> None:
-    """Sort the words of each group of `lanes` lanes. That is one power of two for a whole warp."""
+    """Sort the words of each group of `lanes` lanes, which is the same number for the whole warp.
+
+    Lanes that are left over must hold words that no group's exceed. They stand in for the partners
+    that a group lacks if its size is not a power of two, and their own words are lost.
+    """
     lower, not_lower, _ = lane_masks()
     lane, one = thread_index() & 31, (lower | not_lower) & 1
+    member = int32(uint32(lane) % uint32(lanes))
+    size = lanes if lane - member + lanes <= 32 else int32(0)
     _odd_even_merge_sort(words)
     half = int32(1)
     while half < lanes:
         # Each word meets its mirror image. That leaves two bitonic halves, one below the other.
-        partner, is_upper = lane ^ (2 * half - 1), lane & half
+        partner, is_upper = _partner(member, 2 * half - 1, size), member & half
         for item in unrolled(ITEMS // 2):
             front, back = words[item], words[ITEMS - 1 - item]
             words[item] = min_or_max(front, shuffle(back, partner), is_upper, one)
             words[ITEMS - 1 - item] = min_or_max(back, shuffle(front, partner), is_upper, one)
         gap = int32(half >> 1)
         while gap:
+            partner, is_upper = _partner(member, gap, size), member & gap
             for item in unrolled(ITEMS):
-                theirs = shuffle(words[item], lane ^ gap)
-                words[item] = min_or_max(words[item], theirs, lane & gap, one)
+                words[item] = min_or_max(words[item], shuffle(words[item], partner), is_upper, one)
             gap = int32(gap >> 1)
         _bitonic_merge(words)
         half = int32(2 * half)

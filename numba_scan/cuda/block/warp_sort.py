@@ -1,6 +1,6 @@
 """A warp sorts one row of up to 1,024 keys, or several shorter ones, by a sorting network.
 
-The warp has 32 slots for each lane. A row takes the slots of a power of two of lanes.
+The warp has 32 slots for each lane. Each row takes the slots of the same number of whole lanes.
 """
 
 from typing import Any

@@ -6,10 +6,10 @@ from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block import sort
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.runtime.compiler import Resized
-from numba_scan.cuda.runtime.driver import MOST_BLOCKS
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.sort import block_sort, offsets, thread_sort
-from numba_scan.cuda.sort.block_sort import BlockSortSpec, Work
+from numba_scan.cuda.sort.block_sort import BlockSortSpec
+from numba_scan.cuda.sort.block_tile import Work
 from numba_scan.cuda.sort.lists import CLASSES, ENTRY_BYTES, Lists, list_bytes, longest_in
 from numba_scan.cuda.sort.parts import LIST_COUNTS, Parts
 from numba_scan.cuda.sort.segments import Moves, Segments
@@ -30,13 +30,18 @@ def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
     rows, length = task.rows, task.length
     if rows <= plan.gpu.multiprocessors or length > tuning.longest_in_warp:
         # Rows that cannot fill the GPU all come here, so that small calls compile one kernel.
-        _sort_in_blocks(plan, tuning, task, Work(rows=rows, length=length), Lists(), length, rows)
+        sort_pieces(plan, tuning, task, 0)
     elif length > TINY:
-        size_class = (length - 1 >> 5).bit_length()
-        work = Work(size_class, size_class, rows=rows, length=length)
-        _sort_in_warps(plan, tuning, task, work, Lists(), -(-(rows << size_class) // 32))
+        rows_in_tile = 32 // -(-length // 32)
+        _sort_in_warps(plan, tuning, task, Work(rows, length), Lists(), -(-rows // rows_in_tile))
     else:
         _sort_in_threads(plan, tuning, task, Segments(0, rows, length), Lists(), Parts())
+
+
+def sort_pieces(plan: GpuPlanner, tuning: SortTuning, task: Task, levels: int) -> None:
+    """Cut each row into `2**levels` pieces, and sort each. Indices count from the row's start."""
+    work, longest = Work(task.rows, task.length, levels), (task.length - 1 >> levels) + 1
+    _sort_in_blocks(plan, tuning, task, work, Lists(), longest, task.rows << levels)
 
 
 def sort_segments(plan: GpuPlanner, tuning: SortTuning, task: Task, parts: Parts) -> None:
@@ -71,22 +76,21 @@ def sort_listed(plan: GpuPlanner, tuning: SortTuning, task: Task, lists: Lists) 
     longest, multiprocessors = min(capacity(tuning, task), task.size), plan.gpu.multiprocessors
     limits = [longest_in(lists, size_class) for size_class in range(CLASSES)]
     last = next(size_class for size_class, limit in enumerate(limits) if limit >= longest)
-    threads = tuning.listed_threads * multiprocessors
+    sizes = [list_bytes(lists, size_class) for size_class in range(last + 1)]
 
     first = 0
     if lists.most > multiprocessors:
         first = min(tuning.longest_in_warp // 32, 1 << last).bit_length()
-        blocks = min(lists.most, threads // 32)
-        _sort_in_warps(plan, tuning, task, Work(0, first - 1, lists.entries), lists, blocks)
+        work = Work(last_class=first - 1, entries=lists.entries)
+        _sort_in_warps(plan, tuning, task, work, lists, lists.most)
     # Each class has a launch of its own only if there may be enough segments to fill the GPU.
-    sizes = [list_bytes(lists, size_class) for size_class in range(last + 1)]
     for size_class in range(first, last + 1):
         most = sizes[first] // ENTRY_BYTES
         if most > multiprocessors or size_class == last:
+            entries = lists.entries + sum(sizes[:first])
+            work = Work(first_class=first, last_class=size_class, entries=entries)
             length = min(limits[size_class], longest)
-            blocks = max(min(most, sort.ITEMS * threads // length), 1)
-            work = Work(first, size_class, lists.entries + sum(sizes[:first]))
-            _sort_in_blocks(plan, tuning, task, work, lists, length, blocks)
+            _sort_in_blocks(plan, tuning, task, work, lists, length, max(most, 1))
             first = size_class + 1
 
 
@@ -103,11 +107,10 @@ def _sort_in_threads(
 
 
 def _sort_in_warps(
-    plan: GpuPlanner, tuning: SortTuning, task: Task, work: Work, lists: Lists, blocks: int
+    plan: GpuPlanner, tuning: SortTuning, task: Task, work: Work, lists: Lists, tiles: int
 ) -> None:
     spec, _ = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
-    arguments = *_moves(task), *order_arguments(task.order), *work, *lists
-    plan.launch(block_sort.build, spec, min(blocks, MOST_BLOCKS), *arguments)
+    _launch(plan, tuning, task, spec, work, lists, tiles, spec.blocks_per_sm)
 
 
 def _sort_in_blocks(
@@ -117,13 +120,41 @@ def _sort_in_blocks(
     work: Work,
     lists: Lists,
     longest: int,
-    blocks: int,
+    tiles: int,
 ) -> None:
     _, spec = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
     threads = 32 * -(-longest // (32 * sort.ITEMS))
     resized = Resized(spec, threads, spec.shared_bytes(threads))
-    arguments = *_moves(task), *order_arguments(task.order), *work, *lists
-    plan.launch(block_sort.build, resized, min(blocks, MOST_BLOCKS), *arguments)
+    blocks_per_sm = _fitting(tuning, resized.dynamic_shared_bytes, 1024 // threads)
+    _launch(plan, tuning, task, resized, work, lists, tiles, blocks_per_sm)
+
+
+def _launch(
+    plan: GpuPlanner,
+    tuning: SortTuning,
+    task: Task,
+    spec: BlockSortSpec | Resized,
+    work: Work,
+    lists: Lists,
+    tiles: int,
+    blocks_per_sm: int,
+) -> None:
+    """A list may be empty, so it gets few blocks, which take its tiles in turn."""
+    resident = blocks_per_sm * plan.gpu.multiprocessors
+    blocks = min(tiles, resident * (tuning.row_waves if work.rows else tuning.list_waves))
+    arguments = (
+        *_moves(task),
+        *order_arguments(task.order),
+        *work,
+        *lists,
+        resident * tuning.prefetch,
+    )
+    plan.launch(block_sort.build, spec, blocks, *arguments)
+
+
+def _fitting(tuning: SortTuning, shared_bytes: int, most: int) -> int:
+    """How many blocks, up to `most`, a multiprocessor has the shared memory for."""
+    return next(n for n in range(most, 0, -1) if shared_bytes <= shared_budget(tuning, n))
 
 
 def _value_size(task: Task) -> int:
@@ -143,8 +174,7 @@ def _specs(
 ) -> tuple[BlockSortSpec, BlockSortSpec]:
     """The kernels for the warp's sort and the block's, cut down to fit shared memory."""
     warp = BlockSortSpec(keys, value_size, architecture, 32, tuning.warp_blocks)
-    while warp.shared_bytes(32) > shared_budget(tuning, warp.blocks_per_sm):
-        warp = warp._replace(blocks_per_sm=warp.blocks_per_sm - 1)
+    warp = warp._replace(blocks_per_sm=_fitting(tuning, warp.shared_bytes(32), tuning.warp_blocks))
     block = warp._replace(threads=1024, blocks_per_sm=1)
     while block.shared_bytes(block.threads) > tuning.shared_bytes:
         block = block._replace(threads=block.threads - 32)

@@ -3,7 +3,7 @@
 from numba_scan.core.layout import widest_access
 from numba_scan.core.sort_problem import SortAddresses, SortProblem
 from numba_scan.cuda.runtime.planner import GpuPlanner
-from numba_scan.cuda.sort import across_blocks, counting, gather, hybrid, in_block, shapes
+from numba_scan.cuda.sort import across_blocks, counting, gather, hybrid, in_block, merge, shapes
 from numba_scan.cuda.sort import tuning as tunings
 from numba_scan.cuda.sort.parts import CONTROL_BYTES, Parts
 from numba_scan.cuda.sort.task import Task
@@ -103,6 +103,8 @@ def sort_task(plan: GpuPlanner, task: Task) -> None:
             _sort_segments(plan, tuning, task)
         elif task.length <= in_block.capacity(tuning, task):
             in_block.sort_rows(plan, tuning, task)
+        elif levels := merge.levels_for(tuning, task):
+            merge.sort_rows(plan, tuning, task, levels)
         elif _can_be_counted(tuning, task):
             _counting_sort(plan, tuning, task)
         elif hybrid.may_pay(tuning, task):

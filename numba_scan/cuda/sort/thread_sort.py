@@ -116,11 +116,13 @@ def build(spec: TinySpec) -> Kernel:
         if segments.offsets and load(parts.control + at.BAD_OFFSETS, int64):
             start, stop = 0, segments.length if segment == 0 else 0  # they count as one segment
         length = stop - start
-        if length > capacity:
-            register(parts, start, length)
-        elif length > TINY:
-            enlist(lists, start, length)
-        held = int32(length) if length <= TINY else int32(0)
+        held = int32(length)
+        if length > TINY:
+            held = int32(0)
+            if length > capacity:
+                register(parts, start, length)
+            else:
+                enlist(lists, start, length)
         end = warp_inclusive_sum(held)
         entries = offset(shared(uint16, SLOTS), (thread_index() - lane) * TINY)
         slots = Slots(

@@ -39,11 +39,14 @@ class SortTuning(NamedTuple):
     histogram_copies: tuple[int, int] = (2, 32)
 
     # Rows and segments are sorted by one thread, one warp or one block, if they fit.
-    longest_in_warp: int = 1024  # a power of two
+    longest_in_warp: int = 512  # a power of two
     longest_in_block: int = 16384  # or as many as shared memory holds
     tiny_blocks: int = 12  # on each multiprocessor, for segments that fit one thread
     warp_blocks: int = 20  # the same, for those that fit one warp
-    listed_threads: int = 4096  # for each multiprocessor, in a launch that shares out a list
+    row_waves: int = 1 << 16
+    list_waves: int = 1
+    prefetch: int = 1
+    merges_per_digit: float = 0.5  # that longer rows may take, in place of a pass for each digit
 
     counting_from: tuple[int, int] = (1 << 14, 1 << 22)  # 8- and 16-bit integers are then counted
 

@@ -1,0 +1,199 @@
+"""Rows a few times too long for a block are sorted in pieces, which are then merged in pairs.
+
+Each block makes one tile of a merged pair. It finds the keys that belong there by a search along
+two diagonals of the *merge path*, and each thread then does likewise within the tile.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import cuda, int32, int64, uint16
+
+from numba_scan.core.keys import KeyFormat
+from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader, order_arguments
+from numba_scan.cuda.indexing import divide, thread_index
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.instructions import ballot, count_bits
+from numba_scan.cuda.ptx.memory import load, registers, shared, store_if
+from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.sort import in_block
+from numba_scan.cuda.sort.task import Task
+from numba_scan.cuda.sort.tuning import SortTuning
+
+THREADS = 256
+ITEMS = 11  # odd, so that neighbouring threads start in different banks
+TILE = THREADS * ITEMS
+SLOTS = TILE + 1  # a thread reads one key beyond the last that it takes
+
+
+class MergeSpec(NamedTuple):
+    keys: KeyFormat
+    value_size: int
+
+
+class Merge(NamedTuple):
+    """Merge each row's sorted runs in pairs. A target of 0 is left out."""
+
+    keys: int = 0
+    key_target: int = 0
+    values: int = 0
+    value_target: int = 0
+    widens: int = 0  # whether the values are 4-byte indices, to be written with 8 bytes
+    length: int = 0  # of a row
+    run: int = 0  # the length of each of its runs but the last
+    pair_tiles: int = 0
+    row_tiles: int = 0
+
+
+class Inputs(NamedTuple):
+    """The keys of a tile. Its slots have those from the first run, and then those of the second."""
+
+    first: int  # the element in slot 0
+    split: int  # the first slot with a key from the second run
+    gap: int  # how much further on in the array those lie
+    count: int
+
+
+def levels_for(tuning: SortTuning, task: Task) -> int:
+    """How often a row that is too long for a block would be merged, or 0 if passes are quicker."""
+    levels = ((task.length - 1) // in_block.capacity(tuning, task)).bit_length()
+    # Integers often have digits that are the same in every key, whose passes cost nothing.
+    digits = task.order.width // 8
+    digits = min(digits, 4) if task.order.format.family in ("integer", "time") else digits
+    return levels if digits >= 4 and levels <= tuning.merges_per_digit * digits else 0
+
+
+def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task, levels: int) -> None:
+    widens = task.makes_indices and task.value_size == 8
+    value_size = 4 if widens else task.value_size
+    keys = _buffers(plan, task.size * task.order.format.size, levels, task.key_target)
+    values = _buffers(plan, task.size * value_size, levels, 0 if widens else task.value_target)
+    values[-1] = task.value_target
+
+    pieces = task._replace(key_target=keys[0], value_target=values[0], value_size=value_size)
+    in_block.sort_pieces(plan, tuning, pieces, levels)
+    spec, run = MergeSpec(task.order.format, value_size), (task.length - 1 >> levels) + 1
+    for level in range(levels):
+        pair_tiles = -(-2 * run // TILE)
+        row_tiles = pair_tiles << levels - level - 1
+        arrays = *keys[level : level + 2], *values[level : level + 2]
+        is_last = level == levels - 1
+        work = Merge(*arrays, int(widens and is_last), task.length, run, pair_tiles, row_tiles)
+        plan.launch(build, spec, task.rows * row_tiles, *work, *order_arguments(task.order))
+        run *= 2
+
+
+def _buffers(plan: GpuPlanner, size: int, levels: int, target: int) -> list[int]:
+    """Where an array lies after each step. It alternates between two buffers, up to `target`."""
+    spare = plan.scratch(size) if size else 0
+    other = target or (plan.scratch(size) if size and levels > 1 else 0)
+    return [spare if left % 2 else other for left in range(levels, 0, -1)] + [target]
+
+
+@device
+def element_in(inputs: Inputs, slot: int32) -> int64:
+    return inputs.first + int32(slot + inputs.gap if slot >= inputs.split else slot)
+
+
+def _gatherer(size: int, target_size: int) -> Any:
+    Element, Target = RAW_TYPES[size], RAW_TYPES[target_size]
+
+    @device
+    def gather(source: int64, target: int64, inputs: Inputs, origins: Any) -> None:
+        """Each run is read in order, so neighbouring lanes still share their cache lines."""
+        elements = registers(Target, ITEMS)
+        for item in unrolled(ITEMS):
+            slot = min(int32(item * THREADS + thread_index()), int32(inputs.count - 1))
+            elements[item] = load(source + element_in(inputs, origins[slot]) * size, Element)
+        for item in unrolled(ITEMS):
+            slot = item * THREADS + thread_index()
+            store_if(int32(slot) < inputs.count, target + slot * target_size, elements[item])
+
+    return gather
+
+
+def build(spec: MergeSpec) -> Kernel:
+    Raw, Key, KEY, VALUE = spec.keys.raw_type, spec.keys.radix_type, spec.keys.size, spec.value_size
+    radix_key_of = key_reader(spec.keys).radix_key_of
+    gather_keys, gather_values = _gatherer(KEY, KEY), _gatherer(VALUE or KEY, VALUE or KEY)
+    gather_indices = _gatherer(4, 8)
+
+    @device
+    def search_path(runs: int64, first: int32, second: int32, wanted: int32, order: Order) -> int32:
+        """How many of the `wanted` least keys are in the first run. A warp tries 32 at a time."""
+        low, high = int32(max(wanted - second, 0)), min(wanted, first)
+        while low < high:
+            step = int32(high - low + 31 >> 5)
+            tried, goes_first = int32(low + step * (thread_index() & 31)), False
+            if tried < high:
+                own = load(runs + tried * KEY, Raw)
+                other = load(runs + (first + wanted - 1 - tried) * KEY, Raw)
+                goes_first = radix_key_of(own, order) <= radix_key_of(other, order)
+            beyond = int32(low + step * int32(count_bits(ballot(goes_first))))
+            low, high = max(low, int32(beyond - step + 1)), min(high, beyond)
+        return low
+
+    @device
+    def merge_slots(keys: Any, inputs: Inputs, origins: Any) -> None:
+        """Each thread finds the slots of `ITEMS` merged keys. On a tie, the first run's wins."""
+        split, count, wanted = inputs.split, inputs.count, int32(ITEMS * thread_index())
+        if wanted >= count:
+            return
+        low, high = int32(max(wanted - (count - split), 0)), min(wanted, split)
+        while low < high:
+            middle = int32(low + high >> 1)
+            if keys[middle] <= keys[int32(split + wanted - 1 - middle)]:
+                low = int32(middle + 1)
+            else:
+                high = middle
+        left, right = low, int32(split + wanted - low)
+        left_key, right_key = keys[left], keys[right]
+        for item in unrolled(ITEMS):
+            takes_left = (right >= count) | ((left < split) & (left_key <= right_key))
+            taken = left if takes_left else right
+            origins[wanted + item] = taken
+            following = int32(taken + 1)
+            key = keys[following]
+            left, left_key = (following, key) if takes_left else (left, left_key)
+            right, right_key = (right, right_key) if takes_left else (following, key)
+
+    @cuda.jit
+    def merge_pairs(work: Merge, order: Order) -> None:
+        keys, origins, ends = shared(Key, SLOTS), shared(uint16, TILE), shared(int32, 2)
+        row, tile = divide(int64(cuda.blockIdx.x), work.row_tiles)
+        pair, tile = divide(tile, work.pair_tiles)
+        start, total = row * work.length + 2 * work.run * pair, work.length - 2 * work.run * pair
+        total = int32(min(total, 2 * work.run))
+        first, begin = min(int32(work.run), total), int32(tile * TILE)
+        if begin >= total:
+            return
+        count, warp = int32(min(total - begin, TILE)), thread_index() >> 5
+        if warp < 2:
+            runs, wanted = work.keys + start * KEY, int32(begin + warp * count)
+            ends[warp] = search_path(runs, first, int32(total - first), wanted, order)
+        cuda.syncthreads()
+
+        gap = int32(first + begin - ends[0] - ends[1])
+        inputs, raws = (
+            Inputs(start + ends[0], int32(ends[1] - ends[0]), gap, count),
+            registers(Raw, ITEMS),
+        )
+        for item in unrolled(ITEMS):
+            slot = min(int32(item * THREADS + thread_index()), int32(count - 1))
+            raws[item] = load(work.keys + element_in(inputs, slot) * KEY, Raw)
+        for item in unrolled(ITEMS):
+            keys[item * THREADS + thread_index()] = radix_key_of(raws[item], order)
+        cuda.syncthreads()
+        merge_slots(keys, inputs, origins)
+        cuda.syncthreads()
+
+        position = start + begin
+        if work.key_target:
+            gather_keys(work.keys, work.key_target + position * KEY, inputs, origins)
+        if VALUE == 4 and work.widens:
+            gather_indices(work.values, work.value_target + position * 8, inputs, origins)
+        elif VALUE:
+            gather_values(work.values, work.value_target + position * VALUE, inputs, origins)
+
+    return Kernel(merge_pairs, (Merge(), Order()), THREADS, 4 if max(KEY, VALUE) <= 8 else 2)
