@@ -31,7 +31,7 @@ def sorts(x):
         for method in ("lookback", "two_pass"):
             check(numba_scan.sort(cupy.asarray(part), method=method), np.sort(part))
     for keys in (x, np.round(x), np.where(x > 3, np.float32(1e30), 1 + x / 1e6)):
-        for length in (10, 100, 3000):
+        for length in (10, 100, 3000, 45_000):
             rows = keys[:90_000].reshape(-1, length)
             check(numba_scan.sort(cupy.asarray(rows)), np.sort(rows))
             check(numba_scan.argsort(cupy.asarray(rows)), np.argsort(rows, kind="stable"))

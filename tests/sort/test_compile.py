@@ -24,7 +24,7 @@ def task(dtype, length=2**28, key_target=512, **fields):
     return Task(key_orders(np.dtype(dtype))[0], 1, length, 256, key_target, **fields)
 
 
-EVERYWHERE = [task("float32", segments=900), task("uint16")]
+EVERYWHERE = [task("float32", segments=900), task("float32", 50_000), task("uint16")]
 MEASURED = [
     task("uint32"),
     task("uint32", 2**16),

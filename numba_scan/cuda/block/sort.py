@@ -27,7 +27,8 @@ _BINS, _COARSE_BINS = ITEMS + 1, 3
 _MARGIN = 32
 _WINDOW_ITEMS = ITEMS + 2 * _MARGIN // 32
 _FULLEST_BIN = _MARGIN + 1  # that is sure to lie within the window of each warp that it touches
-# The memory starts with the warps' partial results, and then has the words and the coarse bins.
+# Shared memory holds the warps' partial results, the words, the coarse bins' counts and the keys.
+# Until the words are spread, their memory holds the counts of the bins.
 _WORDS_AT = 64 * 8 + 4 * _MARGIN
 
 
@@ -147,6 +148,7 @@ def _key_placer(Key: Any, architecture: int) -> Any:
         """
         coarse, spare_bin = _coarse_bins(memory), uint32(_COARSE_BINS * cuda.blockDim.x - 1)
         shift = int32(BITS - bit_length(found.span))
+        # A key's distance from the least is shifted up to fill 32 bits, and then scaled.
         top = uint32((fraction_of(found.span, shift) >> 16 | 1 << 15) + 1)
         scale = uint32(uint32(spare_bin << 19) // top << 16)
         for item in unrolled(ITEMS):
@@ -198,6 +200,7 @@ def _sort_bins(count: int32, fullest: int32, memory: SortMemory, keys_only: bool
     if keys_only:
         cuda.syncthreads()
         return
+    # A lane looks after the ties in its warp's own slots, up to the last key.
     start = min(max(-within, 0), _WINDOW_ITEMS)
     stop = min(max(min(32 * ITEMS - within, count - 1 - first), start), _WINDOW_ITEMS)
     ties = uint32(find_ties(words, _WINDOW_ITEMS, memory.origin_mask) & (1 << stop) - (1 << start))
@@ -221,6 +224,7 @@ def _radix_sorter(Key: Any, scan_bins: Any, architecture: int) -> Any:
         for item in unrolled(ITEMS):
             distance = Key(memory.keys[int32(origins[item])] - least)
             digit = int32(uint8(distance >> Key(shift)) if _holds_key(item, count) else uint8(255))
+            # Each warp has a counter for each digit. In this order, one scan gives their positions.
             counter = int32(digit * stride + warp)
             ranks[item] = (counter << 16) + take_rank(offset(counters, counter - digit), digit)
         scan_bins(counters, memory)

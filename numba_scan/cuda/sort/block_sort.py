@@ -32,6 +32,11 @@ from numba_scan.cuda.sort.lists import Lists
 from numba_scan.cuda.sort.segments import Moves
 
 
+def slot_bytes(keys: KeyFormat, value_size: int) -> int:
+    """Values pass through the radix keys' shared memory, which comes last and so can grow."""
+    return max(keys.radix_type.bitwidth // 8, min(value_size, 8))
+
+
 class BlockSortSpec(NamedTuple):
     keys: KeyFormat
     value_size: int  # 0 if there are no values, or only indices
@@ -40,8 +45,7 @@ class BlockSortSpec(NamedTuple):
     blocks_per_sm: int
 
     def shared_bytes(self, threads: int) -> int:
-        """Values pass through the keys' memory, which comes last and so can be made longer."""
-        size = max(self.keys.radix_type.bitwidth // 8, min(self.value_size, 8))
+        size = slot_bytes(self.keys, self.value_size)
         if self.threads == 32:
             return TABLES * TABLE_BYTES + warp_sort.shared_bytes(size)
         return sort.shared_bytes(threads, size)

@@ -8,7 +8,7 @@ from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.runtime.compiler import Resized
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.sort import block_sort, offsets, thread_sort
-from numba_scan.cuda.sort.block_sort import BlockSortSpec
+from numba_scan.cuda.sort.block_sort import BlockSortSpec, slot_bytes
 from numba_scan.cuda.sort.block_tile import Work
 from numba_scan.cuda.sort.lists import CLASSES, ENTRY_BYTES, Lists, list_bytes, longest_in
 from numba_scan.cuda.sort.parts import LIST_COUNTS, Parts
@@ -21,7 +21,7 @@ from numba_scan.cuda.sort.tuning import SortTuning
 
 def capacity(tuning: SortTuning, task: Task) -> int:
     """The most keys that one block sorts. Longer rows and segments need passes."""
-    threads = _specs(tuning, task.order.format, _value_size(task), 0)[1].threads
+    threads = _most_threads(tuning, slot_bytes(task.order.format, _value_size(task)))
     return min(sort.ITEMS * threads, tuning.longest_in_block)
 
 
@@ -175,7 +175,9 @@ def _specs(
     """The kernels for the warp's sort and the block's, cut down to fit shared memory."""
     warp = BlockSortSpec(keys, value_size, architecture, 32, tuning.warp_blocks)
     warp = warp._replace(blocks_per_sm=_fitting(tuning, warp.shared_bytes(32), tuning.warp_blocks))
-    block = warp._replace(threads=1024, blocks_per_sm=1)
-    while block.shared_bytes(block.threads) > tuning.shared_bytes:
-        block = block._replace(threads=block.threads - 32)
-    return warp, block
+    threads = _most_threads(tuning, slot_bytes(keys, value_size))
+    return warp, warp._replace(threads=threads, blocks_per_sm=1)
+
+
+def _most_threads(tuning: SortTuning, size: int) -> int:
+    return next(n for n in range(1024, 0, -32) if sort.shared_bytes(n, size) <= tuning.shared_bytes)

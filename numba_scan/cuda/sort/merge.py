@@ -52,16 +52,18 @@ class Inputs(NamedTuple):
     first: int  # the element in slot 0
     split: int  # the first slot with a key from the second run
     gap: int  # how much further on in the array those lie
-    count: int
+    size: int  # the number of slots with keys
 
 
-def levels_for(tuning: SortTuning, task: Task) -> int:
+def levels_for(plan: GpuPlanner, tuning: SortTuning, task: Task) -> int:
     """How often a row that is too long for a block would be merged, or 0 if passes are quicker."""
     levels = ((task.length - 1) // in_block.capacity(tuning, task)).bit_length()
-    # Integers often have digits that are the same in every key, whose passes cost nothing.
     digits = task.order.width // 8
-    digits = min(digits, 4) if task.order.format.family in ("integer", "time") else digits
-    return levels if digits >= 4 and levels <= tuning.merges_per_digit * digits else 0
+    if digits < 4 or levels > tuning.merges_per_digit * digits:
+        return 0
+    # Integers often have digits that are the same in every key, whose passes cost only a launch.
+    is_small = task.size <= tuning.small_keys_per_sm * plan.gpu.multiprocessors
+    return levels if is_small or task.order.format.family not in ("integer", "time") else 0
 
 
 def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task, levels: int) -> None:
@@ -77,9 +79,17 @@ def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task, levels: int) -> 
     for level in range(levels):
         pair_tiles = -(-2 * run // TILE)
         row_tiles = pair_tiles << levels - level - 1
-        arrays = *keys[level : level + 2], *values[level : level + 2]
-        is_last = level == levels - 1
-        work = Merge(*arrays, int(widens and is_last), task.length, run, pair_tiles, row_tiles)
+        work = Merge(
+            keys[level],
+            keys[level + 1],
+            values[level],
+            values[level + 1],
+            int(widens and level == levels - 1),
+            task.length,
+            run,
+            pair_tiles,
+            row_tiles,
+        )
         plan.launch(build, spec, task.rows * row_tiles, *work, *order_arguments(task.order))
         run *= 2
 
@@ -104,11 +114,11 @@ def _gatherer(size: int, target_size: int) -> Any:
         """Each run is read in order, so neighbouring lanes still share their cache lines."""
         elements = registers(Target, ITEMS)
         for item in unrolled(ITEMS):
-            slot = min(int32(item * THREADS + thread_index()), int32(inputs.count - 1))
+            slot = min(int32(item * THREADS + thread_index()), int32(inputs.size - 1))
             elements[item] = load(source + element_in(inputs, origins[slot]) * size, Element)
         for item in unrolled(ITEMS):
             slot = item * THREADS + thread_index()
-            store_if(int32(slot) < inputs.count, target + slot * target_size, elements[item])
+            store_if(int32(slot) < inputs.size, target + slot * target_size, elements[item])
 
     return gather
 
@@ -137,7 +147,7 @@ def build(spec: MergeSpec) -> Kernel:
     @device
     def merge_slots(keys: Any, inputs: Inputs, origins: Any) -> None:
         """Each thread finds the slots of `ITEMS` merged keys. On a tie, the first run's wins."""
-        split, count, wanted = inputs.split, inputs.count, int32(ITEMS * thread_index())
+        split, count, wanted = inputs.split, inputs.size, int32(ITEMS * thread_index())
         if wanted >= count:
             return
         low, high = int32(max(wanted - (count - split), 0)), min(wanted, split)
