@@ -112,7 +112,7 @@ def _index_writer(method: Method, size: int) -> Any:
 
     @device
     def write_indices(moves: Moves, tile: Tile, memory: SortMemory) -> None:
-        indices = view(tile, 0 if moves.whole_indices else -tile.start, 1, 0)
+        indices = view(tile, 0 if moves.whole_indices else tile.skipped - tile.first, 1, 0)
         targets = view(tile, moves.indices, size, 1)
         for item in unrolled(ITEMS):
             origin = int32(memory.words[index_of_item(item)] & memory.origin_mask)
@@ -210,11 +210,10 @@ def build(spec: BlockSortSpec) -> Kernel:
     write_narrow_indices, write_wide_indices = _index_writer(method, 4), _index_writer(method, 8)
 
     @device
-    def sort_and_write(moves: Moves, order: Order, tile: Tile) -> None:
-        memory, keys = tile_memory(), registers(Key, ITEMS)
-        can_invert = load_keys(moves.keys, order, tile, memory, keys)
-        keys_only = FITS_WORD and can_invert and not moves.indices
-        sort_tile(keys, tile, memory, keys_only)
+    def write_tile(
+        moves: Moves, order: Order, tile: Tile, can_invert: bool, keys_only: bool
+    ) -> None:
+        memory = tile_memory()
         if moves.key_target and can_invert:
             write_keys(moves.key_target, order, tile, memory, keys_only)
         elif moves.key_target:
@@ -229,18 +228,25 @@ def build(spec: BlockSortSpec) -> Kernel:
     @cuda.jit
     def sort_tiles(moves: Moves, order: Order, work: Work, lists: Lists, resident: int64) -> None:
         """`resident` is the number of blocks that run at once."""
-        number = int64(cuda.blockIdx.x)
-        tile = find_tile(work, lists, number)
-        while tile.lanes:
+        number = uint32(cuda.blockIdx.x)
+        while True:
+            tile = find_tile(work, lists, int64(number))
+            if not tile.lanes:
+                return
             # Too few large blocks share a multiprocessor to hide each other's waits for memory.
             if not BY_WARP and resident and thread_index() + 32 >= cuda.blockDim.x:
                 following = find_tile(work, lists, number + resident)
                 if following.lanes:
                     _prefetch(moves.keys, KEY, following)
                 _prefetch(moves.values, VALUE, tile)
-            sort_and_write(moves, order, tile)
-            number += cuda.gridDim.x
-            tile = find_tile(work, lists, number)
+            keys = registers(Key, ITEMS)
+            can_invert = load_keys(moves.keys, order, tile, tile_memory(), keys)
+            keys_only = FITS_WORD and can_invert and not moves.indices
+            sort_tile(keys, tile, tile_memory(), keys_only)
+            if not BY_WARP:  # the block's sort has no registers to spare for the tile's place
+                tile = find_tile(work, lists, int64(opaque(number)))
+            write_tile(moves, order, tile, can_invert, keys_only)
+            number = uint32(number + cuda.gridDim.x)
 
     parameters, memory = (Moves(), Order(), Work(), Lists(), 0), spec.shared_bytes(spec.threads)
     return Kernel(sort_tiles, parameters, spec.threads, spec.blocks_per_sm, memory)

@@ -33,8 +33,8 @@ class Work(NamedTuple):
 class Tile(NamedTuple):
     """A thread's view of its row. In a warp's tile, each lane looks after 32 slots of one row."""
 
-    start: int  # of the row, in the array
-    first: int  # the element in the first of the slots
+    first: int  # the element of the array in the first of the slots
+    skipped: int  # the number of the row's keys before that
     left: int  # the number of keys to sort from there on
     lanes: int  # that each row takes in a warp's tile; 0 if there is no such tile
 
@@ -84,12 +84,12 @@ def by_warp(Key: Any, architecture: int) -> Method:
         rows_in_tile, own = int32(uint32(32) // lanes), int32(uint32(thread_index()) // lanes)
         held = min(rows - number * rows_in_tile, rows_in_tile)
         if held <= 0:
-            return Tile(0, 0, int32(0), int32(0))
+            return Tile(0, int32(0), int32(0), int32(0))
         # Lanes with no row of their own stand at the end of the last one.
         row = number * rows_in_tile + min(own, held - 1)
         start, length = (row * work.length, work.length) if work.rows else read_entry(entries, row)
         skipped = min(32 * (thread_index() - own * lanes), length) if own < held else length
-        return Tile(start, start + skipped, int32(length - skipped), int32(lanes))
+        return Tile(start + skipped, int32(skipped), int32(length - skipped), int32(lanes))
 
     @device
     def memory() -> SortMemory:
@@ -129,11 +129,11 @@ def by_block(Key: Any, architecture: int) -> Method:
             longest = int32((work.length - 1 >> work.levels) + 1)
             start, skipped = row * work.length, int32(piece * longest)
             left = min(longest, int32(work.length - skipped))
-            return Tile(start, start + skipped, left, int32(row < work.rows))
+            return Tile(start + skipped, skipped, left, int32(row < work.rows))
         size_class, entries, number = find_list(work, lists, number)
         exists = number < list_length(lists, size_class)
         start, length = read_entry(entries, number) if exists else (0, 0)
-        return Tile(start, start, int32(length), int32(exists))
+        return Tile(start, int32(0), int32(length), int32(exists))
 
     @device
     def memory() -> SortMemory:

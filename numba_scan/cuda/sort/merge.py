@@ -6,13 +6,13 @@ two diagonals of the *merge path*, and each thread then does likewise within the
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint16
+from numba import cuda, int32, int64
 
 from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader, order_arguments
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import ballot, count_bits
+from numba_scan.cuda.ptx.instructions import ballot, count_bits, multiply_add_wide
 from numba_scan.cuda.ptx.memory import load, registers, shared, store_if
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
@@ -22,7 +22,7 @@ from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import SortTuning
 
 THREADS = 256
-ITEMS = 11  # odd, so that neighbouring threads start in different banks
+ITEMS = 15  # odd, so that neighbouring threads start in different banks
 TILE = THREADS * ITEMS
 SLOTS = TILE + 1  # a thread reads one key beyond the last that it takes
 
@@ -47,7 +47,10 @@ class Merge(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """The keys of a tile. Its slots have those from the first run, and then those of the second."""
+    """The keys of a tile. Its slots have those from the first run, and then those of the second.
+
+    A key's *origin* is its distance in the array from the key in slot 0.
+    """
 
     first: int  # the element in slot 0
     split: int  # the first slot with a key from the second run
@@ -101,24 +104,21 @@ def _buffers(plan: GpuPlanner, size: int, levels: int, target: int) -> list[int]
     return [spare if left % 2 else other for left in range(levels, 0, -1)] + [target]
 
 
-@device
-def element_in(inputs: Inputs, slot: int32) -> int64:
-    return inputs.first + int32(slot + inputs.gap if slot >= inputs.split else slot)
-
-
 def _gatherer(size: int, target_size: int) -> Any:
     Element, Target = RAW_TYPES[size], RAW_TYPES[target_size]
 
     @device
     def gather(source: int64, target: int64, inputs: Inputs, origins: Any) -> None:
         """Each run is read in order, so neighbouring lanes still share their cache lines."""
-        elements = registers(Target, ITEMS)
+        source, target = source + inputs.first * size, target + thread_index() * target_size
+        elements, left = registers(Target, ITEMS), int32(inputs.size - thread_index())
         for item in unrolled(ITEMS):
-            slot = min(int32(item * THREADS + thread_index()), int32(inputs.size - 1))
-            elements[item] = load(source + element_in(inputs, origins[slot]) * size, Element)
+            has_key = int32(item * THREADS) < left
+            origin = origins[item * THREADS + thread_index()] if has_key else int32(0)
+            elements[item] = load(multiply_add_wide(origin, size, source), Element)
         for item in unrolled(ITEMS):
-            slot = item * THREADS + thread_index()
-            store_if(int32(slot) < inputs.size, target + slot * target_size, elements[item])
+            address = target + item * THREADS * target_size
+            store_if(int32(item * THREADS) < left, address, elements[item])
 
     return gather
 
@@ -146,7 +146,7 @@ def build(spec: MergeSpec) -> Kernel:
 
     @device
     def merge_slots(keys: Any, inputs: Inputs, origins: Any) -> None:
-        """Each thread finds the slots of `ITEMS` merged keys. On a tie, the first run's wins."""
+        """Each thread finds where `ITEMS` merged keys come from. The first run wins ties."""
         split, count, wanted = inputs.split, inputs.size, int32(ITEMS * thread_index())
         if wanted >= count:
             return
@@ -162,7 +162,7 @@ def build(spec: MergeSpec) -> Kernel:
         for item in unrolled(ITEMS):
             takes_left = (right >= count) | ((left < split) & (left_key <= right_key))
             taken = left if takes_left else right
-            origins[wanted + item] = taken
+            origins[wanted + item] = left if takes_left else int32(right + inputs.gap)
             following = int32(taken + 1)
             key = keys[following]
             left, left_key = (following, key) if takes_left else (left, left_key)
@@ -170,7 +170,7 @@ def build(spec: MergeSpec) -> Kernel:
 
     @cuda.jit
     def merge_pairs(work: Merge, order: Order) -> None:
-        keys, origins, ends = shared(Key, SLOTS), shared(uint16, TILE), shared(int32, 2)
+        keys, origins, ends = shared(Key, SLOTS), shared(int32, TILE), shared(int32, 2)
         row, tile = divide(int64(cuda.blockIdx.x), work.row_tiles)
         pair, tile = divide(tile, work.pair_tiles)
         start, total = row * work.length + 2 * work.run * pair, work.length - 2 * work.run * pair
@@ -185,13 +185,12 @@ def build(spec: MergeSpec) -> Kernel:
         cuda.syncthreads()
 
         gap = int32(first + begin - ends[0] - ends[1])
-        inputs, raws = (
-            Inputs(start + ends[0], int32(ends[1] - ends[0]), gap, count),
-            registers(Raw, ITEMS),
-        )
+        inputs = Inputs(start + ends[0], int32(ends[1] - ends[0]), gap, count)
+        raws = registers(Raw, ITEMS)
         for item in unrolled(ITEMS):
             slot = min(int32(item * THREADS + thread_index()), int32(count - 1))
-            raws[item] = load(work.keys + element_in(inputs, slot) * KEY, Raw)
+            origin = slot if slot < inputs.split else int32(slot + gap)
+            raws[item] = load(multiply_add_wide(origin, KEY, work.keys + inputs.first * KEY), Raw)
         for item in unrolled(ITEMS):
             keys[item * THREADS + thread_index()] = radix_key_of(raws[item], order)
         cuda.syncthreads()
@@ -206,4 +205,4 @@ def build(spec: MergeSpec) -> Kernel:
         elif VALUE:
             gather_values(work.values, work.value_target + position * VALUE, inputs, origins)
 
-    return Kernel(merge_pairs, (Merge(), Order()), THREADS, 4 if max(KEY, VALUE) <= 8 else 2)
+    return Kernel(merge_pairs, (Merge(), Order()), THREADS)
