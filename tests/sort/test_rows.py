@@ -129,9 +129,7 @@ def test_rows_of_every_dtype(real_gpu, dtype):
 @pytest.mark.parametrize("pieces", [1.001, 2, 2.7, 4, 9.1])
 def test_rows_a_few_times_longer_than_a_block_holds(on_gpu, dtype, pieces):
     if not on_gpu.device.is_real:
-        on_gpu.device.tune(
-            "sort", longest_in_block=2048, merges_per_digit=0.5, small_keys_per_sm=1 << 20
-        )
+        on_gpu.device.tune("sort", longest_in_block=2048, small_keys_per_sm=1 << 20)
     shape = 2, int(pieces * (16384 if on_gpu.device.is_real else 2048))
     rising = np.arange(2 * shape[1]).reshape(shape).astype(dtype)
     for keys in (awkward(dtype, shape), few_values(shape).astype(dtype), rising):

@@ -17,6 +17,7 @@ SMALL = {
     "histogram_copies": (2, 2),
     "longest_in_warp": 128,
     "longest_in_block": TILE,
+    "listed_threads": 64,
     "merges_per_digit": 0,
     "counting_from": (600, 600),
     "hybrid_from": (3000, 3000),

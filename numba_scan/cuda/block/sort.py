@@ -1,8 +1,8 @@
 """A block of any number of warps sorts up to 16 keys a thread, by spreading them over bins.
 
 There are as many bins as keys, and the map from keys to bins never falls. So one atomic add puts
-each key among the few of its bin, and a short network finishes. A coarse histogram first bends the
-map to the keys' distribution. If a bin is crowded all the same, the block does a radix sort.
+each key among the few of its bin, and a short network finishes. A coarse histogram bends the map to
+uneven keys. If a bin is crowded all the same, the block does a radix sort.
 """
 
 from typing import Any, NamedTuple
@@ -132,7 +132,11 @@ def _count_scanner(items: int, keeps_counts: bool, architecture: int) -> Any:
     return scan_counts
 
 
-def _key_placer(Key: Any, architecture: int) -> Any:
+def _key_placers(Key: Any, architecture: int) -> tuple[Any, Any]:
+    """Make two functions that estimate each key's slot in the sorted order, as its *place*.
+
+    A place has 16 bits after the point. A slot with no key keeps its own.
+    """
     scan_coarse, BITS = _count_scanner(_COARSE_BINS, True, architecture), Key.bitwidth
 
     @device
@@ -140,21 +144,29 @@ def _key_placer(Key: Any, architecture: int) -> Any:
         return uint32(Key(Key(distance) << Key(shift & BITS - 1)) >> Key(BITS - 32))
 
     @device
-    def place_keys(keys: Any, count: int32, found: Range, memory: SortMemory, places: Any) -> None:
-        """Estimate each key's slot in the sorted order, as a number with 16 bits after the point.
-
-        The coarse bins are of equal width. Each gets as many slots as it has keys, and shares them
-        out evenly over its width. A slot with no key keeps its place.
-        """
-        coarse, spare_bin = _coarse_bins(memory), uint32(_COARSE_BINS * cuda.blockDim.x - 1)
+    def scale_keys(keys: Any, found: Range, limit: uint32, scaled: Any) -> None:
+        """Map the keys' range linearly onto the numbers below `limit`, which is below 2^31."""
         shift = int32(BITS - bit_length(found.span))
-        # A key's distance from the least is shifted up to fill 32 bits, and then scaled.
         top = uint32((fraction_of(found.span, shift) >> 16 | 1 << 15) + 1)
-        scale = uint32(uint32(spare_bin << 19) // top << 16)
+        scale = uint32(uint32(limit) // top << 16)
         for item in unrolled(ITEMS):
-            # For now a place is a coarse bin, with 19 bits after the point.
-            place = multiply_high(fraction_of(keys[item] - found.least, shift), scale)
-            places[item] = place if _holds_key(item, count) else uint32(spare_bin << 19)
+            scaled[item] = multiply_high(fraction_of(keys[item] - found.least, shift), scale)
+
+    @device
+    def place_evenly(keys: Any, count: int32, found: Range, places: Any) -> None:
+        scale_keys(keys, found, count << 16, places)
+        for item in unrolled(ITEMS):
+            places[item] = places[item] if _holds_key(item, count) else uint32(slot_of(item) << 16)
+
+    @device
+    def place_by_histogram(keys: Any, count: int32, found: Range, memory: Any, places: Any) -> None:
+        """Each coarse bin gets a slot for each of its keys, and shares them out over its width."""
+        coarse, spare_bin = _coarse_bins(memory), uint32(_COARSE_BINS * cuda.blockDim.x - 1)
+        scale_keys(
+            keys, found, spare_bin << 19, places
+        )  # coarse bins, with 19 bits after the point
+        for item in unrolled(ITEMS):
+            places[item] = places[item] if _holds_key(item, count) else uint32(spare_bin << 19)
             shared_add(coarse, places[item] >> 19, 1)
         scan_coarse(coarse, memory)
         for item in unrolled(ITEMS):
@@ -162,7 +174,7 @@ def _key_placer(Key: Any, architecture: int) -> Any:
             place = uint32((entry & 0xFFFF0000) + multiply_high(places[item] << 13, entry << 16))
             places[item] = place if _holds_key(item, count) else uint32(slot_of(item) << 16)
 
-    return place_keys
+    return place_evenly, place_by_histogram
 
 
 @device
@@ -241,6 +253,7 @@ def _radix_sorter(Key: Any, scan_bins: Any, architecture: int) -> Any:
         for item in unrolled(ITEMS):
             memory.words[slot_of(item)] = slot_of(item)
             varying |= uint64(Key(memory.keys[slot_of(item)] - least))
+        cuda.syncthreads()
         while True:
             lowest = uint32(lowest_bit(varying)), uint32(lowest_bit(varying >> uint64(32)))
             low, high = block_minima(*lowest, partials)
@@ -257,16 +270,19 @@ def _radix_sorter(Key: Any, scan_bins: Any, architecture: int) -> Any:
     return radix_sort
 
 
-def block_sorter(Key: Any, architecture: int) -> Any:
+def block_sorter(Key: Any, architecture: int, even_bits: int = 0) -> Any:
     """Make `sort_block(keys, count, memory, keys_only)`, a stable sort of unsigned integers.
 
     Slots from `count` on must repeat one of the keys. The memory must be idle since a barrier.
     It leaves tagged words in `memory.words`, or with `keys_only` the uint32 keys themselves, and
     ends with a barrier.
+
+    Keys whose range takes at most `even_bits` are likely to be evenly spread, so they are first
+    tried with no coarse histogram.
     """
     block_minima = block_minimizer(Key, architecture)
     scan_bins = _count_scanner(_BINS, False, architecture)
-    place_keys = _key_placer(Key, architecture)
+    place_evenly, place_by_histogram = _key_placers(Key, architecture)
     radix_sort = _radix_sorter(Key, scan_bins, architecture)
 
     @device
@@ -279,6 +295,31 @@ def block_sorter(Key: Any, architecture: int) -> Any:
         return Range(least, Key(Key(~inverted) - least))
 
     @device
+    def count_bins(places: Any, memory: SortMemory) -> int32:
+        """Find each bin's first slot, and return the number of keys in the fullest."""
+        for item in unrolled(ITEMS):
+            shared_add(memory.words, places[item] >> 16, 1)
+        return scan_bins(memory.words, memory)
+
+    @device
+    def find_bins(keys: Any, count: int32, found: Range, memory: SortMemory, places: Any) -> int32:
+        """Place the keys, and return how many the fullest bin has."""
+        if found.span < Key(count // (_FULLEST_BIN + 1)):
+            for item in unrolled(ITEMS):
+                places[item] = 0  # left unset, they would hold their registers from the start
+            return int32(_FULLEST_BIN + 1)  # at least, since the keys have so few values
+        if even_bits and bit_length(found.span) <= even_bits:
+            place_evenly(keys, count, found, places)
+            fullest = count_bins(places, memory)
+            if fullest <= _FULLEST_BIN:
+                return fullest
+            _clear(memory.words, _BINS)
+            for item in unrolled(ITEMS):
+                keys[item] = memory.keys[slot_of(item)]
+        place_by_histogram(keys, count, found, memory, places)
+        return count_bins(places, memory)
+
+    @device
     def sort_block(keys: Any, count: int32, memory: SortMemory, keys_only: bool) -> None:
         places, words = registers(uint32, ITEMS), registers(uint32, ITEMS)
         for item in unrolled(ITEMS):
@@ -286,11 +327,7 @@ def block_sorter(Key: Any, architecture: int) -> Any:
         _clear(memory.words, _BINS)
         _clear(_coarse_bins(memory), _COARSE_BINS)
         found = key_range(keys, memory)
-        place_keys(keys, count, found, memory, places)
-        for item in unrolled(ITEMS):
-            shared_add(memory.words, places[item] >> 16, 1)
-        fullest = scan_bins(memory.words, memory)
-
+        fullest = find_bins(keys, count, found, memory, places)
         if fullest > _FULLEST_BIN:
             radix_sort(found.least, count, memory, keys_only)
             return

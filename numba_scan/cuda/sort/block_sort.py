@@ -6,22 +6,19 @@ those origins.
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint32
+from numba import cuda, int32, int64, uint8, uint32
 
 from numba_scan.core.keys import KeyFormat, inverse_function
 from numba_scan.cuda.block import sort, warp_sort
 from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader
 from numba_scan.cuda.block.tagged import SortMemory
-from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import ballot, multiply_add_wide, prefetch_line
-from numba_scan.cuda.ptx.memory import load, registers, shared_view, store_if
+from numba_scan.cuda.ptx.instructions import ballot, multiply_add_wide
+from numba_scan.cuda.ptx.memory import load, registers, shared, shared_view, store_if
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort.block_tile import (
-    TABLE_BYTES,
-    TABLES,
     Method,
     Tile,
     Work,
@@ -47,23 +44,23 @@ class BlockSortSpec(NamedTuple):
     def shared_bytes(self, threads: int) -> int:
         size = slot_bytes(self.keys, self.value_size)
         if self.threads == 32:
-            return TABLES * TABLE_BYTES + warp_sort.shared_bytes(size)
+            return warp_sort.shared_bytes(size)
         return sort.shared_bytes(threads, size)
 
 
 def _item_access(method: Method, size: int, stride: int) -> tuple[Any, Any]:
-    """Make `read(view, item)` and `write(view, item, element)`, for `size` bytes of elements."""
+    """Make `read` and `write`, for `size` bytes of elements that lie `stride` apart."""
     locate, Element = method.locate, RAW_TYPES[size]
 
     @device
-    def read(view: Any, item: int32) -> Any:
+    def read(tile: Tile, array: int64, item: int32) -> Any:
         """A slot beyond its row's end gets the row's last element."""
-        address, position, last = locate(view, item)
+        address, position, last = locate(tile, array, stride, item)
         return load(multiply_add_wide(min(position, last), stride, address), Element)
 
     @device
-    def write(view: Any, item: int32, element: Any) -> None:
-        address, position, last = locate(view, item)
+    def write(tile: Tile, array: int64, item: int32, element: Any) -> None:
+        address, position, last = locate(tile, array, stride, item)
         store_if(position <= last, address + position * stride, Element(element))
 
     return read, write
@@ -82,7 +79,7 @@ def _origin_finder(method: Method) -> Any:
 
 def _permuter(method: Method, size: int) -> Any:
     unit = min(size, 8)
-    Unit, ITEMS, view = RAW_TYPES[unit], method.items, method.view
+    Unit, ITEMS = RAW_TYPES[unit], method.items
     origin_index, index_of_item = _origin_finder(method), method.index_of_item
     read, write = _item_access(method, unit, size)
 
@@ -91,46 +88,39 @@ def _permuter(method: Method, size: int) -> Any:
         """Move elements through shared memory. Each piece is read before any is written over."""
         staged, pieces = shared_view(memory.keys, 0, Unit), registers(Unit, ITEMS)
         for piece in unrolled(size // unit):
-            sources = view(tile, source + piece * unit, size, 0)
-            targets = view(tile, target + piece * unit, size, 1)
             for item in unrolled(ITEMS):
-                pieces[item] = read(sources, item)
+                pieces[item] = read(tile, source + piece * unit, item)
             cuda.syncthreads()
             for item in unrolled(ITEMS):
                 staged[index_of_item(item)] = pieces[item]
             cuda.syncthreads()
             for item in unrolled(ITEMS):
-                write(targets, item, staged[origin_index(memory, item)])
+                write(tile, target + piece * unit, item, staged[origin_index(memory, item)])
 
     return permute
 
 
 def _index_writer(method: Method, size: int) -> Any:
-    ITEMS, view, locate = method.items, method.view, method.locate
+    ITEMS, locate = method.items, method.locate
     slot_of, index_of_item = method.slot_of, method.index_of_item
     _, write = _item_access(method, size, size)
 
     @device
     def write_indices(moves: Moves, tile: Tile, memory: SortMemory) -> None:
-        indices = view(tile, 0 if moves.whole_indices else tile.skipped - tile.first, 1, 0)
-        targets = view(tile, moves.indices, size, 1)
+        zero = 0 if moves.whole_indices else tile.skipped - tile.first
         for item in unrolled(ITEMS):
             origin = int32(memory.words[index_of_item(item)] & memory.origin_mask)
-            index, position, _ = locate(indices, item)
-            write(targets, item, index + int32(position + origin - slot_of(item)))
+            index, position, _ = locate(tile, zero, 1, item)
+            write(tile, moves.indices, item, index + int32(position + origin - slot_of(item)))
 
     return write_indices
 
 
 def _key_loader(method: Method, keys: KeyFormat) -> Any:
     """Make `load_keys`, which says whether every key can be had back from its radix key."""
-    Raw, Key, ITEMS, index_of_item = (
-        keys.raw_type,
-        keys.radix_type,
-        method.items,
-        method.index_of_item,
-    )
-    SIZE, view, radix_key_of = keys.size, method.view, key_reader(keys).radix_key_of
+    Raw, Key = keys.raw_type, keys.radix_type
+    ITEMS, index_of_item = method.items, method.index_of_item
+    radix_key_of = key_reader(keys).radix_key_of
     read, _ = _item_access(method, keys.size, keys.size)
     CAN_INVERT, IS_FLOAT = keys.has_inverse, keys.family != "integer"
     SPARE, LOW_BITS = max(32 - 8 * keys.size, 0), Key.bitwidth - 32
@@ -143,9 +133,8 @@ def _key_loader(method: Method, keys: KeyFormat) -> Any:
     @device
     def load_keys(source: int64, order: Order, tile: Tile, _: SortMemory, keys: Any) -> bool:
         raws, least, greatest = registers(Raw, ITEMS), int32(0), uint32(0)
-        sources = view(tile, source, SIZE, 0)
         for item in unrolled(ITEMS):
-            raws[item] = read(sources, item)
+            raws[item] = read(tile, source, item)
         for item in unrolled(ITEMS):
             keys[item] = radix_key_of(raws[item], order)
             least = min(least, int32(top_word(raws[item]) << SPARE))
@@ -160,10 +149,9 @@ def _key_loader(method: Method, keys: KeyFormat) -> Any:
     def load_wide_keys(source: int64, order: Order, tile: Tile, memory: Any, keys: Any) -> bool:
         """Keys of 16 bytes come a few at a time, since the registers cannot hold them all."""
         cuda.syncthreads()
-        sources = view(tile, source, SIZE, 0)
         for first in range(0, opaque(int32(ITEMS)), 4):
             for item in unrolled(4):
-                raw = read(sources, first + item)
+                raw = read(tile, source, first + item)
                 memory.keys[index_of_item(first + item)] = radix_key_of(raw, order)
         for item in unrolled(ITEMS):
             keys[item] = memory.keys[index_of_item(item)]
@@ -176,34 +164,27 @@ def _key_writer(method: Method, keys: KeyFormat) -> Any:
     """Make `write_keys`, which undoes the radix keys, and so need not read the keys again."""
     Key, ITEMS, raw_of = keys.radix_type, method.items, inverse_function(keys, device)
     origin_index, index_of_item = _origin_finder(method), method.index_of_item
-    SIZE, view = keys.size, method.view
-    _, write = _item_access(method, min(SIZE, 8), SIZE)
+    _, write = _item_access(method, min(keys.size, 8), keys.size)
 
     @device
     def write_keys(target: int64, order: Order, tile: Tile, memory: Any, keys_only: bool) -> None:
-        flip, targets = Key(order.flip), view(tile, target, SIZE, 0)
+        flip = Key(order.flip)
         if keys_only:
             for item in unrolled(ITEMS):
-                write(targets, item, raw_of(Key(memory.words[index_of_item(item)] ^ flip)))
+                write(tile, target, item, raw_of(Key(memory.words[index_of_item(item)] ^ flip)))
         else:
             for item in unrolled(ITEMS):
-                write(targets, item, raw_of(Key(memory.keys[origin_index(memory, item)] ^ flip)))
+                key = memory.keys[origin_index(memory, item)]
+                write(tile, target, item, raw_of(Key(key ^ flip)))
 
     return write_keys
-
-
-@device
-def _prefetch(array: int64, size: int64, tile: Tile) -> None:
-    """One warp starts fetching a block's tile into L2."""
-    for byte in range(128 * (thread_index() & 31), int32(tile.left * size), 128 * 32):
-        prefetch_line(array + tile.first * size + byte)
 
 
 def build(spec: BlockSortSpec) -> Kernel:
     Key, KEY, VALUE = spec.keys.radix_type, spec.keys.size, spec.value_size
     BY_WARP, FITS_WORD = spec.threads == 32, Key == uint32 and not VALUE
-    method = (by_warp if BY_WARP else by_block)(Key, spec.architecture)
-    ITEMS, find_tile, tile_memory = method.items, method.find_tile, method.memory
+    method = (by_warp if BY_WARP else by_block)(spec.keys, spec.architecture)
+    ITEMS, find_tile, lay_out = method.items, method.find_tile, method.lay_out
     load_keys, sort_tile = _key_loader(method, spec.keys), method.sort_tile
     write_keys, permute_keys = _key_writer(method, spec.keys), _permuter(method, KEY)
     permute_values = _permuter(method, VALUE or KEY)
@@ -213,7 +194,7 @@ def build(spec: BlockSortSpec) -> Kernel:
     def write_tile(
         moves: Moves, order: Order, tile: Tile, can_invert: bool, keys_only: bool
     ) -> None:
-        memory = tile_memory()
+        memory = lay_out(shared(uint8, 0))
         if moves.key_target and can_invert:
             write_keys(moves.key_target, order, tile, memory, keys_only)
         elif moves.key_target:
@@ -226,27 +207,20 @@ def build(spec: BlockSortSpec) -> Kernel:
             write_narrow_indices(moves, tile, memory)
 
     @cuda.jit
-    def sort_tiles(moves: Moves, order: Order, work: Work, lists: Lists, resident: int64) -> None:
-        """`resident` is the number of blocks that run at once."""
+    def sort_tiles(moves: Moves, order: Order, work: Work, lists: Lists) -> None:
         number = uint32(cuda.blockIdx.x)
         while True:
             tile = find_tile(work, lists, int64(number))
             if not tile.lanes:
                 return
-            # Too few large blocks share a multiprocessor to hide each other's waits for memory.
-            if not BY_WARP and resident and thread_index() + 32 >= cuda.blockDim.x:
-                following = find_tile(work, lists, number + resident)
-                if following.lanes:
-                    _prefetch(moves.keys, KEY, following)
-                _prefetch(moves.values, VALUE, tile)
-            keys = registers(Key, ITEMS)
-            can_invert = load_keys(moves.keys, order, tile, tile_memory(), keys)
+            keys, memory = registers(Key, ITEMS), lay_out(shared(uint8, 0))
+            can_invert = load_keys(moves.keys, order, tile, memory, keys)
             keys_only = FITS_WORD and can_invert and not moves.indices
-            sort_tile(keys, tile, tile_memory(), keys_only)
+            sort_tile(keys, tile, memory, keys_only)
             if not BY_WARP:  # the block's sort has no registers to spare for the tile's place
                 tile = find_tile(work, lists, int64(opaque(number)))
             write_tile(moves, order, tile, can_invert, keys_only)
             number = uint32(number + cuda.gridDim.x)
 
-    parameters, memory = (Moves(), Order(), Work(), Lists(), 0), spec.shared_bytes(spec.threads)
+    parameters, memory = (Moves(), Order(), Work(), Lists()), spec.shared_bytes(spec.threads)
     return Kernel(sort_tiles, parameters, spec.threads, spec.blocks_per_sm, memory)

@@ -6,17 +6,15 @@ It is one row (block/sort.py) or, if the block is a single warp, as many short r
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint8, uint32
+from numba import int32, int64, uint32
 
+from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block import sort, warp_sort
 from numba_scan.cuda.block.tagged import SortMemory
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import shared, shared_view
+from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.sort.lists import Lists, device_list_bytes, list_length, read_entry
-
-TABLE_BYTES = 32 * (8 + 4)
-TABLES = 2  # that a warp's tile keeps in shared memory, before its `SortMemory`
 
 
 class Work(NamedTuple):
@@ -44,10 +42,10 @@ class Method(NamedTuple):
 
     items: int
     find_tile: Any  # (Work, Lists, number) -> Tile
-    memory: Any  # () -> SortMemory
+    lay_out: Any  # (shared memory) -> SortMemory
     sort_tile: Any  # (keys, Tile, SortMemory, keys_only)
-    view: Any  # (Tile, array, element size, table) -> what `locate` needs to know of an array
-    # (view, item) -> an address, and the positions from there of a thread's item and its row's end
+    # (Tile, array, element size, item) -> an address, and the positions from there of the thread's
+    # item and of its row's last element
     locate: Any
     slot_of: Any  # (item)
     index_of: Any  # (slot) -> where that lies in shared memory
@@ -71,7 +69,8 @@ def _list_finder(by_warp: bool) -> Any:
     return find_list
 
 
-def by_warp(Key: Any, architecture: int) -> Method:
+def by_warp(keys: KeyFormat, architecture: int) -> Method:
+    Key = keys.radix_type
     sort_warp, lay_out = warp_sort.warp_sorter(Key, architecture), warp_sort.warp_memory(Key)
     find_list = _list_finder(True)
 
@@ -92,34 +91,28 @@ def by_warp(Key: Any, architecture: int) -> Method:
         return Tile(start + skipped, int32(skipped), int32(length - skipped), int32(lanes))
 
     @device
-    def memory() -> SortMemory:
-        return lay_out(shared_view(shared(uint8, 0), TABLES * TABLE_BYTES, uint8))
-
-    @device
     def sort_tile(keys: Any, tile: Tile, memory: SortMemory, keys_only: bool) -> None:
         sort_warp(keys, tile.left, tile.lanes, memory, keys_only)
 
     @device
-    def view(tile: Tile, array: int64, size: int64, table: int32) -> Any:
-        """Lane i tells the others where their items i lie. Shuffles would take longer."""
-        addresses = shared_view(shared(uint8, 0), table * TABLE_BYTES, int64)
-        lasts = shared_view(addresses, 32 * 8, int32)
-        cuda.syncwarp()
-        addresses[thread_index()], lasts[thread_index()] = array + tile.first * size, tile.left - 1
-        cuda.syncwarp()
-        return addresses, lasts
-
-    @device
-    def locate(view: Any, item: int32) -> Any:
-        addresses, lasts = view
-        return addresses[item], thread_index(), lasts[item]
+    def locate(tile: Tile, array: int64, size: int64, item: int32) -> Any:
+        address = shuffle(array + tile.first * size, item)
+        return address, thread_index(), shuffle(int32(tile.left - 1), item)
 
     slots = warp_sort.slot_of, warp_sort.index_of, warp_sort.index_of_item
-    return Method(warp_sort.ITEMS, find_tile, memory, sort_tile, view, locate, *slots)
+    return Method(warp_sort.ITEMS, find_tile, lay_out, sort_tile, locate, *slots)
 
 
-def by_block(Key: Any, architecture: int) -> Method:
-    sort_block, lay_out = sort.block_sorter(Key, architecture), sort.block_memory(Key)
+def _even_bits(keys: KeyFormat) -> int:
+    """Radix keys follow integers linearly, but floats only while their exponent stays the same."""
+    if keys.family in ("integer", "time"):
+        return 64
+    return {4: 24, 8: 53}.get(keys.size, 0) if keys.family == "float" else 0
+
+
+def by_block(keys: KeyFormat, architecture: int) -> Method:
+    sort_block = sort.block_sorter(keys.radix_type, architecture, _even_bits(keys))
+    lay_out = sort.block_memory(keys.radix_type)
     find_list, slot_of = _list_finder(False), sort.slot_of
 
     @device
@@ -136,21 +129,13 @@ def by_block(Key: Any, architecture: int) -> Method:
         return Tile(start, int32(0), int32(length), int32(exists))
 
     @device
-    def memory() -> SortMemory:
-        return lay_out(shared(uint8, 0))
-
-    @device
     def sort_tile(keys: Any, tile: Tile, memory: SortMemory, keys_only: bool) -> None:
         sort_block(keys, tile.left, memory, keys_only)
 
     @device
-    def view(tile: Tile, array: int64, size: int64, table: int32) -> Any:
-        return array + (tile.first + slot_of(0)) * size, int32(tile.left - 1 - slot_of(0))
-
-    @device
-    def locate(view: Any, item: int32) -> Any:
-        address, last = view
-        return address, int32(32 * item), last
+    def locate(tile: Tile, array: int64, size: int64, item: int32) -> Any:
+        own = slot_of(0)
+        return array + (tile.first + own) * size, int32(32 * item), int32(tile.left - 1 - own)
 
     slots = slot_of, sort.index_of, slot_of
-    return Method(sort.ITEMS, find_tile, memory, sort_tile, view, locate, *slots)
+    return Method(sort.ITEMS, find_tile, lay_out, sort_tile, locate, *slots)

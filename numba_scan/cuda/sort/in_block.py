@@ -6,6 +6,7 @@ from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block import sort
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.runtime.compiler import Resized
+from numba_scan.cuda.runtime.driver import MOST_BLOCKS
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.sort import block_sort, offsets, thread_sort
 from numba_scan.cuda.sort.block_sort import BlockSortSpec, slot_bytes
@@ -110,7 +111,10 @@ def _sort_in_warps(
     plan: GpuPlanner, tuning: SortTuning, task: Task, work: Work, lists: Lists, tiles: int
 ) -> None:
     spec, _ = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
-    _launch(plan, tuning, task, spec, work, lists, tiles, spec.blocks_per_sm)
+    # A list may be empty, so it gets few blocks, which take its tiles in turn.
+    most = MOST_BLOCKS if work.rows else spec.blocks_per_sm * plan.gpu.multiprocessors
+    arguments = *_moves(task), *order_arguments(task.order), *work, *lists
+    plan.launch(block_sort.build, spec, min(tiles, most), *arguments)
 
 
 def _sort_in_blocks(
@@ -124,37 +128,11 @@ def _sort_in_blocks(
 ) -> None:
     _, spec = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
     threads = 32 * -(-longest // (32 * sort.ITEMS))
+    listed_blocks = max(tuning.listed_threads // threads, 1) * plan.gpu.multiprocessors
+    blocks = min(tiles, MOST_BLOCKS if work.rows else listed_blocks)
+    arguments = *_moves(task), *order_arguments(task.order), *work, *lists
     resized = Resized(spec, threads, spec.shared_bytes(threads))
-    blocks_per_sm = _fitting(tuning, resized.dynamic_shared_bytes, 1024 // threads)
-    _launch(plan, tuning, task, resized, work, lists, tiles, blocks_per_sm)
-
-
-def _launch(
-    plan: GpuPlanner,
-    tuning: SortTuning,
-    task: Task,
-    spec: BlockSortSpec | Resized,
-    work: Work,
-    lists: Lists,
-    tiles: int,
-    blocks_per_sm: int,
-) -> None:
-    """A list may be empty, so it gets few blocks, which take its tiles in turn."""
-    resident = blocks_per_sm * plan.gpu.multiprocessors
-    blocks = min(tiles, resident * (tuning.row_waves if work.rows else tuning.list_waves))
-    arguments = (
-        *_moves(task),
-        *order_arguments(task.order),
-        *work,
-        *lists,
-        resident * tuning.prefetch,
-    )
-    plan.launch(block_sort.build, spec, blocks, *arguments)
-
-
-def _fitting(tuning: SortTuning, shared_bytes: int, most: int) -> int:
-    """How many blocks, up to `most`, a multiprocessor has the shared memory for."""
-    return next(n for n in range(most, 0, -1) if shared_bytes <= shared_budget(tuning, n))
+    plan.launch(block_sort.build, resized, blocks, *arguments)
 
 
 def _value_size(task: Task) -> int:
@@ -174,7 +152,8 @@ def _specs(
 ) -> tuple[BlockSortSpec, BlockSortSpec]:
     """The kernels for the warp's sort and the block's, cut down to fit shared memory."""
     warp = BlockSortSpec(keys, value_size, architecture, 32, tuning.warp_blocks)
-    warp = warp._replace(blocks_per_sm=_fitting(tuning, warp.shared_bytes(32), tuning.warp_blocks))
+    while warp.shared_bytes(32) > shared_budget(tuning, warp.blocks_per_sm):
+        warp = warp._replace(blocks_per_sm=warp.blocks_per_sm - 1)
     threads = _most_threads(tuning, slot_bytes(keys, value_size))
     return warp, warp._replace(threads=threads, blocks_per_sm=1)
 

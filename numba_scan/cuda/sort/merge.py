@@ -61,12 +61,13 @@ class Inputs(NamedTuple):
 def levels_for(plan: GpuPlanner, tuning: SortTuning, task: Task) -> int:
     """How often a row that is too long for a block would be merged, or 0 if passes are quicker."""
     levels = ((task.length - 1) // in_block.capacity(tuning, task)).bit_length()
-    digits = task.order.width // 8
-    if digits < 4 or levels > tuning.merges_per_digit * digits:
-        return 0
-    # Integers often have digits that are the same in every key, whose passes cost only a launch.
-    is_small = task.size <= tuning.small_keys_per_sm * plan.gpu.multiprocessors
-    return levels if is_small or task.order.format.family not in ("integer", "time") else 0
+    if task.size <= tuning.small_keys_per_sm * plan.gpu.multiprocessors:
+        share = tuning.small_merges_per_digit
+    elif task.order.format.family in ("integer", "time"):
+        return 0  # they often have constant digits, which passes skip and merges cannot
+    else:
+        share = tuning.merges_per_digit
+    return levels if levels <= share * (task.order.width // 8) else 0
 
 
 def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task, levels: int) -> None:

@@ -103,10 +103,10 @@ def sort_task(plan: GpuPlanner, task: Task) -> None:
             _sort_segments(plan, tuning, task)
         elif task.length <= in_block.capacity(tuning, task):
             in_block.sort_rows(plan, tuning, task)
-        elif levels := merge.levels_for(plan, tuning, task):
-            merge.sort_rows(plan, tuning, task, levels)
         elif _can_be_counted(tuning, task):
             _counting_sort(plan, tuning, task)
+        elif levels := merge.levels_for(plan, tuning, task):
+            merge.sort_rows(plan, tuning, task, levels)
         elif hybrid.may_pay(tuning, task):
             hybrid.sort(plan, tuning, _keeping_keys(plan, task))
         else:

@@ -42,6 +42,16 @@ class Slots(NamedTuple):
 
 
 @device
+def own_segment(segments: Segments, parts: Parts) -> Any:
+    """The start and the length of this thread's segment. Bad offsets count as one segment."""
+    segment = int64(cuda.blockIdx.x) * THREADS + thread_index()
+    start, stop = bounds(segments, segment) if segment < segments.number else (0, 0)
+    if segments.offsets and load(parts.control + at.BAD_OFFSETS, int64):
+        return 0, segments.length if segment == 0 else 0
+    return start, stop - start
+
+
+@device
 def describe(slots: Slots, slot: int32) -> Any:
     """The start of the slot's segment, and from where in it to where its key moves."""
     entry = slots.entries[min(slot, int32(slots.number - 1))]
@@ -84,7 +94,8 @@ def write_indices(moves: Moves, slots: Slots) -> None:
 
 
 def build(spec: TinySpec) -> Kernel:
-    Raw, RadixKey, KEY, VALUE = spec.keys.raw_type, spec.keys.radix_type, spec.keys.size, spec[1]
+    Raw, RadixKey = spec.keys.raw_type, spec.keys.radix_type
+    KEY, VALUE = spec.keys.size, spec.value_size
     radix_key_of, _, _, padding = key_reader(spec.keys)
     move_keys, move_values, SLOTS = _mover(KEY), _mover(VALUE or KEY), THREADS * TINY
 
@@ -94,35 +105,22 @@ def build(spec: TinySpec) -> Kernel:
 
         `ranks` has 4 bits for each key. Carries between them cancel out in the end.
         """
-        keys, ordinals = registers(Raw, TINY), registers(RadixKey, TINY)
+        keys, radix_keys = registers(Raw, TINY), registers(RadixKey, TINY)
         for item in unrolled(TINY):
             keys[item] = load_if(int32(item) < length, address + item * KEY, padding(order))
         ranks[0], ranks[1] = 0x76543210, 0xFEDCBA98
         for later in unrolled(TINY):
             if not ballot(int32(later) < length):
                 break
-            ordinals[later] = radix_key_of(keys[later], order)
+            radix_keys[later] = radix_key_of(keys[later], order)
             for earlier in unrolled(TINY):
-                if earlier < later and ordinals[later] < ordinals[earlier]:
+                if earlier < later and radix_keys[later] < radix_keys[earlier]:
                     ranks[earlier // 8] += 1 << 4 * (earlier % 8)
                     ranks[later // 8] -= 1 << 4 * (later % 8)
 
-    @cuda.jit
-    def sort_tiny(
-        moves: Moves, order: Order, segments: Segments, lists: Lists, parts: Parts, capacity: int64
-    ) -> None:
-        segment, lane = int64(cuda.blockIdx.x) * THREADS + thread_index(), thread_index() & 31
-        start, stop = bounds(segments, segment) if segment < segments.number else (0, 0)
-        if segments.offsets and load(parts.control + at.BAD_OFFSETS, int64):
-            start, stop = 0, segments.length if segment == 0 else 0  # they count as one segment
-        length = stop - start
-        held = int32(length)
-        if length > TINY:
-            held = int32(0)
-            if length > capacity:
-                register(parts, start, length)
-            else:
-                enlist(lists, start, length)
+    @device
+    def sort_segments(moves: Moves, order: Order, start: int64, held: int32) -> None:
+        lane = thread_index() & 31
         end = warp_inclusive_sum(held)
         entries = offset(shared(uint16, SLOTS), (thread_index() - lane) * TINY)
         slots = Slots(
@@ -148,6 +146,21 @@ def build(spec: TinySpec) -> Kernel:
             move_values(moves.values, moves.value_target, slots)
         if moves.indices:
             write_indices(moves, slots)
+
+    @cuda.jit
+    def sort_tiny(
+        moves: Moves, order: Order, segments: Segments, lists: Lists, parts: Parts, capacity: int64
+    ) -> None:
+        start, length = own_segment(segments, parts)
+        is_tiny = length <= TINY
+        sort_segments(moves, order, start, int32(length) if is_tiny else int32(0))
+        # This comes last because the lanes part ways here, which would slow their votes above.
+        if not is_tiny:
+            start, length = own_segment(segments, parts)
+            if length > capacity:
+                register(parts, start, length)
+            else:
+                enlist(lists, start, length)
 
     parameters = Moves(), Order(), Segments(), Lists(), Parts(), 0
     return Kernel(sort_tiny, parameters, THREADS, spec.blocks_per_sm)

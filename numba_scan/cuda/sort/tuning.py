@@ -43,10 +43,10 @@ class SortTuning(NamedTuple):
     longest_in_block: int = 16384  # or as many as shared memory holds
     tiny_blocks: int = 12  # on each multiprocessor, for segments that fit one thread
     warp_blocks: int = 20  # the same, for those that fit one warp
-    row_waves: int = 1 << 16
-    list_waves: int = 1
-    prefetch: int = 1
-    merges_per_digit: float = 0.5  # that longer rows may take, in place of a pass for each digit
+    listed_threads: int = 4096  # for each multiprocessor, in a launch that shares out a list
+    # Longer rows are merged if that takes at most so many rounds for each digit that they have.
+    merges_per_digit: float = 0.25
+    small_merges_per_digit: float = 0.5  # the same, in sorts that cannot fill the GPU
 
     counting_from: tuple[int, int] = (1 << 14, 1 << 22)  # 8- and 16-bit integers are then counted
 
