@@ -53,7 +53,7 @@ def _gather(
             plan.copy_bytes(source, target, count * size)
         unit = _access_size(size, source, target)
         units = size // unit
-        work = gather.Gather(target, source, indices, count * units, units, length, length)
+        work = gather.Gather(target, source, indices, count * units, units, length)
         spec = gather.GatherSpec(unit, index_size)
         plan.launch(gather.build, spec, gather.blocks_for(work), *work)
 
