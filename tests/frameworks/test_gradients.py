@@ -1,5 +1,8 @@
 """PyTorch's autograd, against finite differences and plain PyTorch."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -308,3 +311,16 @@ def test_errors_keep_their_types(random):
         scan(random(4), offsets=[0, 3])
     with pytest.raises(ValueError, match="broadcast"):
         linear_recurrence(random(4), random(5))
+
+
+def test_only_what_the_backward_pass_reads_stays_alive(random):
+    x = random(4) * 2
+    y, z = cumsum(x), cumprod(x + 1)
+    references = weakref.ref(x), weakref.ref(z)
+    gc.disable()  # so that a cycle would show
+    try:
+        del x, z
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
+    assert y.requires_grad

@@ -45,7 +45,7 @@ def is_active() -> bool:
 
 
 @torch.compiler.disable(
-    reason="numba_scan calls with a Python function, out= or stream=, or that must pass size="
+    reason="numba_scan with a Python function, out=, stream= or no size=, or that must pass size="
 )
 def between_graphs(function: Any, *arguments: Any) -> Any:
     return function(*arguments)
