@@ -75,19 +75,26 @@ def as_bytes(torch, *tensors):
     return [gpu.cp.from_dlpack(tensor.detach().view(torch.uint8)) for tensor in tensors]
 
 
-def test_small_training_steps(race, torch, stage):
-    if stage == "peers":
-        pytest.skip("PyTorch has no kernels to cache")
-    race.place = gpu.WALL
-    x = torch.from_dlpack(race.make.uniform("float32", (32, 1000))).requires_grad_()
-    ours, theirs = [
+def small_cumsums(torch, make):
+    """A training step on our `cumsum`, and one on PyTorch's."""
+    x = torch.from_dlpack(make.uniform("float32", (32, 1000))).requires_grad_()
+    return [
         functools.partial(both_ways, torch, lambda x, f=f: f(x, 1), torch.ones_like(x), x)
         for f in (numba_scan.cumsum, torch.cumsum)
     ]
+
+
+def test_cumsum_step(torch_race, torch):
+    torch_race.place = gpu.WALL
+    ours, theirs = small_cumsums(torch, torch_race.make)
     torch.testing.assert_close(ours(), theirs(), atol=1e-3, rtol=1e-5)
     case = "cumsum, with gradients, float32, (32, 1000), axis 1"
-    race.side_by_side("Wall time of a call", case, ours, {"PyTorch": theirs})
+    torch_race.side_by_side("Wall time of a call", case, ours, {"PyTorch": theirs})
 
+
+def test_recurrence_step(torch_race, torch, stage):
+    race, (_, theirs) = torch_race, small_cumsums(torch, torch_race.make)
+    race.place = gpu.WALL
     shape = 8, 2048, 1024
     a, b, upstream = recurrence_inputs(torch, race.make, shape, torch.bfloat16)
     solve = functools.partial(numba_scan.linear_recurrence, axis=1)
@@ -98,8 +105,8 @@ def test_small_training_steps(race, torch, stage):
         got = tuple(as_float32(x.flatten(0, 1)) for x in step())
         assert agree(gpu.cp, got, tuple(map(as_float32, expected)), 2e-2)
     case = f"linear_recurrence, with gradients, bfloat16, {show(shape)}, axis 1"
-    notes = ["PyTorch has no recurrence: its figure is that of the cumsum of (32, 1000)"]
-    race.side_by_side("Wall time of a call", case, step, {"PyTorch": theirs}, notes=notes)
+    case += ", beside PyTorch's cumsum of (32, 1000)"
+    race.side_by_side("Wall time of a call", case, step, {"PyTorch": theirs}, listed=False)
 
 
 def test_recurrence_with_gradients(torch_race, torch):
