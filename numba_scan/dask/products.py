@@ -5,7 +5,6 @@ it reaches them. So their product is a pair (mantissa, exponent), which stands f
 mantissa * 2**exponent, until it has been multiplied by the carry.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +14,6 @@ from numba_scan.dask.chunks import Chunks, library, to_host
 from numba_scan.dask.scan_steps import Steps
 from numba_scan.operators.snapshot import snapshot
 
-# Mantissas are doubles from 2**-256 to 2**256, so that the product of two is always in range.
-_LEAST, _MOST, _STEP = 2.0**-256, 2.0**256, 512
-_UP, _DOWN = 2.0**_STEP, 2.0**-_STEP
 _BEYOND_ANY_EXPONENT = 1 << 12
 
 
@@ -87,8 +83,9 @@ class Recurrence(Product):
         return self.run("linear_recurrence", (*chunks, initial, None, None), options)
 
 
-# The operator that multiplies pairs. Exponents are multiples of `_STEP`, so a number has only one
-# pair, however its factors were grouped. Otherwise the check of associativity would refuse it.
+# The operator that multiplies pairs. Mantissas are doubles from 2**-256 to 2**256, so the product
+# of two is always in range. Exponents are multiples of 512, so a number has only one pair, however
+# its factors were grouped. Otherwise the check of associativity would refuse the operator.
 
 
 def _multiply(left: Any, right: Any) -> Any:
@@ -98,12 +95,12 @@ def _multiply(left: Any, right: Any) -> Any:
 
 
 def _in_range(mantissa: Any, exponent: Any) -> Any:
+    """A kernel inlines this hundreds of times. With a loop here, it can take minutes to compile."""
     size = max(abs(mantissa.real), abs(mantissa.imag))
-    while _MOST <= size < math.inf:
-        mantissa, size, exponent = mantissa * _DOWN, size * _DOWN, exponent + _STEP
-    while 0 < size < _LEAST:
-        mantissa, size, exponent = mantissa * _UP, size * _UP, exponent - _STEP
-    return mantissa, exponent if size else 0
+    steps = (size >= 2.0**256) + (size >= 2.0**768) - (size < 2.0**-256) - (size < 2.0**-768)
+    scale = 2.0**-256 if steps > 0 else 2.0**256 if steps < 0 else 1.0
+    scale = scale * scale if abs(steps) == 2 else scale  # the whole factor may not be a double
+    return mantissa * scale * scale, (exponent + 512 * steps) * (size > 0)
 
 
 # The arithmetic of the fold, on the host.
