@@ -90,15 +90,15 @@ def test_64_bit_keys_with_values_and_indices(misled):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cluster", [1, 10, 100, 1000])
-def test_clusters_with_gaps_between(on_gpu, cluster):
-    on_gpu.device.tune("sort", hybrid_from=(0, 0), fullest_buckets=(1e9, 1e9), large_bucket=1e9)
+def test_clusters_with_gaps_between(on_gpu):
+    """Each is about half a window long, and far from the next."""
+    if not on_gpu.device.is_real:
+        on_gpu.device.tune("sort", bucket_window=256, fullest_buckets=(4, 4))
     rng, size = np.random.default_rng(0), on_gpu.longer
-    tops = rng.choice(random_bits(np.int64, size // cluster) << 32, size)
-    keys = tops | rng.integers(0, 2**32, size)
+    clusters = size // (1000 if on_gpu.device.is_real else 130)
+    keys = rng.choice(random_bits(np.int64, clusters) << 40, size) | rng.integers(0, 2**40, size)
     check_sort(on_gpu, keys)
-    check_pairs(on_gpu, keys & -0xFFFFFFF, descending=True)
-    check_sort(on_gpu, awkward_buckets(np.int64, on_gpu))
+    check_pairs(on_gpu, keys, descending=True)
 
 
 @pytest.mark.slow

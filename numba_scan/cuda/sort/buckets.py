@@ -20,7 +20,6 @@ from numba_scan.cuda.sort.parts import Parts, register
 from numba_scan.cuda.sort.sample import Keys
 
 THREADS = 256
-SPARSE_WINDOW = 32  # keys, where the sample has found buckets that are not dense
 
 
 class Outlets(NamedTuple):
@@ -75,15 +74,15 @@ def build(key_format: KeyFormat) -> Kernel:
             enlist(to.lists, start, end - start)
 
     @cuda.jit
-    def list_buckets(keys: Keys, dense_window: int64, to: Outlets) -> None:
+    def list_buckets(keys: Keys, dense_window: int64, sparse_window: int64, to: Outlets) -> None:
         """Small buckets that start in one window are listed as one segment.
 
         Two windows must fit a block, so that only single buckets become parts.
         """
         dropped = load(keys.control + at.DROPPED, int64)
-        window = dense_window if load(keys.control + at.ARE_DENSE, int64) else SPARSE_WINDOW
+        window = dense_window if load(keys.control + at.ARE_DENSE, int64) else sparse_window
         if dropped:
             for low in range(cuda.grid(1) * window, keys.length, cuda.gridsize(1) * window):
                 list_window(keys, dropped, low, window, to)
 
-    return Kernel(list_buckets, (Keys(), 0, Outlets()), THREADS)
+    return Kernel(list_buckets, (Keys(), 0, 0, Outlets()), THREADS)

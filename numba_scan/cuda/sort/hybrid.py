@@ -6,7 +6,7 @@ from numba_scan.cuda.block.digits import BINS, order_arguments
 from numba_scan.cuda.runtime.compiler import flatten
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.sort import across_blocks, buckets, in_block, sample
-from numba_scan.cuda.sort.buckets import SPARSE_WINDOW, Outlets
+from numba_scan.cuda.sort.buckets import Outlets
 from numba_scan.cuda.sort.parts import LIST_COUNTS
 from numba_scan.cuda.sort.sample import FEWEST_KEPT, FEWEST_SAVED, Keys, Limits
 from numba_scan.cuda.sort.task import Task
@@ -32,7 +32,7 @@ def sort(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
     window = min(tuning.bucket_window, in_block.capacity(tuning, task) // 2)
     draws = _sample(plan, task, keys)
     tiny, large = _fullest_bucket(tuning, task) / BINS, tuning.large_bucket * window
-    sizes = tiny, tiny / 8, large, large / 64
+    sizes = tiny, tiny / 8, large, large / 3, large / 64
     limits = Limits(*[_repeats(draws, task.length, size) for size in sizes])
     rules = passes.rules._replace(limits=limits)
     with plan.phase():
@@ -92,7 +92,8 @@ def _finish(plan: GpuPlanner, tuning: SortTuning, task: Task, keys: Keys, window
     whole = task.again_in_place(task.order)
     low_bits = 8 * (keys.order.digits - FEWEST_KEPT)
     low_digits = task.again_in_place(task.order._replace(width=low_bits))
-    capacity, windows = in_block.capacity(tuning, whole), -(-task.length // SPARSE_WINDOW)
+    sparse_window = window // 8  # so short that buckets which are not dense seldom share one
+    capacity, windows = in_block.capacity(tuning, whole), -(-task.length // sparse_window)
     passes = across_blocks.prepare(plan, tuning, low_digits, capacity + 1)
 
     with plan.phase():
@@ -101,7 +102,7 @@ def _finish(plan: GpuPlanner, tuning: SortTuning, task: Task, keys: Keys, window
             plan, whole, counts, 2 * windows, 1, _usual_segment(tuning, task, window)
         )
         blocks = min(-(-windows // buckets.THREADS), 8 * plan.gpu.multiprocessors)
-        arguments = flatten((keys, window, Outlets(capacity, lists, passes.parts)))
+        arguments = flatten((keys, window, sparse_window, Outlets(capacity, lists, passes.parts)))
         plan.launch(buckets.build, task.order.format, blocks, *arguments)
         in_block.sort_listed(plan, tuning, whole, lists)
     buffers = across_blocks.allocate_buffers(plan, low_digits, passes)

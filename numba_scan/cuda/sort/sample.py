@@ -37,7 +37,8 @@ class Limits(NamedTuple):
     tiny: int = -1  # a 256th of the most that a block should get. -1 means that there is no sample.
     ties: int = 0  # an eighth of that: a few keys
     large: int = 0  # about as many keys as small buckets bring together when they share a block
-    small: int = 0  # a 64th of that
+    middling: int = 0  # a third of that, which is still worth a block
+    small: int = 0  # a 64th of it
 
 
 @device
@@ -102,10 +103,11 @@ def drop_digits(control: int64, digits: int64, varying: int64, limits: Limits) -
         ties = repeats_at(control, level - 2) - can_afford_more * repeats_at(control, 0)
         is_spread = repeats_at(control, level - 1) <= limits.tiny and ties <= limits.ties
         # Buckets are dense if their keys are just as spread out when several share a block.
-        # Otherwise they are clusters with gaps between, and it costs more to sort them apart.
+        # Otherwise they are clusters with gaps between, and each must be worth a block of its own.
         are_dense = repeats_at(control, level) >= limits.small
         are_dense &= repeats_at(control, level + 1) >= limits.large
-        if is_spread and (are_dense or can_afford_more):
+        go_alone = can_afford_more and repeats_at(control, level) >= limits.middling
+        if is_spread and (are_dense or go_alone):
             dropped = level
             store(control + at.DROPPED, dropped)
             store(control + at.ARE_DENSE, int64(are_dense))
