@@ -1,6 +1,7 @@
 """Prefix sums and radix sort for NVIDIA GPUs, written in Python."""
 
 from numba_scan._version import VERSION as __version__
+from numba_scan.functions import adjoint as _adjoint  # noqa: F401 - backward passes call it by name
 from numba_scan.functions.compress import compress, flatnonzero
 from numba_scan.functions.cumulative import (
     cumprod,

@@ -163,3 +163,14 @@ def test_the_other_byte_order_on_a_gpu(interpreter, dtype):
     out = interpreter.put(np.zeros_like(x))
     ns.cumsum(interpreter.put(x), out=out)
     assert np.array_equal(interpreter.get(out), x.cumsum())
+
+
+def test_keys_take_an_initial_value_for_each_segment(place):
+    x, keys = np.ones((5, 2), "f4"), np.int32([7, 7, 2, 7, 7])
+    initial = np.float32([[0, 10], [20, 30], [40, 50]])
+    want = np.float32([[1, 11], [2, 12], [21, 31], [41, 51], [42, 52]])
+    assert np.array_equal(place(ns.scan, x, axis=0, keys=keys, initial=initial), want)
+    if place.is_cpu:
+        assert np.array_equal(ns.linear_recurrence(1, x, axis=0, keys=keys, initial=initial), want)
+        with pytest.raises(ValueError, match=r"shape \(2, 2\).* make 3 segments"):
+            ns.scan(x, axis=0, keys=keys, initial=initial[:2])

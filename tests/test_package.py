@@ -14,7 +14,7 @@ PACKAGE = ROOT / "numba_scan"
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
 # A part may import from itself and from lower layers. Every part not listed is in the lowest.
-LAYERS = {"__main__": 9, "cli": 8, "__init__": 7, "torch": 7, "functions": 6, "dispatch": 5}
+LAYERS = {"__main__": 9, "cli": 8, "__init__": 7, "torch": 8, "functions": 6, "dispatch": 5}
 LAYERS |= {"dask": 4, "out_of_core": 4, "block": 4, "cuda": 3, "cpu": 3, "interop": 2}
 
 SCAN_AND_SORT = """

@@ -7,21 +7,19 @@ those rules.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from numba_scan.core.adapter import Operand
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
 from numba_scan.core.plan import Planner
 from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Values
 
-if TYPE_CHECKING:
-    from numba_scan.interop import Operand
-
 Options = TypeVar("Options", bound=tuple[Any, ...])
-Operands = Sequence["Operand | None"]
+Operands = Sequence[Operand | None]
 # Takes the first input and its `out` or None, and returns the only result.
 NumpyCall = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 # Takes a `dask.arrays.ChunkedCall`, builds its graph, and returns the lazy results.

@@ -7,6 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from numba_scan.core.adapter import Constant
 from numba_scan.core.array import HOST
 from numba_scan.core.layout import dense
 from numba_scan.core.primitive import Options, Primitive
@@ -16,7 +17,6 @@ from numba_scan.dask.rows import map_rows
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.planning import place_of
 from numba_scan.interop import NUMBERS, Operand, adapter_for, describe
-from numba_scan.interop.base import Constant
 from numba_scan.interop.numpy import NumpyAdapter, import_dtype
 
 

@@ -27,6 +27,7 @@ from numba_scan.functions.planning.lines import Scan, plan_scan
 from numba_scan.functions.planning.scan_types import supported
 from numba_scan.functions.planning.segments import check_segments
 from numba_scan.functions.scan import LONGEST_WHOLE_SCAN
+from numba_scan.functions.sequences import boundaries
 from numba_scan.interop import NUMBERS
 from numba_scan.operators.algebra import Operator
 
@@ -70,6 +71,8 @@ def linear_recurrence(
         >>> linear_recurrence(0.5, [4.0, 0.0, 1.0])
         array([4., 2., 2.])
     """
+    if keys is not None and initial is not None and offsets is None:
+        offsets, keys = boundaries(keys, initial, (a, b), axis, device=device, stream=stream)
     options = RecurrenceOptions(operator.index(axis), bool(reverse), dtype, resolve_method(method))
     outs = () if out is None else (out,)
     return apply(RECURRENCE, (a, b, initial, offsets, keys), options, outs, device, stream)[0]

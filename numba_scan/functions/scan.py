@@ -29,6 +29,7 @@ from numba_scan.functions.planning import numpy_scans
 from numba_scan.functions.planning.initial import check_initial, initial_shape
 from numba_scan.functions.planning.lines import Scan, flattened, plan_scan
 from numba_scan.functions.planning.segments import check_segments
+from numba_scan.functions.sequences import boundaries
 from numba_scan.interop.host import has_missing_values
 from numba_scan.operators import associativity
 from numba_scan.operators.builtin import UFUNCS
@@ -71,7 +72,7 @@ def scan(
         include_initial: Return n + 1 results: the exclusive scan, and then the total.
         reverse: Scan each row or segment from its end.
         initial: The leftmost operand of every row or segment. A scalar, or an array with one
-            value for each row. With `offsets` it has the shape of `x`, but one entry for each
+            value for each row. With segments it has the shape of `x`, but one entry for each
             segment along `axis`.
         offsets: The boundaries of the segments of `axis`, from 0 to its length.
         keys: One key for each position along `axis`. A segment starts wherever the key changes.
@@ -103,6 +104,8 @@ def scan(
     arrays, starts, wanted, outs, tuples = operands.as_groups(
         x, chosen, mapped, initial, dtype, out
     )
+    if keys is not None and initial is not None and offsets is None:
+        offsets, keys = boundaries(keys, starts[0], arrays[:1], axis, device=device, stream=stream)
     options = ScanOptions(
         chosen,
         operator.index(axis),

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from numba_scan.core.adapter import Adapter, Description, Operand
 from numba_scan.interop import dlpack
-from numba_scan.interop.base import Adapter, Description, Operand
 from numba_scan.interop.host import ARRAY_LIKES, NUMBERS
 from numba_scan.interop.numpy import NUMPY
 

@@ -2,9 +2,9 @@
 
 import cupy
 
+from numba_scan.core.adapter import Adapter, Description
 from numba_scan.core.layout import Layout
 from numba_scan.core.plan import Allocator
-from numba_scan.interop.base import Adapter, Description
 from numba_scan.interop.numpy import export_dtype, shared_operand
 
 

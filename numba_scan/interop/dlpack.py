@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from numba_scan.core.adapter import Adapter, Description
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import BFLOAT16, DType
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.plan import Allocator
-from numba_scan.interop.base import Adapter, Description
 from numba_scan.interop.numpy import NUMPY, shared_operand
 
 DEFAULT_STREAM = 1  # DLPack's name for the stream that the driver also calls 0

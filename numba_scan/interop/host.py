@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from numba_scan.core.adapter import Description, Operand
 from numba_scan.core.array import HOST
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import dense
-from numba_scan.interop.base import Description, Operand
 from numba_scan.interop.numpy import NUMPY, NumpyAdapter
 
 _COLUMN_LIBRARIES = frozenset(["pandas", "polars", "pyarrow", "xarray"])

@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 
+from numba_scan.core.adapter import Description
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
 from numba_scan.core.plan import Allocator
 from numba_scan.interop import dlpack
-from numba_scan.interop.base import Description
 from numba_scan.interop.numpy import export_dtype, shared_operand
 
 _ALIGNMENT = 64  # JAX adopts host memory that is aligned so, and copies any other

@@ -6,9 +6,9 @@ import numpy as np
 from cuda.bindings import driver
 from numba import cuda
 
+from numba_scan.core.adapter import Adapter, Description
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.plan import Allocator
-from numba_scan.interop.base import Adapter, Description
 from numba_scan.interop.numpy import export_dtype, shared_operand
 
 

@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 
+from numba_scan.core.adapter import Adapter, Description, Operand
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import BFLOAT16, DType
 from numba_scan.core.layout import Layout, Shape
 from numba_scan.core.plan import Allocator
-from numba_scan.interop.base import Adapter, Description, Operand
 
 
 def import_dtype(dtype: DType) -> DType:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from numba_scan.core.adapter import Constant
 from numba_scan.core.array import HOST, as_numpy
 from numba_scan.core.primitive import Options, Primitive
 from numba_scan.dispatch import eager
@@ -14,7 +15,6 @@ from numba_scan.dispatch.jax.lowering import as_operand, result_dtype
 from numba_scan.dispatch.jax.primitive import bind, find_numbers
 from numba_scan.dispatch.planning import place_of
 from numba_scan.interop import NUMBERS, Operand, describe
-from numba_scan.interop.base import Constant
 from numba_scan.interop.jax import BY_WIDTH, is_wide
 from numba_scan.interop.numpy import export_dtype
 from numba_scan.interop.streams import stream_handle

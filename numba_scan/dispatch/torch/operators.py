@@ -14,7 +14,6 @@ from numba_scan.dispatch.torch import autograd
 from numba_scan.dispatch.torch.calls import Call, TracedNumber
 from numba_scan.dispatch.torch.encoding import SCHEMA, decode, encode
 from numba_scan.dispatch.torch.namespace import TORCH
-from numba_scan.functions import adjoint  # noqa: F401 - a saved backward pass may call it
 from numba_scan.interop.torch import _compat
 
 _LIBRARY = torch.library.Library("numba_scan", "DEF")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from numba_scan.core.adapter import Adapter, Description, Operand
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import BFLOAT16, DType
 from numba_scan.core.layout import Layout, Shape
 from numba_scan.core.plan import Allocator
-from numba_scan.interop.base import Adapter, Description, Operand
 from numba_scan.interop.torch._compat import current_stream, empty_on_current_gpu, is_zero_tensor
 
 _NAMES = (
