@@ -89,6 +89,8 @@ def _capacity(
     held = max(held, register_count(rules.Source)) if operator.transform else held
     row_items = max(tuning.state_words // held, 1)
     column_items = max(tuning.state_words // max(held, register_count(rules.Source)), 1)
+    if operator.delayed and len(operator.targets) > 1:
+        column_items -= column_items // 4  # a second result beside its wide state would spill
     room = hardware(architecture).shared_bytes - _STATIC_SHARED_BYTES
     staged_items = min(column_items, room // stage_bytes(rules, 1, tuning.threads))
 
