@@ -189,7 +189,7 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
         regrouped,
     )
     lift, seed, combine, lower = plain.lift, plain.seed, plain.combine, plain.lower
-    Carry, shorten, restore, settle = plain.carrying
+    shorten, restore, settle = plain.carrying.shorten, plain.carrying.restore, plain.carrying.settle
     jit, number = dialect.jit, working_type(own[1])
     read, write = reader(sources[2], own[1], dialect), writer(own[1], targets[1], dialect)
 
@@ -207,8 +207,7 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
         lower=jit(lambda state: (lower(state[0])[0], write(state[0][1] * state[1]))),
         append=with_weight(plain.append),
         append_hastily=with_weight(plain.append_hastily),
-        carrying=Carrying(  # an inclusive scan needs no weight from an earlier tile
-            Carry,
+        carrying=plain.carrying._replace(  # an inclusive scan needs no earlier tile's weight
             shorten=jit(lambda state: shorten(state[0])),
             restore=jit(lambda carry: (restore(carry), number(0))),
             settle=jit(lambda state: (settle(state[0]), state[1])),

@@ -30,6 +30,7 @@ class Carrying(NamedTuple):
     shorten: Compiled  # state -> carry
     restore: Compiled  # carry -> state
     settle: Compiled  # state -> state, for a prefix: nothing will be combined on its left
+    spare_words: int = 0  # how many of a carry's first 32-bit words do not matter in a prefix
 
 
 class Semigroup(NamedTuple):

@@ -39,6 +39,7 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
         shorten=jit(lambda state: (shorten(state[0]), state[1])),
         restore=jit(lambda carry: (restore(carry[0]), carry[1])),
         settle=jit(lambda state: (enter(number(1)), state[1])),
+        spare_words=number.bitwidth // 32 + 1,
     )
     return Semigroup(
         types.Tuple((factors.Number, number)),
@@ -55,7 +56,8 @@ def delayed(maps: Semigroup, dtype: DType, dialect: Dialect) -> Semigroup:
     """h[i] = a[i - 1] * h[i - 1] + b[i]. A state is one of `maps`, and the `a` not yet applied."""
     jit, number, same = dialect.jit, working_type(dtype), dialect.chain()
     enter, combine, step = maps.enter or same, maps.combine, maps.append or maps.combine
-    Carry, shorten, restore, settle = maps.carrying or Carrying(maps.state, same, same, same)
+    carrying = maps.carrying or Carrying(maps.state, same, same, same)
+    shorten, restore, settle = carrying.shorten, carrying.restore, carrying.settle
     applied = jit(lambda state: step((state[0], state[1]), (state[2], number(0))))
     waiting = jit(lambda pair, a: (pair[0], pair[1], a))
 
@@ -71,8 +73,7 @@ def delayed(maps: Semigroup, dtype: DType, dialect: Dialect) -> Semigroup:
         leave=jit(lambda state: state[1]),
         append=late(step),
         append_hastily=late(maps.append_hastily or step),
-        carrying=Carrying(
-            Carry,
+        carrying=carrying._replace(
             shorten=jit(lambda state: shorten(applied(state))),
             restore=jit(lambda carry: waiting(restore(carry), number(1))),
             settle=jit(lambda state: waiting(settle((state[0], state[1])), state[2])),

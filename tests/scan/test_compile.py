@@ -33,8 +33,8 @@ CALLS = {
     "product": (cumprod, "f4", LONG, {}, 0),
     "logaddexp": (scan, "f4", LONG, {"op": "logaddexp"}, 0),
     "recurrence": (recurrence, "f4", LONG, {}, 0),
-    "recurrence down columns": (recurrence, "f4", (999, 512), {"axis": 0}, 8),
-    "packed sequences": (recurrence, "f2", (999, 512), {"axis": 0, "offsets": [0, 999]}, 0),
+    "recurrence down columns": (recurrence, "f4", (999, 512), {"axis": 0}, 0),
+    "packed sequences": (recurrence, "f2", (999, 512), {"axis": 0, "offsets": [0, 999]}, 8),
 }
 EVERYWHERE = list(CALLS)[:4]
 CASES = [(name, 90) for name in CALLS]

@@ -44,7 +44,7 @@ class Lines(NamedTuple):
 
     address: int  # of the first line
     stride: int
-    count: int
+    number: int  # of lines
     size: int
 
 
@@ -61,14 +61,14 @@ class Walk(NamedTuple):
 
     address: int
     offset: int
-    count: int
+    steps: int
     address_step: int
     offset_step: int
 
 
 def resident_width(sources: int, tuning: ScanTuning) -> int:
-    """The most columns in a tile. With more arrays it is narrower, so that it stays as tall."""
-    return tuning.resident_columns >> (sources - 1).bit_length()
+    """The most columns in a tile. With several arrays it is narrower, so that it stays tall."""
+    return tuning.resident_columns >> (sources > 1)
 
 
 @device
@@ -85,7 +85,7 @@ def corner(operand: Operand, share: Share, outer: int64, inner: int64) -> Operan
 @device
 def copy_elements(offset: int32, address: int64, lines: Lines) -> None:
     """Copy in a vector that crosses an end of the tile. The element at that end fills the rest."""
-    highest = lines.address + (lines.count - 1) * lines.stride + lines.size - SIZE
+    highest = lines.address + (lines.number - 1) * lines.stride + lines.size - SIZE
     values = registers(uint16, _VECTOR)
     for index in unrolled(_VECTOR):
         values[index] = load(min(max(address + index * SIZE, lines.address), highest), uint16)
@@ -138,7 +138,7 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
     @device
     def places(lines: Lines, per_line: int64) -> int32:
         """How many walks there are, if each line has `per_line` places to copy."""
-        return int32(min(per_line, THREADS) * min(lines.count, _PERIOD))
+        return int32(min(per_line, THREADS) * min(lines.number, _PERIOD))
 
     @device
     def split(number: int32, per_line: int64) -> Any:
@@ -151,17 +151,17 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
         """Along a single line up to `end`, or else down through every `_PERIOD`th line."""
         address = lines.address + line * lines.stride + byte
         offset, step = int32(copy.start + line * copy.pitch + byte), int32(16 * THREADS)
-        if lines.count == 1:
+        if lines.number == 1:
             count = int32(int32(end - byte + step - 1) // (16 * THREADS))
             return Walk(address, offset, count, int64(step), step)
-        count = int32((lines.count - line + _PERIOD - 1) // _PERIOD if byte < end else 0)
+        count = int32((lines.number - line + _PERIOD - 1) // _PERIOD if byte < end else 0)
         return Walk(address, offset, count, _PERIOD * lines.stride, int32(_PERIOD * copy.pitch))
 
     @device
     def copy_in(lines: Lines, copy: Copy) -> None:
         """Vectors at a line's ends bring some neighbours along, but none from beyond the tile."""
         per_line, number = (lines.size + 31 - SIZE) >> 4, thread_index()
-        end = lines.address + (lines.count - 1) * lines.stride + lines.size
+        end = lines.address + (lines.number - 1) * lines.stride + lines.size
         while number < places(lines, per_line):
             line, place = split(number, per_line)
             byte = int32(16 * place - ((copy.start + line * copy.pitch) & 15))

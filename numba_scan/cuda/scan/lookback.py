@@ -29,8 +29,8 @@ _INVALID, _INCLUSIVE = 0, 2  # what a descriptor holds; 1 is an aggregate
 
 def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compiled:
     """Make `find_prefix`. A descriptor's *depth* in a window is 0 for the nearest predecessor."""
-    combine, (Carry, _, restore, settle) = algebra.combine, algebra.carrying
-    access = descriptors(Carry)
+    combine, (Carry, _, restore, settle, spare_words) = algebra.combine, algebra.carrying
+    access = descriptors(Carry, spare_words)
     address_of, read = access.address_of, access.read
     THREADS, COLUMNS, READS = tuning.threads, code.columns, code.reads
     SPIN_LIMIT, SHORT_SPIN_LIMIT = tuning.spin_limit, tuning.short_spin_limit

@@ -35,7 +35,9 @@ def scan(
     is_wide = problem.method == "auto" and tiling.value_words > _WIDEST_LOOKBACK
     in_two_passes = tiling.tiles > 1 and (is_wide or problem.method == "two_pass")
 
-    state_bytes = tile_state_bytes(tiling.value_words, tiling.tiles, tiling.columns)
+    state_bytes = tile_state_bytes(
+        tiling.value_words, tiling.tiles, tiling.columns, tiling.spare_words
+    )
     states = plan.tile_states(state_bytes) if state_bytes else (0, 0)
     if initial is None:
         initial = (0, 0) * len(operator.dtypes)

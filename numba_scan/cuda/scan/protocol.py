@@ -56,8 +56,8 @@ def set_aside(tile: Tile, aggregate: Aggregate, room: Any) -> Aggregate:
 
 
 def protocol(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Protocol:
-    combine, (Carry, shorten, restore, _) = algebra.combine, algebra.carrying
-    address_of, prefetch, publish, publish_inclusive, _ = descriptors(Carry)
+    combine, (Carry, shorten, restore, _, spare_words) = algebra.combine, algebra.carrying
+    address_of, prefetch, publish, publish_inclusive, _ = descriptors(Carry, spare_words)
     find_prefix = prefix_finder(algebra, tuning, code)
 
     @device

@@ -53,17 +53,17 @@ class Descriptors(NamedTuple):
     read: Compiled  # (tile states, address) -> (is it valid, is it inclusive, value)
 
 
-def _descriptor_words(value_words: int) -> int:
+def _descriptor_words(value_words: int, spare_words: int) -> int:
     """An aggregate of one word is replaced by the inclusive prefix. A wider one stays beside it.
 
     Otherwise an owner that stalled between two words would leave neither value readable.
     """
-    return 1 if value_words == 1 else 2 * value_words
+    return 1 if value_words == 1 else 2 * value_words - spare_words
 
 
-def tile_state_bytes(value_words: int, tiles: int, columns: int) -> int:
+def tile_state_bytes(value_words: int, tiles: int, columns: int, spare_words: int = 0) -> int:
     """A column's last tile has no descriptor, since no tile would read it."""
-    lines = -(-(tiles - 1) * columns // _LINE_WORDS) * _descriptor_words(value_words)
+    lines = -(-(tiles - 1) * columns // _LINE_WORDS) * _descriptor_words(value_words, spare_words)
     return (1 + lines) * _LINE_BYTES if lines else 0
 
 
@@ -83,10 +83,11 @@ def is_inclusive(word: uint64) -> bool:
     return uint32(word >> uint64(32)) & INCLUSIVE != 0
 
 
-def descriptors(Value: Any) -> Descriptors:
-    WORDS = word_count(Value)
-    ALL_WORDS = _descriptor_words(WORDS)
-    PREFIX = ALL_WORDS - WORDS  # the first word of the inclusive prefix
+def descriptors(Value: Any, spare_words: int = 0) -> Descriptors:
+    """An inclusive prefix is published without its first `spare_words`, which do not matter."""
+    WORDS, SPARE = word_count(Value), spare_words
+    ALL_WORDS = _descriptor_words(WORDS, SPARE)
+    PREFIX = ALL_WORDS - WORDS  # how far a word of the inclusive prefix is behind the aggregate's
 
     @device
     def address_of(states: TileStates, column: int64, index: int64) -> int64:
@@ -101,15 +102,20 @@ def descriptors(Value: Any) -> Descriptors:
                 prefetch_line(address + _LINE_BYTES * index)
 
     @device
-    def publish(states: TileStates, address: int64, value: Any, status: uint32) -> None:
+    def write(states: TileStates, address: int64, value: Any, status: uint32, first: int64) -> None:
         words = to_words(value)
-        for index in range(WORDS):
+        for index in range(first, WORDS):
             word = tagged(states, status, words[index])
             cuda.atomic.max(atomic_reference(address + _LINE_BYTES * index, uint64), 0, word)
 
     @device
+    def publish(states: TileStates, address: int64, value: Any, status: uint32) -> None:
+        write(states, address, value, status, int64(0))
+
+    @device
     def publish_inclusive(states: TileStates, address: int64, value: Any) -> None:
-        publish(states, address + _LINE_BYTES * PREFIX, value, uint32(BY_OWNER | INCLUSIVE))
+        status = uint32(BY_OWNER | INCLUSIVE)
+        write(states, address + _LINE_BYTES * PREFIX, value, status, int64(SPARE))
 
     @device
     def read(states: TileStates, address: int64) -> Any:
@@ -119,9 +125,10 @@ def descriptors(Value: Any) -> Descriptors:
         has_aggregate, has_prefix = True, PREFIX > 0
         for index in range(WORDS):
             has_aggregate &= is_valid(states, seen[index])
-            has_prefix &= is_valid(states, seen[PREFIX + index])
+            has_prefix &= (index < SPARE) | is_valid(states, seen[PREFIX + index])
         for index in range(WORDS):
-            words[index] = uint32(seen[PREFIX + index] if has_prefix else seen[index])
+            of_prefix = has_prefix & (index >= SPARE)
+            words[index] = uint32(seen[PREFIX + index] if of_prefix else seen[index])
         inclusive = has_prefix | (has_aggregate & is_inclusive(seen[0]))
         return has_aggregate | has_prefix, inclusive, from_words(words, Value)
 

@@ -22,9 +22,10 @@ from numba_scan.operators.algebra import Operator, algebra
 
 _MOST_ITEMS = 64  # where a thread keeps its items' head flags in one 64-bit mask
 _MOST_REGISTERS = 32  # of one state
+_SMALL_STATE = 5  # registers. With more, a full block would spill its temporaries.
 _SHORT_COLUMN_ITEMS = 16  # enough loads in flight, where there is no look-back to pay for
 _MOST_PREFETCHED_ACROSS = 64  # column tiles side by side
-_STATIC_SHARED_BYTES = 36 << 10  # the most that a kernel needs beside its stage
+_STATIC_SHARED_BYTES = 48 << 10  # the most that a kernel can have beside its stage
 
 
 class Capacity(NamedTuple):
@@ -38,6 +39,7 @@ class Capacity(NamedTuple):
     fits_resident: bool  # whether its column tiles can be resident in shared memory
     widest: int  # the bytes of the widest element that is read or written
     value_words: int  # of a value in a tile descriptor
+    spare_words: int  # those that an inclusive prefix goes without
 
 
 class Tiling(NamedTuple):
@@ -51,6 +53,7 @@ class Tiling(NamedTuple):
     window: int  # the deepest that the look-back has room for
     prefetch_bytes: int
     value_words: int
+    spare_words: int
     resident_bytes: int = 0  # the shared memory that holds a resident tile
 
 
@@ -60,8 +63,7 @@ class _ColumnTile(NamedTuple):
     groups: int
     is_batched: bool  # if not, whole columns fit a tile, which may span several batches
     blocks_per_sm: int
-    pitch: int = 0
-    array_bytes: int = 0
+    room: tuple[int, int] = (0, 0)  # the `pitch` and `array_bytes` of a resident tile's grid
 
 
 def cut(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling:
@@ -88,9 +90,10 @@ def _capacity(
     held = registers if rules.nested else register_count(rules.Source)
     held = max(held, register_count(rules.Source)) if operator.transform else held
     row_items = max(tuning.state_words // held, 1)
-    column_items = max(tuning.state_words // max(held, register_count(rules.Source)), 1)
-    if operator.delayed and len(operator.targets) > 1:
-        column_items -= column_items // 4  # a second result beside its wide state would spill
+    column_words = tuning.state_words
+    if operator.name == "recurrence":  # its wide state would spill, and a spill waits for its load
+        column_words -= column_words * (min(registers, 8) - 2) // 16
+    column_items = max(column_words // max(held, register_count(rules.Source)), 1)
     room = hardware(architecture).shared_bytes - _STATIC_SHARED_BYTES
     staged_items = min(column_items, room // stage_bytes(rules, 1, tuning.threads))
 
@@ -104,11 +107,15 @@ def _capacity(
     if registers > held:  # a wide state is costly to pass between lanes, so do it less often
         results = sum(dtype.itemsize for dtype in operator.targets)
         vector = max(vector, min(_floor_power(tuning.long_vector_bytes // results), 16))
+        if registers > 2 * held:
+            vector = max(vector, min(_floor_power(2 * tuning.long_vector_bytes // results), 8))
     vector = min(vector, _floor_power(row_items))
     fits_resident = tuning.resident_items > 0 and len(rules.Source) <= 4
     fits_resident &= {*rules.Source, *rules.Target} == {uint16}
     items = row_items, vector, column_items, staged_items
-    return Capacity(tuning, *items, fits_resident, widest, word_count(Carry))
+    return Capacity(
+        tuning, *items, fits_resident, widest, word_count(Carry), rules.carrying.spare_words
+    )
 
 
 def fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
@@ -118,14 +125,12 @@ def fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
             f"a tuple that fills {registers} 32-bit registers is too wide for the GPU, "
             f"which takes {_MOST_REGISTERS}; scan fewer arrays at once"
         )
-    threads = min(tuning.threads, _floor_power(256 * tuning.small_state // registers))
+    threads = min(tuning.threads, _floor_power(256 * _SMALL_STATE // registers))
     return tuning._replace(
         threads=threads,
         window=min(tuning.window, threads),
         column_reads=max(2 * tuning.column_reads // (registers + 1), 1),
-        blocks_per_sm=tuning.blocks_per_sm
-        if registers <= tuning.small_state
-        else 1,  # room for the temporaries
+        blocks_per_sm=tuning.blocks_per_sm if registers <= _SMALL_STATE else 1,
     )
 
 
@@ -165,7 +170,8 @@ def _along_rows(problem: ScanProblem, capacity: Capacity, broadcast: int) -> Til
     grid = RowGrid(outer * length, length, period, _ceil(2**31, period), pattern)
     tiles = _ceil(outer * length, tile_size)
     window, distance = tuning.window, tuning.prefetch_bytes
-    return Tiling(shape, grid, tuning, tiles, 1, tiles, 1, window, distance, capacity.value_words)
+    words = capacity.value_words, capacity.spare_words
+    return Tiling(shape, grid, tuning, tiles, 1, tiles, 1, window, distance, *words)
 
 
 def _down_columns(problem: ScanProblem, capacity: Capacity) -> Tiling:
@@ -179,37 +185,31 @@ def _down_columns(problem: ScanProblem, capacity: Capacity) -> Tiling:
     interleaved = int(across == 1)
     cycle, spacing = (batches, batches) if interleaved else (tiles, across)
 
+    grid = ColumnGrid(
+        length, inner, width, groups, across, cycle, interleaved, batch_columns, *tile.room
+    )
+
     readers, reads = tuning.threads // width, tuning.column_reads  # of each column's descriptors
-    if tiles > 1 and spacing * readers * reads < tuning.column_window // 2:
+    window = tuning.resident_window if shape.direction else tuning.column_window
+    if tiles > 1 and spacing * readers * reads < window // 2:
         reads *= 2  # or the look-back would cover fewer tiles at a time than finish meanwhile
     # Prefetching goes through memory in order, which the tiles do only if few lie side by side.
+    # Tiles that load ragged rows straight into registers are slower with it.
     is_in_order = tiles > 1 and spacing == across <= _MOST_PREFETCHED_ACROSS
-    prefetches = is_in_order and (
-        shape.staged or shape.direction or not is_ragged
-    )  # ragged loads lose by it
+    prefetches = is_in_order and (shape.staged or shape.direction or not is_ragged)
     return Tiling(
         shape,
-        ColumnGrid(
-            length,
-            inner,
-            width,
-            groups,
-            across,
-            cycle,
-            interleaved,
-            batch_columns,
-            tile.pitch,
-            tile.array_bytes,
-        ),
-        _with_resources(tuning, tile.blocks_per_sm, reads),
+        grid,
+        _with_resources(tuning, tile.blocks_per_sm, reads, window),
         blocks=batches * tiles * across,
         columns=outer * inner,
         tiles=tiles,
         spacing=spacing,
-        window=min(tuning.column_window, readers * reads),
+        window=min(window, readers * reads),
         prefetch_bytes=tuning.column_prefetch_bytes if prefetches else 0,
         value_words=capacity.value_words,
-        resident_bytes=tile.array_bytes * len(problem.sources),
+        spare_words=capacity.spare_words,
+        resident_bytes=grid.array_bytes * len(problem.sources),
     )
 
 
@@ -242,18 +242,22 @@ def _register_tile(problem: ScanProblem, capacity: Capacity, is_ragged: bool) ->
 
 def _resident_tile(problem: ScanProblem, capacity: Capacity) -> _ColumnTile | None:
     """None unless the arrays suit a tile in shared memory, and are long enough to fill some."""
-    (_, length, inner), tuning = problem.shape, capacity.tuning
+    (outer, length, inner), tuning = problem.shape, capacity.tuning
     sources, step = len(problem.sources), problem.sources[0][2]
     if not capacity.fits_resident or abs(step) != SIZE:
         return None
     most = resident_width(sources, tuning)
+    if outer * inner < 4 * most and most > SECTOR_BYTES:
+        most //= 2  # with few tiles side by side, the look-back keeps up only if they are taller
     is_one_line = inner <= most
     for _, along, across in problem.sources + problem.targets:
         if across != step or along // step < inner:
             return None
         is_one_line &= along == inner * step
     width = _even_width(inner, most, min(SECTOR_BYTES // SIZE, most))
-    items = tuning.narrow_items if is_one_line else tuning.resident_items
+    # A larger tile looks back less often, but fewer fit a multiprocessor.
+    is_large = is_one_line or sources > 2
+    items = tuning.large_resident_items if is_large else tuning.resident_items
     chunk, groups = tuning.resident_chunk, tuning.threads // width
     rows = items // sources // chunk * chunk
     is_too_narrow = width < max(most, SECTOR_BYTES) // 2 and not is_one_line
@@ -266,8 +270,8 @@ def _resident_tile(problem: ScanProblem, capacity: Capacity) -> _ColumnTile | No
         row_bytes = pitch + max(abs(along) % 16 for _, along, _ in problem.sources)
     array_bytes = _ceil(groups * rows * row_bytes + 48, 16) * 16
     shape = ColumnShape(rows, 1, chunk, problem.segmented, direction=step // SIZE)
-    blocks_per_sm = tuning.resident_blocks_per_sm
-    return _ColumnTile(shape, width, groups, True, blocks_per_sm, pitch, array_bytes)
+    blocks_per_sm = tuning.resident_blocks_per_sm - is_large
+    return _ColumnTile(shape, width, groups, True, blocks_per_sm, (pitch, array_bytes))
 
 
 def _even_width(inner: int, most: int, unit: int) -> int:
@@ -276,8 +280,8 @@ def _even_width(inner: int, most: int, unit: int) -> int:
 
 
 @functools.lru_cache(256)
-def _with_resources(tuning: ScanTuning, blocks_per_sm: int, column_reads: int) -> ScanTuning:
-    return tuning._replace(blocks_per_sm=blocks_per_sm, column_reads=column_reads)
+def _with_resources(tuning: ScanTuning, blocks_per_sm: int, reads: int, window: int) -> ScanTuning:
+    return tuning._replace(blocks_per_sm=blocks_per_sm, column_reads=reads, column_window=window)
 
 
 def _suits_staging(problem: ScanProblem, row_bytes: int) -> bool:

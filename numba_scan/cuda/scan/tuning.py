@@ -16,17 +16,16 @@ class ScanTuning(NamedTuple):
     long_vector_bytes: int = 32  # of results, where a lane takes more than 16 bytes in a round
     column_bytes: int = 128  # the width of a column tile, if its columns continue in the next tile
 
-    small_state: int = 4  # the registers of a state, beyond which blocks get fewer threads
-
     # Column tiles of 16-bit elements, which are resident in shared memory.
     resident_items: int = 104  # the elements of a thread, in all arrays; 0 for no such tiles
-    narrow_items: int = 156  # the same for an array one tile wide, whose look-backs are longer
+    large_resident_items: int = 156  # the same for over two arrays, or ones only a tile wide
     resident_columns: int = 128  # at most `threads`
     resident_chunk: int = 13  # the rows that a thread loads together
-    resident_blocks_per_sm: int = 3
+    resident_blocks_per_sm: int = 3  # and one fewer of the large ones
 
     window: int = 128  # the predecessors that a look-back reads at once; at most `threads`
     column_window: int = 64  # the same for column tiles
+    resident_window: int = 128  # and for resident ones
     column_reads: int = 4  # the most descriptors that one thread reads for that
     spin_limit: int = 32  # the polls after which a block falls back
     short_spin_limit: int = 4  # the same, once any block of the launch has fallen back

@@ -101,8 +101,8 @@ def second_pass(parts: KernelParts) -> Kernel:
 
 
 def checkpoints(rules: Algebra, batch: int) -> Kernel:
-    combine, (Carry, shorten, restore, settle) = rules.combine, rules.carrying
-    access = descriptors(Carry)
+    combine, (Carry, shorten, restore, settle, spare_words) = rules.combine, rules.carrying
+    access = descriptors(Carry, spare_words)
     address_of, publish_inclusive, read = access.address_of, access.publish_inclusive, access.read
     BATCH, STRETCHES = batch, batch // SPACING
 
