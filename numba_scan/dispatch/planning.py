@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba_scan.core import errors, threads
@@ -78,14 +78,13 @@ def make_plan(
         primitive.plan(gpu_planner, call, options)
         plan: Plan = gpu_planner.finish((*inputs, *outs))
     elif is_sent and may_send_whole and (device or has_gpu()):
-        try:
-            gpu_planner = GpuPlanner(_current_gpu(), misalignments, primitive.name)
-            primitive.plan(gpu_planner, call, options)
-            plan = gpu_planner.finish_trip()
-        except ContextResetError:
-            raise
-        except (RuntimeError, MemoryError) as error:
-            raise GpuUnavailableError(str(error)) from error
+
+        def plan_trip(gpu: driver.Gpu) -> Plan:
+            trip_planner = GpuPlanner(gpu, misalignments, primitive.name)
+            primitive.plan(trip_planner, call, options)
+            return trip_planner.finish_trip()
+
+        plan = _CurrentGpuPlan(plan_trip)
     else:
         cpu_planner = _host_planner(misalignments, device)
         primitive.plan(cpu_planner, call, options)
@@ -175,7 +174,30 @@ class _NumpyPlan(Plan):
         return [self._call(owners[0], owners[-1] if self._has_out else None)]
 
 
+class _CurrentGpuPlan(Plan):
+    """Sends host arrays through whichever GPU is current at each call, with a plan for each."""
+
+    def __init__(self, plan_trip: Callable[["driver.Gpu"], Plan]) -> None:
+        self._plan_trip = functools.cache(plan_trip)
+        self._current_trip()  # so that a bad call fails now, as it does with every other plan
+
+    def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
+        results = self.allocate(bindings)
+        self._current_trip().run(owners, bindings, stream)
+        return results
+
+    def _current_trip(self) -> Plan:
+        try:
+            return self._plan_trip(_current_gpu())
+        except ContextResetError:
+            raise
+        except (RuntimeError, MemoryError) as error:
+            raise GpuUnavailableError(str(error)) from error
+
+
 class _UninterruptedPlan(Plan):
+    """Holds Ctrl-C back, because a sort in place that stopped halfway would lose elements."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan, self.scratch_bytes = plan, plan.scratch_bytes
 

@@ -105,10 +105,12 @@ def test_a_call_runs_on_its_arrays_gpu(interpreter, library, call, expected):
 
 
 def test_host_arrays_go_through_the_current_gpu(library):
-    library.gpus[1].enter()
-    np.testing.assert_array_equal(cumsum(X, device="cuda"), X.cumsum())
-    assert library.gpus[1].launches
-    assert not library.gpus[0].launches
+    for device in (1, 0, 1):
+        library.gpus[device].enter()
+        np.testing.assert_array_equal(cumsum(X, device="cuda"), X.cumsum())
+        assert library.gpus[device].launches
+        assert not library.gpus[1 - device].launches
+        library.gpus[device].launches.clear()
 
 
 @pytest.mark.parametrize("call", [cumsum, sort, argsort, lambda x: topk(x, 3)])
