@@ -1,5 +1,9 @@
 """Look-back state that is kept between calls, and the streams that it is kept for."""
 
+import ctypes
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -28,6 +32,34 @@ def test_the_memory_grows_and_is_cleared(interpreter, monkeypatch):
         x = np.ones(tiles * 512, "f4")
         assert np.array_equal(interpreter.get(scan(interpreter.put(x))), np.cumsum(x))
     assert interpreter.gpu.resources.workspaces[-1].states.size >= 40 * 8
+
+
+def test_an_interrupt_while_the_memory_grows_spoils_no_later_call(interpreter, monkeypatch):
+    def interrupt(address, size, stream):
+        ctypes.memset(address, 0xFF, size)  # which would pass for tile states of a later epoch
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(resources, "_LEAST_BYTES", 8)
+    short, long = (interpreter.put(np.ones(tiles * 512, "f4")) for tiles in (3, 40))
+    scan(short)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(interpreter.gpu, "zero", interrupt)
+        scan(long)
+    assert np.array_equal(interpreter.get(scan(short)), np.arange(3 * 512) + 1)
+
+
+def test_threads_that_start_together_share_one_gpus_resources(interpreter, monkeypatch):
+    """Otherwise some plans would never see a late error, nor drop what the others hold."""
+    allocate = interpreter.gpu.allocate_on_host
+
+    def slowly(size):
+        time.sleep(0.05)
+        return allocate(size)
+
+    monkeypatch.setattr(interpreter.gpu, "allocate_on_host", slowly)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(resources.resources_of, [interpreter.gpu] * 2)
+    assert first is second
 
 
 def test_a_graph_and_late_streams_bring_their_own(interpreter, monkeypatch):

@@ -90,6 +90,19 @@ def _configuration(binary: Binary) -> Any:
     return config
 
 
+def _new_pool(ordinal: int) -> Any:
+    properties = driver.CUmemPoolProps()
+    properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = ordinal
+    pool = check(driver.cuMemPoolCreate(properties))
+    # Mapping memory afresh for each call costs more than the call, so the pool keeps some.
+    keep = driver.cuuint64_t(check(driver.cuMemGetInfo()) // 16)
+    threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    check(driver.cuMemPoolSetAttribute(pool, threshold, keep))
+    return pool
+
+
 class Gpu:
     """One GPU and its primary context, which must be current for all but `enter`."""
 
@@ -115,6 +128,7 @@ class Gpu:
         self.has_pools = bool(attribute("MEMORY_POOLS_SUPPORTED"))
         self.resources: Any = None  # see resources.py
         self._pool: Any = None
+        self._pool_lock = threading.Lock()
         self._graph_memory = GraphMemory(check)
         self._kernels: dict[Hashable, Launch] = {}
 
@@ -226,17 +240,9 @@ class Gpu:
             return int(check(driver.cuMemHostAlloc(size, driver.CU_MEMHOSTALLOC_DEVICEMAP)))
 
     def _own_pool(self) -> Any:
-        if self._pool is None:
-            properties = driver.CUmemPoolProps()
-            properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-            properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-            properties.location.id = self.ordinal
-            pool = check(driver.cuMemPoolCreate(properties))
-            # Mapping memory afresh for each call costs more than the call, so the pool keeps some.
-            keep = driver.cuuint64_t(check(driver.cuMemGetInfo()) // 16)
-            threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-            check(driver.cuMemPoolSetAttribute(pool, threshold, keep))
-            self._pool = pool
+        with self._pool_lock:
+            if self._pool is None:
+                self._pool = _new_pool(self.ordinal)
         return self._pool
 
     def zero(self, address: int, size: int, stream: int) -> None:

@@ -25,6 +25,7 @@ MOST_STREAMS = 64  # we cannot tell when a stream is gone, so later ones get fre
 MOST_STATE_BYTES = 3 << 20
 MOST_SCRATCH_BYTES = 1 << 20
 _LEAST_BYTES = 64 << 10
+_first_use = threading.Lock()
 
 
 class Needs:
@@ -49,9 +50,9 @@ class _Buffer:
     def grow(self, gpu: Gpu, stream: int, size: int) -> None:
         """Make room for `size` bytes, all of them zero."""
         size = max(_LEAST_BYTES, size + size // 64)  # so that creeping sizes seldom outgrow it
-        outgrown, self.address = self.address, gpu.allocate(size, stream)
-        gpu.zero(self.address, size, stream)
-        self.size = size
+        address = gpu.allocate(size, stream)
+        gpu.zero(address, size, stream)  # first, so that Ctrl-C cannot leave us uncleared memory
+        outgrown, self.address, self.size = self.address, address, size
         if outgrown:
             gpu.free(outgrown, stream)
 
@@ -156,6 +157,6 @@ class Resources:
 
 def resources_of(gpu: Gpu) -> Resources:
     if gpu.resources is None:
-        with gpu.current():
-            gpu.resources = Resources(gpu)
+        with gpu.current(), _first_use:
+            gpu.resources = gpu.resources or Resources(gpu)
     return gpu.resources
