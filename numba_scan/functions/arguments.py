@@ -39,6 +39,8 @@ def as_size(size: Any) -> int:
 
 
 def dimensions(x: Any) -> int:
+    if isinstance(x, (int, float, complex)):
+        return 0
     return x.ndim if hasattr(x, "ndim") else len(describe(x)[0].layout.shape)
 
 

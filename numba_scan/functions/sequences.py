@@ -17,6 +17,8 @@ def boundaries(
     from numba_scan.functions.cumulative import cumulative_sum
     from numba_scan.functions.runs import run_length_encode
 
+    if isinstance(initial, (int, float, complex)):
+        return None, keys
     shape = tuple(initial.shape) if hasattr(initial, "shape") else np.shape(initial)
     rank = max([dimensions(array) for array in arrays])
     from_the_end = axis - rank if axis >= 0 else axis

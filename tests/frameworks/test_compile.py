@@ -74,7 +74,11 @@ def everything(x, offsets):
         scan(x, np.maximum),
         scan(x, offsets=offsets, initial=1.5, reverse=True),
         scan(x, offsets=[0, 2, x.shape[1]], initial=np.arange(2.0)),
+        scan(x, keys=x[0] > 0, initial=1.5),
         linear_recurrence(0.5, x),
+        linear_recurrence(
+            0.5, x, keys=torch.arange(x.shape[1], device=x.device) > 1, initial=x[:, :2]
+        ),
         linear_recurrence(x[0], x, offsets=offsets),
         sort(x, descending=True),
         *numba_scan.sort_by_key(x, (x * 2,))[1],
@@ -126,7 +130,7 @@ def test_a_length_may_depend_on_the_data(device):
 
 def test_a_changing_number_does_not_recompile(device):
     def function(x, decay):
-        return linear_recurrence(decay, x, initial=decay)
+        return linear_recurrence(decay, x, initial=decay, keys=x[0] > 0)
 
     x, ours = torch.randn(2, 5, device=device, requires_grad=True), compiled(function)
     for step, decay in enumerate([0.1, 0.2, 0.3, 0.4, 0.5]):
