@@ -1,4 +1,4 @@
-"""Sorting networks for uint32 words in registers (Batcher, AFIPS 1968).
+"""Odd-even and bitonic sorting networks, for uint32 words in registers.
 
 Each lane holds a run of consecutive words. A network does the same work whatever the words are.
 """
