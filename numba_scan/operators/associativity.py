@@ -7,7 +7,6 @@ neighbours and x is the total before them. Any parallel scan may group them in e
 
 import functools
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -79,7 +78,9 @@ def _as_operands(elements: np.ndarray, dtype: DType) -> list[Any]:
     if elements.dtype == dtype and dtype.kind in "biufc":
         return elements.tolist()
     cast, working = (np.empty(len(elements), d) for d in (dtype, dtypes.working(dtype)))
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    if dtype.kind not in "bc":
+        elements = elements.real  # the scan itself warns of what that loses
+    with np.errstate(all="ignore"):
         dtypes.assign(cast, elements.view(BFLOAT16) if elements.dtype.kind == "V" else elements)
         dtypes.assign(working, cast)
     return working.tolist()

@@ -1,8 +1,10 @@
 import contextlib
 import os
 import signal
+import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 from numba import config
 
+import numba_scan
 from numba_scan.core import threads
 from tests.cpu.harness import assert_same_bits, scan
 
@@ -114,3 +117,20 @@ def test_a_forked_child_gets_threads_of_its_own(use_threads):
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_calls_from_many_threads_leave_the_warning_filters_alone():
+    x, initial = np.ones((2, 8), "i2"), np.array([1, 2])
+
+    def call(_):
+        return numba_scan.scan(x, lambda a, b: a + b, dtype="i4", initial=initial)[:, -1].tolist()
+
+    call(0)
+    before, interval = list(warnings.filters), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(call, range(2000))) == [[9, 10]] * 2000
+    finally:
+        sys.setswitchinterval(interval)
+    assert warnings.filters == before

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from operator import call
 
@@ -59,9 +58,11 @@ def _cast(target: np.ndarray, values: np.ndarray) -> None:
     if target.dtype.kind in "fc" and values.dtype.kind in "biuf":
         target[...] = values
         return
-    with warnings.catch_warnings(), np.errstate(invalid="ignore"):
-        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
-        dtypes.assign(target, values)
+    if values.dtype == dtypes.BFLOAT16:  # which NumPy cannot compare
+        values, bits = np.empty(values.shape, np.float32), values
+        dtypes.assign(values, bits)
+    with np.errstate(invalid="ignore"):
+        dtypes.assign(target, values if target.dtype.kind == "c" else values.real)
     if target.dtype.kind in "fc":
         lost = target.dtype.kind == "f" and values.dtype.kind == "c" and np.any(values.imag != 0)
     else:
