@@ -174,3 +174,19 @@ def test_keys_take_an_initial_value_for_each_segment(place):
         assert np.array_equal(ns.linear_recurrence(1, x, axis=0, keys=keys, initial=initial), want)
         with pytest.raises(ValueError, match=r"shape \(2, 2\).* make 3 segments"):
             ns.scan(x, axis=0, keys=keys, initial=initial[:2])
+
+
+def test_no_result_gets_an_earlier_arrays_dtype_metadata():
+    for metadata in ({"enum": {"off": 0, "on": 1}}, {"enum": {"no": 0, "yes": 1}}, None):
+        values = np.array([0, 1], np.dtype("i8", metadata=metadata) if metadata else "i8")
+        moved = ns.sort_by_key([2, 1], values)[1]
+        assert moved.tolist() == [1, 0]
+        assert moved.dtype.metadata == metadata
+        assert ns.scan(values, reverse=True).dtype.metadata in (None, metadata)
+
+
+def test_a_bfloat16_initial_is_checked_like_any_float():
+    bfloat16, x = pytest.importorskip("ml_dtypes").bfloat16, np.ones(3, "i8")
+    assert ns.scan(x, initial=np.array(2, bfloat16)).tolist() == [3, 4, 5]
+    with pytest.raises(ValueError, match="does not fit"):
+        ns.scan(x, initial=np.array(1.5, bfloat16))

@@ -43,6 +43,10 @@ class NumpyAdapter(Adapter):
     def describe(self, array: np.ndarray) -> Description:
         address, writable = array.ctypes.data, array.flags.writeable
         facts = array.dtype, array.shape, array.strides, HOST, address & 15, writable
+        if array.dtype.metadata:
+            # Dtypes with different metadata, such as h5py's enums, compare equal. A shared operand
+            # would give this array's results the metadata of an earlier one.
+            return shared_operand.__wrapped__(self, *facts), address, array
         return shared_operand(self, *facts), address, array
 
     def allocator(self, layout: Layout, device: int = HOST) -> Allocator:

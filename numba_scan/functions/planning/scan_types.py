@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from numba_scan.core.errors import UnsupportedInputError
@@ -17,7 +19,8 @@ def supported(dtype: DType) -> DType:
     native = dtypes.native(dtype)
     if not dtypes.is_supported(native):
         raise UnsupportedInputError(f"cannot scan arrays of dtype {dtypes.name(dtype)}")
-    return native
+    # Equal dtypes share a cache entry, so one array's metadata would reach another's result.
+    return np.dtype(native.str) if native.metadata else native
 
 
 @functools.lru_cache(1024)
