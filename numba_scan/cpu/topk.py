@@ -68,12 +68,12 @@ def _select(
 
 
 def build_select(spec: Spec) -> Kernel:
-    read_job, advance, ordinal, get, put, survey, _, _ = steps(spec)
+    read_job, advance, radix_key, get, put, survey, _, _ = steps(spec)
     new_counts = local_array(int64, 1 << _DIGIT_BITS)
 
     @inline
-    def kth_ordinal(job: Job, buffer: Buffer, length: int64, k: int64) -> tuple[uint64, int64]:
-        """The k-th least ordinal, and how many of the least k are equal to it."""
+    def kth_radix_key(job: Job, buffer: Buffer, length: int64, k: int64) -> tuple[uint64, int64]:
+        """The k-th least radix key, and how many of the least k are equal to it."""
         least, greatest, _ = survey(job, buffer, length)
         span, counts = greatest - least, new_counts()
         while span:
@@ -81,7 +81,7 @@ def build_select(spec: Spec) -> Kernel:
             for digit in range(int64(span >> shift) + 1):
                 counts[digit] = 0
             for index in range(length):
-                value = uint64(ordinal(job, buffer, index))
+                value = uint64(radix_key(job, buffer, index))
                 if value >= least and value - least <= span:
                     counts[(value - least) >> shift] += 1
             digit = 0
@@ -94,11 +94,11 @@ def build_select(spec: Spec) -> Kernel:
 
     @inline
     def keep_best(job: Job, buffer: Buffer, length: int64, k: int64) -> uint64:
-        """Move the best k to the front, in their order. Returns the ordinal of the worst."""
-        bar, ties = kth_ordinal(job, buffer, length, k)
+        """Move the best k to the front, in their order. Returns the worst one's radix key."""
+        bar, ties = kth_radix_key(job, buffer, length, k)
         kept = 0
         for index in range(length):
-            value = ordinal(job, buffer, index)
+            value = radix_key(job, buffer, index)
             put(buffer, kept, get(buffer, index))
             kept += (value < bar) | ((value == bar) & (ties > 0))
             ties -= value == bar
@@ -125,7 +125,7 @@ def build_select(spec: Spec) -> Kernel:
             while position < stop:
                 takes_all = filled == 0
                 while position < stop and filled < room:
-                    if takes_all or ordinal(job, row, position) < bar:
+                    if takes_all or radix_key(job, row, position) < bar:
                         put(candidates, filled, get(row, position))
                         filled += 1
                     position += 1

@@ -211,31 +211,29 @@ load_relaxed = _loader(".relaxed.gpu.global")
 store_relaxed = _storer(".relaxed.gpu.global")
 
 
-def _guarded_loader(mnemonic: str) -> Any:
-    def define(_: Any, wanted: Any, address: Any, otherwise: Any) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            suffix, names, outputs = _operands(_size(otherwise), 0)
-            count = len(outputs)
-            moves = "".join(
-                f"mov.b{kind.width} ${index}, ${count + 2 + index}; "
-                for index, kind in enumerate(outputs)
-            )
-            text = (
-                f"{{ .reg .pred p; .reg .b64 a; setp.ne.u32 p, ${count}, 0; "
-                f"mov.b64 a, ${count + 1}; {moves}@p {mnemonic}.{suffix} {names}, [a]; }}"
-            )
-            flag = builder.zext(arguments[0], WORD)
-            inputs = [flag, arguments[1], *_to_registers(builder, arguments[2])]
-            return _from_registers(builder, emit(builder, text, outputs, inputs), arguments[2].type)
+@intrinsic
+def load_if(_: Any, wanted: Any, address: Any, otherwise: Any) -> Any:
+    """The value at `address` if `wanted`, or else `otherwise`.
 
-        return otherwise(types.boolean, types.int64, otherwise), generate
+    It needs no branch, which would keep a thread's loads from being in flight together.
+    """
 
-    return intrinsic(define)
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
+        suffix, names, outputs = _operands(_size(otherwise), 0)
+        count = len(outputs)
+        moves = "".join(
+            f"mov.b{kind.width} ${index}, ${count + 2 + index}; "
+            for index, kind in enumerate(outputs)
+        )
+        text = (
+            f"{{ .reg .pred p; .reg .b64 a; setp.ne.u32 p, ${count}, 0; "
+            f"mov.b64 a, ${count + 1}; {moves}@p ld.global.{suffix} {names}, [a]; }}"
+        )
+        flag = builder.zext(arguments[0], WORD)
+        inputs = [flag, arguments[1], *_to_registers(builder, arguments[2])]
+        return _from_registers(builder, emit(builder, text, outputs, inputs), arguments[2].type)
 
-
-# `load_if(wanted, address, otherwise)` needs no branch, which would keep a thread's loads apart.
-load_if = _guarded_loader("ld.global")
-load_once_if = _guarded_loader("ld.global.L1::no_allocate")
+    return otherwise(types.boolean, types.int64, otherwise), generate
 
 
 @intrinsic

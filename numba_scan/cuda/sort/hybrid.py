@@ -62,9 +62,9 @@ def _sample(plan: GpuPlanner, task: Task, keys: Keys) -> int:
     """
     blocks, levels = -(-8 * math.isqrt(task.length) // sample.THREADS), keys.order.digits
     draws = blocks * sample.THREADS
-    cells = 1 << (4 * draws - 1).bit_length()
+    slots = 1 << (4 * draws - 1).bit_length()
     with plan.phase():
-        arguments = *flatten(keys), plan.zeroed(4 * levels * cells), cells
+        arguments = *flatten(keys), plan.zeroed(4 * levels * slots), slots
         plan.launch(sample.build, task.order.format, levels * blocks, *arguments)
     return draws
 

@@ -54,22 +54,22 @@ def build(key_format: KeyFormat) -> Kernel:
     radix_key_of = key_reader(key_format).radix_key_of
 
     @cuda.jit
-    def count_repeats(keys: Keys, tables: int64, cells: int64) -> None:
-        """Each level has its own blocks, and a zeroed hash table of `cells` fingerprints.
+    def count_repeats(keys: Keys, tables: int64, slots: int64) -> None:
+        """Each level has its own blocks, and a zeroed hash table of `slots` fingerprints.
 
-        `cells` is a power of two. All levels make the same draws.
+        `slots` is a power of two. All levels make the same draws.
         """
         level, block = cuda.blockIdx.x % keys.order.digits, cuda.blockIdx.x // keys.order.digits
         draw = scramble(uint64(block * THREADS + thread_index() + 1))
         raw = load(keys.address + KEY * int64(multiply_high_64(draw, keys.length)), Raw)
         bucket = scramble(uint64(radix_key_of(raw, keys.order)) >> uint64(8 * level))
 
-        cell = atomic_reference(tables + 4 * (level * cells + (int64(bucket) & cells - 1)), uint32)
+        slot = atomic_reference(tables + 4 * (level * slots + (int64(bucket) & slots - 1)), uint32)
         fingerprint = uint32(bucket >> uint64(32) | uint64(1))
-        # If most keys are alike, this spares all the threads from queueing at one cell.
+        # If most keys are alike, this spares all the threads from queueing at one slot.
         is_repeat = (shuffle(fingerprint, 0) == fingerprint) & (thread_index() & 31 != 0)
         if not is_repeat:
-            is_repeat = cuda.atomic.exch(cell, 0, fingerprint) == fingerprint
+            is_repeat = cuda.atomic.exch(slot, 0, fingerprint) == fingerprint
         repeats = cuda.syncthreads_count(int32(is_repeat))
         if repeats and thread_index() == 0:
             total = atomic_reference(keys.control + at.REPEATS + 8 * level, uint64)
