@@ -22,7 +22,8 @@ from numba_scan.core.sort_problem import SortAddresses, SortProblem
 # The bindings start with these slots. The arrays follow, and then whatever the steps derive.
 STREAM, SCRATCH, HOST_SCRATCH, TILE_STATES, EPOCH, COUNTERS, FIRST_ARRAY = range(1, 8)
 ALIGNMENT = 256  # of each piece of scratch, within its allocation
-_SYMBOLIC = 1 << 63  # and above. A symbolic address may have a negative offset.
+# Integers from here up are symbolic. It is below slot 1, because an offset may be negative.
+_SYMBOLIC = 1 << 63
 
 Bindings = list[Any]
 # Makes a new array, and returns it with its address.
@@ -56,12 +57,12 @@ def replay(steps: Sequence[Step], bindings: Bindings) -> None:
 
 
 class Plan(ABC):
-    """All of a call but the addresses."""
+    """A checked call, ready to run on any arrays that have the layouts it was made for."""
 
-    # Each has an entry for each result, unless the caller gives `out`.
+    # How to make each result, and which library it belongs to. Both are empty with `out`.
     allocators: Sequence[Allocator] = ()
     result_adapters: Sequence[Any] = ()
-    scratch_bytes: int = 0  # all that it needs on a GPU beside the inputs and the results
+    scratch_bytes: int = 0  # the GPU memory that it needs beside the inputs and the results
 
     @abstractmethod
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
@@ -152,7 +153,8 @@ class Planner(ABC):
         """A step that returns `count` values. Returns symbols for them, to pass to later steps.
 
         Only integers can be passed on. Any other value is just kept alive until the call ends.
-        With no symbolic argument there is nothing to wait for, so it runs now, and only once.
+        If no argument is symbolic, the values are the same on every run. The function is then
+        called now, and its own values are returned.
         """
         if all(argument < _SYMBOLIC for argument in arguments):
             self._constants.append(values := function(*arguments))
@@ -212,7 +214,7 @@ class Planner(ABC):
         """`array`, or a copy of it if the kernels cannot read it where it is."""
         if self.takes(array):
             return array
-        # A broadcast axis need not be copied out.
+        # Along a broadcast axis, one element is copied, and the copy is broadcast again.
         dtype, shape, strides = array.layout
         distinct = tuple(n if s else min(n, 1) for n, s in zip(shape, strides, strict=True))
         core = array.view(Layout(dtype, distinct, strides))
@@ -236,6 +238,7 @@ class Planner(ABC):
         self._stand_ins.append((target, source))
 
     def _deliver_to(self, device: int) -> None:
-        for target, source in reversed(self._stand_ins):  # a stand-in may have one of its own
+        # The latest goes first, because its target may itself be a stand-in.
+        for target, source in reversed(self._stand_ins):
             if target.device == device:
                 self.copy(target, source)

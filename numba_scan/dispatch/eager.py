@@ -71,7 +71,12 @@ def _describe_out(out: Any) -> tuple[Operand, int, Any]:
 def _run_another_way(
     key: tuple[Any, ...], owners: list[Any], bindings: Bindings, stream: Any, error: Exception
 ) -> list[Any]:
-    """After a reset, plan afresh. If the GPU cannot take host arrays whole, do without that."""
+    """Make a call again, after it failed with nothing written.
+
+    If the GPU was reset, the call is planned afresh. If the GPU could not take host arrays, the CPU
+    does the work. With `device="cuda"` that is an error, unless the arrays were only too large:
+    then they go through the GPU in pieces.
+    """
     if isinstance(error, ContextResetError):
         plan_for.cache_clear()
         try:
@@ -81,6 +86,7 @@ def _run_another_way(
     cause, device = error.__cause__, key[-1]
     if device == "cuda" and not isinstance(cause, MemoryError):
         raise cause or error from None
-    error.__traceback__ = error.__cause__ = cause = None  # which hold the first attempt's results
+    # The exceptions hold the first attempt's frames, and so its results. Let those go.
+    error.__traceback__ = error.__cause__ = error.__context__ = cause = None
     plan: Plan = plan_for(*key, may_send_whole=False)
     return plan.run(owners, bindings, stream)

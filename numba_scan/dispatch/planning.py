@@ -28,7 +28,10 @@ Overlaps = tuple[tuple[int, int, int], ...]
 
 
 def find_overlaps(operands: Operands, addresses: Sequence[int], outs: int) -> Overlaps:
-    """The last `outs` arrays are written. It does not matter how the others meet each other."""
+    """Find the arrays that overlap an `out`, which the last `outs` operands are.
+
+    Inputs are only read, so it does not matter whether they overlap each other.
+    """
     overlaps = []
     for second in range(len(operands) - outs, len(operands)):
         written = operands[second]
@@ -51,7 +54,10 @@ def make_plan(
     device: str | None,
     may_send_whole: bool = True,
 ) -> Plan:
-    """`may_send_whole` is false once a GPU has failed to take these host arrays."""
+    """The plan for one kind of call: by NumPy, on the CPU, on a GPU, or on a trip through one.
+
+    `may_send_whole` is false once a GPU has failed to take these host arrays.
+    """
     layouts = primitive.infer(inputs, options, [out.layout.dtype for out in outs])
     arrays = _symbolic_arrays((*inputs, *outs), overlaps)
     sources, results = arrays[: len(inputs)], arrays[len(inputs) :]
@@ -132,6 +138,7 @@ def _symbolic_arrays(operands: Operands, overlaps: Overlaps) -> list[Any]:
         for slot, operand in enumerate(operands, FIRST_ARRAY)
     ]
     for first, second, distance in overlaps:
+        # The second array moves to the first one's slot, with all that already share its own.
         moved = addresses[second]
         shift = addresses[first] + distance - moved
         addresses = [a + shift if abs(a - moved) < 1 << 63 else a for a in addresses]
@@ -165,6 +172,8 @@ def _are_numpys(operands: Operands) -> bool:
 
 
 class _NumpyPlan(Plan):
+    """A small call that NumPy makes on the caller's own arrays."""
+
     def __init__(self, call: NumpyCall, has_out: bool) -> None:
         self._call, self._has_out = call, has_out
 
@@ -207,6 +216,7 @@ class _UninterruptedPlan(Plan):
 
 
 def _host_planner(misalignments: Sequence[int], device: str | None) -> CpuPlanner:
+    """For arrays that stay on the host. With `device="cuda"` they visit the GPU in pieces."""
     if device != "cuda":
         return CpuPlanner(misalignments, numpy_allowed=device is None)
     _current_gpu()  # raises if there is none

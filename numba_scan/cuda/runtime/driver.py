@@ -65,7 +65,10 @@ def _is_capturing(stream: int) -> bool:
 
 
 def _parameter_buffer(count: int) -> tuple[Any, int, Any]:
-    """Room for a launch's integers, the `extra` that hands them over at once, and what it needs."""
+    """A buffer for a kernel's integer arguments, which the driver then takes in one piece.
+
+    Returns the buffer, the launch's `extra` argument that points to it, and objects to keep alive.
+    """
     values, size = (ctypes.c_int64 * count)(), ctypes.c_size_t(8 * count)
     extra = (ctypes.c_size_t * 5)(
         driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT,
@@ -104,7 +107,7 @@ def _new_pool(ordinal: int) -> Any:
 
 
 class Gpu:
-    """One GPU and its primary context, which must be current for all but `enter`."""
+    """One GPU and its primary context. Most methods need that to be current: see `enter`."""
 
     def __init__(self, ordinal: int) -> None:
         device = check(driver.cuDeviceGet(ordinal))
@@ -149,7 +152,7 @@ class Gpu:
             self.leave()
         if GPUS.get(self.ordinal) is self:
             del GPUS[self.ordinal]
-            if self._pool is not None:  # which a reset leaves standing
+            if self._pool is not None:  # a reset does not destroy pools
                 driver.cuMemPoolDestroy(self._pool)
         raise ContextResetError(f"GPU {self.ordinal} has been reset")
 
@@ -204,7 +207,8 @@ class Gpu:
             pack(values, 0, *arguments)
             config.gridDimX, config.hStream = blocks, stream
             if binary.starts_early:
-                # In a graph, that would make an edge which older ways of reading graphs refuse.
+                # A captured launch does not start early. That would put a special edge in the
+                # graph, which the driver's older functions for reading graphs refuse.
                 config.numAttrs = 0 if _is_capturing(stream) else 1
             reply = launch_kernel(config, function, 0, extra)
             if reply[0]:

@@ -21,7 +21,7 @@ _STREAM = symbol(STREAM)
 
 
 class GpuPlanner(Planner):
-    """`name` is what an error that the GPU reports later will call this call."""
+    """`name` is the function's, for the message if a kernel finds that its offsets are bad."""
 
     def __init__(self, gpu: Gpu, misalignments: Sequence[int] = (), name: str = "call") -> None:
         super().__init__(gpu.ordinal, misalignments)
@@ -97,7 +97,7 @@ class GpuPlanner(Planner):
             self._upload(target, source)
 
     def _upload(self, target: Array, source: Array) -> None:
-        """`target` is dense."""
+        """Copy a host array to a dense one on the GPU, converting it on the host if need be."""
         if source.layout != target.layout:
             converted = self.host_temporary(target.layout)
             self.on_host(assign, converted, source)
@@ -106,7 +106,7 @@ class GpuPlanner(Planner):
         self.step(staging.upload, self.gpu, _STREAM, target.address, source.address, size)
 
     def _download(self, target: Array, source: Array) -> None:
-        """`source` is dense."""
+        """Copy a dense array on the GPU to a host array, converting it there if need be."""
         landing = target if target.layout == source.layout else self.host_temporary(source.layout)
         size = source.layout.nbytes
         self.step(staging.download, self.gpu, _STREAM, landing.address, source.address, size)

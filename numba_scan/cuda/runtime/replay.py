@@ -31,11 +31,13 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Recording(NamedTuple):
+    """What a `GpuPlanner` has recorded."""
+
     gpu: Gpu
     steps: list[Step]
     needs: Needs
     host_bytes: int
-    constants: Sequence[np.ndarray]  # which the steps read
+    constants: Sequence[np.ndarray]  # host arrays that the steps read, kept alive here
 
 
 class _Replayer(Plan):
@@ -100,6 +102,7 @@ class GpuPlan(_Replayer):
             self._replay(bindings, None, scratch)
 
     def _run_across_streams(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
+        """Work on one stream, and make it wait for the streams of all the arrays."""
         gpu = self._gpu
         streams = [adapter.stream(owners[index], gpu.ordinal) for adapter, index in self._libraries]
         ours = bindings[STREAM] = streams[0] if stream is None else stream_handle(stream)
@@ -112,7 +115,8 @@ class GpuPlan(_Replayer):
         is_ordered = not others and all(a.frees_in_order(ours) for a, _ in self._libraries)
         self._replay(bindings, self._pool if is_ordered and self._pool.has_memory_pool else None)
 
-        # A caller who names a stream orders their library's with it. All other streams wait here.
+        # The arrays' streams now wait for ours. But if the caller named a stream, it is up to them
+        # to order their library's current stream with it.
         for (adapter, _), theirs in zip(self._libraries, streams, strict=True):
             if theirs != ours and (stream is None or adapter.arrays_have_streams):
                 gpu.follow(theirs, ours)
@@ -124,7 +128,11 @@ class GpuPlan(_Replayer):
         return results
 
     def _replay(self, bindings: Bindings, pool: Adapter | None, scratch: int = 0) -> None:
-        """`pool` is the library to take scratch from, if its memory is ordered by our stream."""
+        """Find the plan's memory, and run its steps.
+
+        A small call uses the stream's workspace. Other scratch is the caller's, or else comes from
+        the library `pool`, whose memory our stream orders, or else from a pool of our own.
+        """
         needs, stream = self._needs, bindings[STREAM]
         if self._recording.host_bytes:
             _host_scratch = self._bind_host_scratch(bindings)

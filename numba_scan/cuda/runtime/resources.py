@@ -20,8 +20,11 @@ from numba_scan.core.plan import (
 from numba_scan.cuda.runtime.driver import Gpu
 
 LAST_EPOCH = 2**29 - 1
-MOST_STREAMS = 64  # we cannot tell when a stream is gone, so later ones get fresh memory each call
-# A call that needs more is so long that clearing or allocating its memory costs it nothing.
+# We cannot tell when a stream is gone, so only this many get a workspace. Calls on any further
+# stream take fresh memory each time.
+MOST_STREAMS = 64
+# The most that a workspace keeps. A call that needs more takes so long that allocating and
+# clearing its memory adds next to nothing.
 MOST_STATE_BYTES = 3 << 20
 MOST_SCRATCH_BYTES = 1 << 20
 _LEAST_BYTES = 64 << 10
@@ -29,7 +32,11 @@ _first_use = threading.Lock()
 
 
 class Needs:
-    """A plan's memory on the GPU, in bytes, and how many epochs of tile states it uses."""
+    """A plan's memory on the GPU, in bytes, and how many epochs of tile states it uses.
+
+    If it `may_be_kept`, a workspace supplies its tile states and counters. If it `is_all_kept` too,
+    the workspace supplies its scratch as well.
+    """
 
     __slots__ = ("counters", "epochs", "is_all_kept", "may_be_kept", "scratch", "states", "total")
 
@@ -51,7 +58,7 @@ class _Buffer:
         """Make room for `size` bytes, all of them zero."""
         size = max(_LEAST_BYTES, size + size // 64)  # so that creeping sizes seldom outgrow it
         address = gpu.allocate(size, stream)
-        gpu.zero(address, size, stream)  # first, so that Ctrl-C cannot leave us uncleared memory
+        gpu.zero(address, size, stream)  # before it is kept, in case of Ctrl-C
         outgrown, self.address, self.size = self.address, address, size
         if outgrown:
             gpu.free(outgrown, stream)
@@ -70,7 +77,10 @@ class Workspace:
         self.epoch = 0
 
     def replay(self, needs: Needs, steps: Sequence[Step], bindings: Bindings) -> None:
-        """The lock keeps two threads' launches apart, and their epochs in the stream's order."""
+        """Run `steps` on this memory.
+
+        The lock keeps two threads' launches from mixing, and makes epochs rise along the stream.
+        """
         gpu, stream = self._gpu, bindings[STREAM]
         states, counters, scratch = self.states, self.counters, self.scratch
         with self._lock:

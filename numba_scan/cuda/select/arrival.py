@@ -9,9 +9,10 @@ from numba_scan.cuda.ptx.memory import atomic_reference
 
 @device
 def is_last_of(blocks: int64, counter: int64) -> bool:
-    """Whether all the other `blocks` have called this. The uint32 `counter` starts and ends as 0.
+    """Whether this block is the last of `blocks` to call this. All its threads call it together.
 
-    The last block sees what the others wrote before, because each fences as it takes its ticket.
+    The last block sees everything that the others wrote, because each one fences before it takes
+    its ticket. The uint32 at `counter` must start as 0, and the last ticket wraps it back to 0.
     """
     cuda.syncthreads()
     if blocks == 1:

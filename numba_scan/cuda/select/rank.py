@@ -28,8 +28,9 @@ HAS_LAST_KEY, ARRIVED, LISTED = 48, 56, 64
 INVERTED_NEAREST, FARTHEST = 72, 80
 HISTOGRAM = 96  # at the end, the positions of the candidates take its place
 
-# What is found in each row: the key of the rank, the next key, and then the next key again, unless
-# the row has a key whose radix key is all ones, as that of NaN is. Then it is such a key.
+# Three keys are found in each row: the key of the rank, the next key, and one that tells whether
+# the row has a NaN. That third one is the key that sorts last of all, as NaN does, if the row has
+# such a key. Otherwise it repeats the second.
 PICKS = 3
 NOWHERE = 2**63 - 1
 

@@ -51,7 +51,8 @@ def build(spec: ShortSpec) -> Kernel:
         for item in unrolled(ITEMS):
             held[item] = radix_key_of(Raw(held[item]), rows.flip)
 
-        # A key that is taken becomes the greatest. So may real keys be, and the mask tells which.
+        # A key that has been taken is replaced by the greatest radix key. Real keys can have that
+        # value too, so `remaining` has a bit for each key that is still to be taken.
         remaining = uint32((1 << owned) - 1)
         for slot in range(row * top.k, (row + 1) * top.k):
             least = held[0]

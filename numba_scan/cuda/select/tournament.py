@@ -130,10 +130,11 @@ def build(spec: TournamentSpec) -> Kernel:
 
     @device
     def select(level: Row, runs: GroupRuns, bound: int64, k: int64, found: Candidates) -> Any:
-        """List the first k keys and a few more. At least k are known not to exceed `bound`.
+        """List a level's first k keys and a few more. Returns their number, and a new bound.
 
-        Returns how many are listed, and a new bound. Below the top level, the old one usually lets
-        few enough through. Otherwise, as with ties or sorted keys, radix selection lowers it.
+        At least k keys are known not to exceed `bound`. Below the top level there are usually few
+        enough of those to list them all. If not, as with ties or sorted keys, radix selection
+        lowers the bound until there are.
         """
         counts = registers(uint32, SHARE)
         most, enough = min(2 * k + 64, CAPACITY), min(k + k // 8 + 16, CAPACITY)

@@ -59,13 +59,14 @@ def build(key_format: KeyFormat) -> Kernel:
         if last == earlier:
             return
         start = end_of(keys, dropped, earlier, low, high)
-        reach = window
+        reach = window  # the last bucket may end far beyond the window
         while high + reach < keys.length and bucket_at(keys, dropped, high + reach) == last:
             reach *= 2
         end = end_of(keys, dropped, last, high, min(high + reach, keys.length))
 
         if end - start > 2 * window and bucket_at(keys, dropped, start) != last:
-            last_start = end_of(keys, dropped, last - 1, start, high)  # it is large enough alone
+            # The last bucket is large, so it goes alone, and those before it are listed apart.
+            last_start = end_of(keys, dropped, last - 1, start, high)
             enlist(to.lists, start, last_start - start)
             start = last_start
         if end - start > to.capacity:

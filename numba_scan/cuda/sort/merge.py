@@ -110,7 +110,10 @@ def _gatherer(size: int, target_size: int) -> Any:
 
     @device
     def gather(source: int64, target: int64, inputs: Inputs, origins: Any) -> None:
-        """Each run is read in order, so neighbouring lanes still share their cache lines."""
+        """Write a tile's elements in merged order, reading each from its origin.
+
+        Within each run the origins rise, so neighbouring lanes still share cache lines.
+        """
         source, target = source + inputs.first * size, target + thread_index() * target_size
         elements, left = registers(Target, ITEMS), int32(inputs.size - thread_index())
         for item in unrolled(ITEMS):

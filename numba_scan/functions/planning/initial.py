@@ -54,7 +54,7 @@ def identity(operator: Operator) -> np.ndarray:
 
 
 def _cast(target: np.ndarray, values: np.ndarray) -> None:
-    """A float may be rounded, but nothing else may be lost."""
+    """Copy `values` to `target`, and raise if that changes one, other than by rounding a float."""
     if target.dtype.kind in "fc" and values.dtype.kind in "biuf":
         target[...] = values
         return

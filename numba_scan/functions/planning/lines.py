@@ -1,4 +1,8 @@
-"""Plans a scan: gets arrays of any layout into lines, which are (outer, length, inner)."""
+"""Plans a scan on arrays of any layout.
+
+The kernels see each array as *lines*: the shape (outer, length, inner), scanned along the middle
+axis. Arrays whose axes do not *collapse* to those three are copied.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,7 +29,7 @@ class Scan(NamedTuple):
     initial: Sequence[Array] = ()  # one for each of the operator's dtypes, or none
     offsets: Array | None = None
     keys: Array | None = None
-    heads: int = 0  # in place of those two, the address of head flags that are already made
+    heads: int = 0  # the address of ready-made head flags, in place of `offsets` or `keys`
 
 
 def flattened(plan: Planner, source: Array) -> Array:
@@ -36,7 +40,7 @@ def flattened(plan: Planner, source: Array) -> Array:
     merged = merge_axes([source.layout], range(len(shape))) or [(1, (dtype.itemsize,))]
     if len(merged) == 1:
         return source.view(Layout(dtype, (source.layout.size,), merged[0][1]))
-    if plan.device != HOST:  # which rearranges faster than the host does
+    if plan.device != HOST:  # upload it as it lies, since a GPU rearranges faster than the host
         source = plan.readable(source)
     copy = plan.duplicate(source, dense(dtypes.native(dtype), shape))
     return copy.view(dense(copy.layout.dtype, (copy.layout.size,)))
@@ -120,7 +124,10 @@ def initial_values(
 def _collapsible_targets(
     plan: Planner, targets: list[Array], shape: tuple[int, ...], axis: int
 ) -> list[Array]:
-    """`targets`, or dense stand-ins unless dense copies of the sources would collapse with them."""
+    """Targets that collapse to lines together, and with a dense copy of any source.
+
+    They are `targets` themselves if those do, and otherwise dense stand-ins.
+    """
     layouts = [target.layout for target in targets]
     lead, order = layouts[0], memory_order(layouts[0])
     if collapse((*layouts, dense(lead.dtype, shape, order)), axis):
@@ -137,6 +144,7 @@ def _plan_lines(
     heads: int,
     stores_initial: bool = False,
 ) -> None:
+    """Record the scan itself. A source is copied if it does not collapse, or overlaps in part."""
     lead, in_place = targets[0].layout, False
     for index, source in enumerate(sources):
         touched = [target for target in targets if source.overlaps(target)]
@@ -154,7 +162,9 @@ def _plan_lines(
     assert lines is not None
     shape, strides = lines
     addresses = [array.address for array in arrays]
-    if scan.reverse:  # flipping the other axes too keeps a contiguous array contiguous
+    if scan.reverse:
+        # A reverse scan is a forward scan of the flipped arrays. Flipping the other axes too keeps
+        # a contiguous array contiguous.
         for index, (outer, along, inner) in enumerate(strides):
             last = (shape[0] - 1) * outer + (shape[1] - 1) * along + (shape[2] - 1) * inner
             addresses[index] += last

@@ -149,6 +149,7 @@ def target_rows(plan: Planner, array: Array, layout: Layout) -> Array:
 
 
 def _lies_as(array: Array, layout: Layout) -> bool:
+    """Whether `array` has `layout`, apart from the strides of axes with one element."""
     if array.layout == layout:
         return True
     dtype, shape, strides = array.layout
@@ -163,7 +164,7 @@ def _is_ready(plan: Planner, array: Array, layout: Layout) -> bool:
 
 
 def _copy_in(plan: Planner, rows: Array, array: Array) -> None:
-    """Keys that are to be flattened go into their one row in C order."""
+    """Copy `array` to `rows`. If it is still to be flattened, it fills one row in C order."""
     if array.layout.shape != rows.layout.shape:
         rows = rows.view(dense(rows.layout.dtype, array.layout.shape))
     # A GPU rearranges faster than the host does, so host arrays travel as they lie.
@@ -188,7 +189,10 @@ def _paired_rows(
     read: Sequence[Array],
     written: Sequence[Array],
 ) -> tuple[Array, Array]:
-    """A source and its target. The source overlaps no target, unless it is exactly its own."""
+    """The rows that the sort reads for one array, and the rows that it writes.
+
+    The first overlap nothing that is written, unless they are exactly the second.
+    """
     others = [other for other in written if other is not out or not out.coincides(source)]
     if _is_ready(plan, source, layout) and not any(map(source.overlaps, others)):
         return source, target_rows(plan, out, layout)
