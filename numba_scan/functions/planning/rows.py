@@ -101,13 +101,17 @@ def plan_sort(plan: Planner, sort: Sort) -> None:
             moved.append(
                 (values, target, dense(dtype, whole, (*axes, *range(len(axes), len(whole)))))
             )
-    written = [target for _, target, _ in moved] + [sort.index_target] * bool(sort.index_target)
+    written = [target for _, target, _ in moved]
+    if sort.index_target:
+        written.append(sort.index_target)
     offsets = sort.offsets and _offset_rows(plan, sort.offsets, written)
     read = [keys, *sort.values]
     pairs = [_paired_rows(plan, *each, read, written) for each in moved]
-    source, target = (
-        pairs.pop(0) if sort.key_target else (_apart(plan, keys, key_rows, written), None)
-    )
+    key_target: Array | None = None
+    if sort.key_target:
+        source, key_target = pairs.pop(0)
+    else:
+        source = _apart(plan, keys, key_rows, written)
 
     indices = None
     if sort.index_target:
@@ -120,14 +124,14 @@ def plan_sort(plan: Planner, sort: Sort) -> None:
         sort.descending,
         sort.bits,
         sort.method,
-        keeps_keys=target is not None,
+        keeps_keys=key_target is not None,
         index_size=indices.layout.dtype.itemsize if indices else 0,
         values=tuple([values.layout.nbytes // math.prod(shape) for values, _ in pairs]),
         segments=offsets.layout.size - 1 if offsets else 0,
     )
     at = SortAddresses(
         source.address,
-        target.address if target else 0,
+        key_target.address if key_target else 0,
         indices.address if indices else 0,
         tuple([values.address for values, _ in pairs]),
         tuple([values.address for _, values in pairs]),
