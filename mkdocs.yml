@@ -9,7 +9,7 @@ nav:
       - Filtering and grouping: groups.md
       - Arrays, streams and settings: runtime.md
       - Moving from NumPy, CuPy and PyTorch: numpy.md
-      - PyTorch and DLPack: frameworks.md
+      - PyTorch: pytorch.md
       - JAX: jax.md
       - Larger than the GPU: large.md
       - Scaling out with Dask: scaling.md

@@ -13,7 +13,7 @@ pytest.importorskip("numba_cuda")
 
 from numba import cuda
 
-from numba_scan.cuda.ptx.memory import cell
+from numba_scan.cuda.ptx.memory import atomic_reference
 from numba_scan.cuda.runtime.compiler import Kernel, compile_uncached
 
 TABLE = np.array([3.0, 1.0, 4.0, 1.0, 5.0])
@@ -26,7 +26,7 @@ def build(real):
     @cuda.jit
     def kernel(source, target):
         thread = cuda.threadIdx.x
-        x = cell(source + thread * size, real)[0]
+        x = atomic_reference(source + thread * size, real)[0]
         results = cuda.local.array(FUNCTIONS, real)
         results[0], results[1], results[2] = math.exp(x), math.log(x), math.log1p(x)
         results[3], results[4], results[5] = math.hypot(x, x * x), math.sin(x * x), x**x
@@ -36,7 +36,7 @@ def build(real):
         results[11] = cuda.const.array_like(TABLE)[thread % 5] / x
         for turn in range(FUNCTIONS):
             which = (thread + turn) % FUNCTIONS
-            cell(target + (which * 32 + thread) * size, real)[0] = results[which]
+            atomic_reference(target + (which * 32 + thread) * size, real)[0] = results[which]
 
     return Kernel(kernel, (0, 0), 32)
 
