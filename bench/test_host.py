@@ -75,3 +75,22 @@ def test_sort_through_gpu(race):
         None,
         [direct("NumPy", np.sort), *gpu.with_cupy(lambda x: gpu.cp.sort(gpu.cp.asarray(x)).get())],
     )
+
+
+@pytest.mark.parametrize("name", ["unique with inverse", "lexsort of two keys"])
+def test_groups_on_cpu(race, name):
+    keys = np.random.default_rng(0).integers(0, 2**20, (2, 2**24), "int32")
+
+    def call(xp):
+        if name == "lexsort of two keys":
+            return xp.lexsort(keys)
+        return xp.unique(keys[0], return_inverse=True)[1]
+
+    race(
+        TABLE,
+        f"{name}, int32, 2^24",
+        [keys],
+        lambda _: call(numba_scan),
+        None,
+        [direct("NumPy", lambda _: call(np))],
+    )

@@ -11,13 +11,16 @@ from numba_scan.functions.cumulative import (
     nancumprod,
     nancumsum,
 )
+from numba_scan.functions.lexsort import lexsort
 from numba_scan.functions.quantile import median, quantile
 from numba_scan.functions.recurrence import linear_recurrence
 from numba_scan.functions.reduce import reduce
 from numba_scan.functions.runs import reduce_by_key, run_length_encode
 from numba_scan.functions.scan import scan
+from numba_scan.functions.searchsorted import searchsorted
 from numba_scan.functions.sort import argsort, sort, sort_by_key
 from numba_scan.functions.topk import topk
+from numba_scan.functions.unique import unique
 
 __all__ = [
     "__version__",
@@ -28,6 +31,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "flatnonzero",
+    "lexsort",
     "linear_recurrence",
     "median",
     "nancumprod",
@@ -37,7 +41,9 @@ __all__ = [
     "reduce_by_key",
     "run_length_encode",
     "scan",
+    "searchsorted",
     "sort",
     "sort_by_key",
     "topk",
+    "unique",
 ]

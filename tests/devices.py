@@ -40,6 +40,7 @@ SMALL_TILES = {
         "checkpoint_batch": 64,
     },
     "groups": {"threads": 64, "flag_words": 1, "state_words": 8, "prefetch_tiles": 2},
+    "search": {"tree_from": 200, "near": 300, "partition_from": 1000},
     "sort": tiles.SMALL,
     "select": {
         "short_shapes": ((4, 32),),

@@ -21,7 +21,7 @@ FUNCTIONS = [name for name in numba_scan.__all__ if not name.startswith("_")]
 def test_example_script(script, capsys):
     """Each script asserts its own result."""
     assert "assert " in script.read_text()
-    for framework in re.findall(r"^import (jax|torch)$", script.read_text(), re.MULTILINE):
+    for framework in re.findall(r"^import (jax|torch|pandas)\b", script.read_text(), re.MULTILINE):
         pytest.importorskip(framework)
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out

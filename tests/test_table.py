@@ -122,6 +122,23 @@ CASES = {
         lambda x: x[:3] + by_segment(lambda part: part.sum(0, keepdims=True), x),
         on_dask=False,
     ),
+    "unique": Case(
+        lambda x: ns.unique(x > 0.5, True, True, True, size=2),
+        lambda x: (*np.unique(x > 0.5, True, True, True), np.array(2)),
+        has_gradient=False,
+        on_dask=False,  # which takes no size
+    ),
+    "lexsort": Case(
+        lambda x: ns.lexsort((x, x > 0), 0, descending=(True, False)),
+        lambda x: np.lexsort((-x, x > 0), 0),
+        has_gradient=False,
+    ),
+    "searchsorted": Case(
+        lambda x: ns.searchsorted(ns.sort(x[0]), x, "right"),
+        lambda x: np.searchsorted(np.sort(x[0]), x, "right"),
+        has_gradient=False,
+        on_dask=False,
+    ),
     "median": Case(lambda x: ns.median(x, 0), lambda x: np.median(x, 0)),
     "quantile": Case(
         lambda x: ns.quantile(x, [0.25, 0.625], 1),

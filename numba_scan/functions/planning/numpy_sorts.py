@@ -17,6 +17,14 @@ from numba_scan.interop.host import has_missing_values
 _MOST_KEYS = 512  # NumPy sorts so many in less time than our kernels take to start
 
 
+def are_small(*arrays: Any) -> bool:
+    """Whether these are NumPy's own arrays, and so small that it does a whole call sooner."""
+    return all(
+        type(x) is np.ndarray and x.size <= _MOST_KEYS and dtypes.is_supported(x.dtype)
+        for x in arrays
+    )
+
+
 def small_sort(keys: Layout, axis: int | None, indices: bool, dtype: DType) -> NumpyCall | None:
     if keys.size > _MOST_KEYS or keys.dtype == dtypes.BFLOAT16:
         return None

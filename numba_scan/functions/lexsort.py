@@ -1,0 +1,146 @@
+"""`lexsort`."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import lexsort as numpy_lexsort  # so that a program may put ours in its place
+from numpy.lib.array_utils import normalize_axis_index
+
+from numba_scan.core.array import Array
+from numba_scan.core.dtypes import DType
+from numba_scan.core.errors import UnsupportedInputError
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.plan import Planner
+from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
+from numba_scan.core.problems import Method
+from numba_scan.dispatch import apply
+from numba_scan.functions.arguments import Device, numpy_may_answer, resolve_method
+from numba_scan.functions.planning import numpy_sorts
+from numba_scan.functions.planning.lexsort import Key, plan_lexsort
+from numba_scan.functions.planning.rows import check_keys
+from numba_scan.functions.sized import index_dtype
+
+_NO_KEYS = "need sequence of keys with len > 0 in lexsort"
+
+
+def lexsort(
+    keys: Any,
+    axis: int = -1,
+    *,
+    descending: bool | Sequence[bool] | None = None,
+    device: Device = None,
+    stream: Any = None,
+    method: Method | None = None,
+) -> Any:
+    """The indices that sort by several keys, like `numpy.lexsort`. The last key counts most.
+
+    Args:
+        keys: A sequence of arrays of one shape and any dtypes, or an array with a key in each row.
+        axis: The axis of the keys to sort along.
+        descending: One bool, or one for each key. Ties keep their order, and NaN still comes last.
+
+    Examples:
+        >>> lexsort(([3, 1, 2], [7, 9, 7]))
+        array([2, 0, 1])
+        >>> lexsort(([3, 1, 2], [7, 9, 7]), descending=(False, True))
+        array([1, 2, 0])
+    """
+    is_stacked = not isinstance(keys, tuple | list)
+    inputs = (keys,) if is_stacked else tuple(keys)
+    if not inputs:
+        raise TypeError(_NO_KEYS)
+    options = LexsortOptions(
+        operator.index(axis), _directions(descending), is_stacked, resolve_method(method)
+    )
+    if device is stream is descending is None and numpy_sorts.are_small(*inputs):
+        return numpy_lexsort(keys, axis)
+    try:
+        return apply(LEXSORT, inputs, options, (), device, stream)[0]
+    except UnsupportedInputError:
+        if not numpy_may_answer(*inputs):
+            raise
+    return _in_numpy(keys, options)
+
+
+class LexsortOptions(NamedTuple):
+    axis: int
+    descending: bool | tuple[bool, ...]
+    is_stacked: bool  # whether there is one input, with the keys along its first axis
+    method: Method
+
+    def directions(self, count: int) -> tuple[bool, ...]:
+        """Whether each of `count` keys is descending."""
+        if isinstance(self.descending, bool):
+            return (self.descending,) * count
+        if len(self.descending) != count:
+            raise ValueError(
+                f"descending has {len(self.descending)} entries, but there are {count} keys"
+            )
+        return self.descending
+
+
+class LexsortPrimitive(Primitive[LexsortOptions]):
+    name, options_type = "lexsort", LexsortOptions
+
+    def infer(
+        self, inputs: Any, options: LexsortOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
+        shape, *others = [check_keys(key).shape for key in inputs]
+        count = len(inputs)
+        if options.is_stacked:
+            if not shape or shape[0] == 0:
+                raise TypeError(_NO_KEYS)
+            count, shape = shape[0], shape[1:]
+        for other in others:
+            if other != shape:
+                raise ValueError(f"all keys need to be the same shape, not {shape} and {other}")
+        options.directions(count)
+        if not shape:
+            raise UnsupportedInputError("each key needs an axis; pass one key as (key,)")
+        length = shape[normalize_axis_index(options.axis, len(shape))]
+        return [dense(index_dtype(inputs[0].adapter, length), shape)]
+
+    def plan(self, plan: Planner, call: Call, options: LexsortOptions) -> None:
+        arrays, (order,) = [array for array in call.inputs if array], call.results
+        if not order.layout.size:
+            return
+        if options.is_stacked:
+            arrays = _unstacked(arrays[0])
+        keys = list(map(Key, arrays, options.directions(len(arrays))))
+        plan_lexsort(plan, keys, options.axis % len(order.layout.shape), options.method, order)
+
+    def chunked_algorithm(self) -> ChunkedAlgorithm:
+        from numba_scan.dask.groups import lexsort
+
+        return lexsort
+
+
+LEXSORT = LexsortPrimitive()
+
+
+def _directions(descending: Any) -> bool | tuple[bool, ...]:
+    if isinstance(descending, tuple | list) or getattr(descending, "shape", None):
+        return tuple([bool(each) for each in descending])
+    return bool(descending)
+
+
+def _unstacked(array: Array) -> list[Array]:
+    dtype, shape, strides = array.layout
+    layout = Layout(dtype, shape[1:], strides[1:])
+    return [array.view(layout, number * strides[0]) for number in range(shape[0])]
+
+
+def _in_numpy(keys: Any, options: LexsortOptions) -> Any:
+    """NumPy checks the keys in any case, but it cannot sort by them in descending order."""
+    order, axis = numpy_lexsort(keys, options.axis), options.axis
+    directions = options.directions(len(keys))
+    if not (any(directions) and order.ndim):
+        return order
+    order = np.indices(order.shape, np.intp, sparse=True)[axis]
+    for key, descending in zip(keys, directions, strict=True):
+        ordered = np.take_along_axis(np.asarray(key), order, axis)
+        (further,) = numpy_sorts.answer(ordered, axis, None, descending, False, True, None, ())
+        order = np.take_along_axis(order, further, axis)
+    return order

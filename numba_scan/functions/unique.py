@@ -1,0 +1,250 @@
+"""`unique`: a sort, and then a compaction of the runs."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+from numpy import unique as numpy_unique  # so that a program may put ours in its place
+from numpy.lib.array_utils import normalize_axis_index
+
+from numba_scan.core.array import HOST, Array
+from numba_scan.core.dtypes import DType, native
+from numba_scan.core.errors import UnsupportedInputError
+from numba_scan.core.group_problems import Compaction
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.plan import Planner
+from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
+from numba_scan.core.problems import Method
+from numba_scan.core.rules import resized
+from numba_scan.cpu import search as on_cpu
+from numba_scan.dispatch import apply
+from numba_scan.functions.arguments import Device, numpy_may_answer, resolve_method
+from numba_scan.functions.planning.compaction import compact, pad, take
+from numba_scan.functions.planning.lexsort import Key, narrowest_index, plan_lexsort
+from numba_scan.functions.planning.lines import Scan, plan_scan
+from numba_scan.functions.planning.numpy_sorts import are_small
+from numba_scan.functions.planning.rows import Sort, check_keys, plan_sort, source_rows
+from numba_scan.functions.sized import (
+    ZERO,
+    Fill,
+    apply_sized,
+    fill_as,
+    index_dtype,
+    resolve_fill,
+    resolve_size,
+)
+from numba_scan.interop.host import library_of
+from numba_scan.operators.algebra import Operator
+
+if TYPE_CHECKING:
+    from numba_scan.cuda.runtime.planner import GpuPlanner
+
+_FLAG = np.dtype(np.uint8)
+
+
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+    size: int | None = None,
+    fill_value: Any = 0,
+    device: Device = None,
+    stream: Any = None,
+    method: Method | None = None,
+) -> Any:
+    """The distinct elements or slices of `ar`, in order, like `numpy.unique`.
+
+    Args:
+        ar: The array, which is flattened unless there is an `axis`.
+        return_index: Also return where each distinct item first occurs.
+        return_inverse: Also return, for each item of `ar`, its place among the distinct ones.
+        return_counts: Also return how often each occurs.
+        axis: The axis whose slices are compared as wholes.
+        equal_nan: Whether all NaNs are one element. Slices that hold a NaN always differ.
+        sorted: With False, the order is left open. Only NumPy makes use of that.
+        size: Cut or pad the results to this length, so that the call need not wait for the GPU.
+        fill_value: What to pad the values with. Indices and counts are padded with 0.
+
+    Returns:
+        The values, or a tuple of them and the other results. With `size`, the true length comes
+        last, as a 0-d array.
+
+    Examples:
+        >>> unique([7, 2, 7], return_inverse=True, return_counts=True)
+        (array([2, 7]), array([1, 0, 1]), array([1, 2]))
+        >>> unique([7, 2, 7], size=3, fill_value=-1)
+        (array([ 2,  7, -1]), array(2))
+    """
+    axis = None if axis is None else operator.index(axis)
+    wanted = bool(return_index), bool(return_inverse), bool(return_counts)
+    sizing = resolve_size(size), resolve_fill(fill_value)
+    options = UniqueOptions(axis, *wanted, bool(equal_nan), *sizing, resolve_method(method))
+    axes = [axis or 0, *[0] * options.first_index, *[None] * options.inverse, *[0] * options.counts]
+    if size is device is stream is None and are_small(ar):
+        return _in_numpy(ar, options, sorted)
+    try:
+        if library_of(ar) == "dask":  # whose arrays can have a length that is not known yet
+            results = apply(UNIQUE, (ar,), options, (), device, stream)
+        else:
+            results = apply_sized(UNIQUE, (ar,), options, device, stream, axes)
+    except UnsupportedInputError:
+        if size is not None or not numpy_may_answer(ar):
+            raise
+        return _in_numpy(ar, options, sorted)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+class UniqueOptions(NamedTuple):
+    axis: int | None
+    first_index: bool
+    inverse: bool
+    counts: bool
+    equal_nan: bool
+    size: int | None
+    fill: Fill
+    method: Method
+
+
+class _Results(NamedTuple):
+    values: Array
+    first_index: Array | None
+    inverse: Array | None
+    counts: Array | None
+    length: Array
+
+
+class UniquePrimitive(Primitive[UniqueOptions]):
+    name, options_type = "unique", UniqueOptions
+
+    def infer(self, inputs: Any, options: UniqueOptions, outs: Sequence[DType]) -> Sequence[Layout]:
+        given = check_keys(inputs[0])
+        dtype, shape = native(given.dtype), (given.size,) if options.axis is None else given.shape
+        axis = normalize_axis_index(options.axis or 0, len(shape))
+        if options.size is not None:
+            fill_as(options.fill, dtype)
+        size = shape[axis] if options.size is None else options.size
+        number = index_dtype(inputs[0].adapter, shape[axis])
+        inverse = dense(number, given.shape if options.axis is None else (shape[axis],))
+        return [
+            dense(dtype, resized(shape, axis, size)),
+            *[dense(number, (size,))] * options.first_index,
+            *[inverse] * options.inverse,
+            *[dense(number, (size,))] * options.counts,
+            dense(number, ()),
+        ]
+
+    def plan(self, plan: Planner, call: Call, options: UniqueOptions) -> None:
+        (ar,), (values, *others, length) = call.inputs, map(plan.writable, call.results)
+        assert ar is not None
+        wanted = options.first_index, options.inverse, options.counts
+        index, inverse, counts = (others.pop(0) if is_wanted else None for is_wanted in wanted)
+        results, shape = _Results(values, index, inverse, counts, length), values.layout.shape
+        axis = (options.axis or 0) % len(shape)
+        if (ar.layout.shape[axis] if len(shape) > 1 else ar.layout.size) == 0:
+            plan.copy(length, plan.constant(np.zeros((), length.layout.dtype)))
+        elif len(shape) > 1:
+            _unique_slices(plan, plan.readable(ar), axis, options.method, results)
+        else:
+            _unique_elements(plan, ar, options, results)
+        if options.size is not None:
+            pad(plan, values, axis, length, fill_as(options.fill, values.layout.dtype))
+            for numbers in filter(None, (index, counts)):
+                pad(plan, numbers, 0, length, fill_as(ZERO, numbers.layout.dtype))
+
+    def chunked_algorithm(self) -> ChunkedAlgorithm:
+        from numba_scan.dask.groups import unique
+
+        return unique
+
+
+UNIQUE = UniquePrimitive()
+
+
+def _in_numpy(ar: Any, options: UniqueOptions, is_sorted: bool) -> Any:
+    newer: Any = {} if is_sorted else {"sorted": False}  # NumPy takes it from 2.3 on
+    wanted: Any = options.first_index, options.inverse, options.counts
+    return numpy_unique(ar, *wanted, axis=options.axis, equal_nan=options.equal_nan, **newer)
+
+
+def _unique_elements(plan: Planner, ar: Array, options: UniqueOptions, to: _Results) -> None:
+    count, dtype, method = ar.layout.size, to.values.layout.dtype, options.method
+    keys, order = plan.temporary(dense(dtype, (count,))), None
+    if to.first_index or to.inverse:
+        number = to.length.layout.dtype if to.first_index else narrowest_index(count)
+        order = plan.temporary(dense(number, (count,)))
+    with plan.phase():
+        plan_sort(plan, Sort(None, False, None, method, ar, keys, order))
+
+    job = Compaction(keys, to.length, to.values.layout.size, method, True, [keys], [to.values])
+    if to.first_index and order:  # the sort is stable, so a run starts with its first occurrence
+        job = job._replace(sources=[keys, order], targets=[to.values, to.first_index])
+    compact(plan, job._replace(counts=to.counts, equal_nan=options.equal_nan))
+    if to.inverse and order:
+        ranks = _ranks(plan, keys.view(dense(dtype, (count, 1))), None, options.equal_nan, method)
+        _scatter(
+            plan, to.inverse.view(dense(to.inverse.layout.dtype, (count,))), order, ranks, method
+        )
+
+
+def _unique_slices(plan: Planner, ar: Array, axis: int, method: Method, to: _Results) -> None:
+    dtype, shape, _ = ar.layout
+    others = [other for other in range(len(shape)) if other != axis]
+    count, width = shape[axis], math.prod(shape[other] for other in others)
+    if width:
+        items = source_rows(plan, ar, dense(dtype, shape, (axis, *others)))
+        items = items.view(dense(dtype, (count, width)))
+    else:  # empty slices are all alike
+        items = plan.temporary(dense(_FLAG, (count, 1)))
+        plan.copy(items, plan.constant(np.zeros((), _FLAG)).broadcast_to((count, 1)))
+
+    column = Layout(items.layout.dtype, (count,), items.layout.strides[:1])
+    starts = range(0, column.strides[0], column.dtype.itemsize)
+    order = plan.temporary(dense(narrowest_index(count), (count,)))
+    keys = [Key(items.view(column, start)) for start in reversed(starts)]
+    plan_lexsort(plan, keys, 0, method, order)
+
+    ranks, size = _ranks(plan, items, order, False, method), to.values.layout.shape[axis]
+    number = to.length.layout.dtype
+    firsts = to.first_index or plan.temporary(dense(number, (min(size, count),)))
+    wide = plan.duplicate(order, dense(number, (count,)))
+    job = Compaction(ranks, to.length, size, method, True, [wide], [firsts], counts=to.counts)
+    compact(plan, job)
+    take(plan, to.values, ar, axis, firsts, to.length)
+    if to.inverse:
+        _scatter(plan, to.inverse, order, ranks, method)
+
+
+def _ranks(
+    plan: Planner, items: Array, order: Array | None, equal_nan: bool, method: Method
+) -> Array:
+    """For each row of `items` in `order`, which sorts them, how many distinct rows are less."""
+    count = items.layout.shape[0]
+    ranks = plan.temporary(dense(narrowest_index(count), (count,)))
+    if plan.device == HOST:
+        plan.on_host(partial(on_cpu.rank, equal_nan), *filter(None, (ranks, items, order)))
+        return ranks
+    from numba_scan.cuda.search import plan as on_gpu
+
+    with plan.phase():
+        flags = plan.temporary(dense(_FLAG, (count,)))
+        on_gpu.flag_changes(cast("GpuPlanner", plan), flags, items, order, equal_nan)
+        add = Operator("add", (_FLAG,), (ranks.layout.dtype,), (ranks.layout.dtype,))
+        plan_scan(plan, Scan(add, 0, method), [flags], [ranks])
+    return ranks
+
+
+def _scatter(plan: Planner, target: Array, order: Array, source: Array, method: Method) -> None:
+    if plan.device == HOST:
+        plan.on_host(on_cpu.scatter, target, order, source)
+    else:
+        from numba_scan.cuda.search import plan as on_gpu
+
+        on_gpu.scatter(cast("GpuPlanner", plan), target, order, source, method)
