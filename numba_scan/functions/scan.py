@@ -158,11 +158,12 @@ class ScanPrimitive(Primitive[ScanOptions]):
     def infer(self, inputs: Any, options: ScanOptions, outs: Sequence[DType]) -> Sequence[Layout]:
         count, is_custom = len(options.dtypes), isinstance(options.op, Snapshot)
         sources, (offsets, keys) = [source for source in inputs[:count] if source], inputs[-2:]
-        own, lead = operands.result_dtypes(options, sources, outs), sources[0].layout
+        lead = sources[0].layout
         if options.exclusive and options.include_initial:
             raise ValueError("include_initial cannot be combined with exclusive")
         shape = (lead.size,) if options.axis is None else lead.shape
         axis = normalize_axis_index(options.axis or 0, len(shape))
+        own = operands.result_dtypes(options, sources, outs)  # NumPy too checks the axis first
 
         segment_count = check_segments(offsets, keys, shape, axis)
         if options.include_initial and segment_count is not None:
