@@ -13,7 +13,9 @@ nav:
       - JAX: jax.md
       - Larger than the GPU: large.md
       - Scaling out with Dask: scaling.md
+      - Inside your own kernels: block.md
       - Troubleshooting: troubleshooting.md
+  - Tutorial: tutorial.md
   - API reference: api.md
   - Performance: performance.md
   - How it works:

@@ -123,6 +123,9 @@ class Decoder:
     def _inline_call(self, operands):
         assembler, end = self.assembler, Target()
         results, name, *rest = operands if operands[0].startswith("(") else ["()", *operands]
+        if name == "__assertfail":
+            assembler.emit(state.TRAP)
+            return
         function = self._module.functions.get(name)
         if function is None or name in self._calls:
             raise UnsupportedPtxError("external, indirect and recursive calls are not supported")

@@ -47,6 +47,7 @@ def shared(_: Any, kind: Any, count: Any) -> Any:
         variable.align = 16
         if count.literal_value:
             variable.initializer = array(ir.Undefined)
+            variable.linkage = "weak_odr"  # in a user's kernel, Numba may link a module twice
         return builder.addrspacecast(variable, element.as_pointer())
 
     return types.CPointer(kind.instance_type)(kind, count), generate

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32, uint64
 
+from numba_scan.cuda.block.lanes import lane_scanner
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, lowest_bit
@@ -113,15 +114,7 @@ def row_tile(
                 running = append_in_run(running, items.elements[item], index)
             items.states[item] = running
 
-    @device
-    def scan_lanes(states: Any, first: int64, reach: int32, heads_below: uint32) -> None:
-        """Sklansky's scan: in groups of 2, 4, ..., 32 lanes, the left half joins the right half."""
-        lane = int32(thread_index() & 31)
-        for level in unrolled(5):
-            half_start = int32(lane >> level << level)
-            left = shuffle(states[first + LAST], half_start - 1)
-            joins = (lane >> level) & 1 != 0 and uint32(heads_below >> half_start) == 0
-            extend(states, first, reach, left, joins)
+    scan_lanes = lane_scanner(extend, VECTOR)
 
     @device
     def scan_warp(arrays: Arrays, span: Span, items: Items, heads: uint64) -> Any:

@@ -1,0 +1,97 @@
+"""Launches ordinary `@cuda.jit` kernels on the PTX interpreter, or by Numba on the real GPU."""
+
+import functools
+from types import ModuleType
+
+import numba
+import numpy as np
+from cuda.bindings import nvjitlink
+from numba import cuda
+
+from numba_scan.cuda import _compat
+from tests.interpreter import Machine, Program, Schedule
+from tests.interpreter.harness import upload
+from tests.processes import ROOT
+
+EXAMPLES = ROOT / "docs" / "examples" / "kernels"
+
+
+def link(kernel, kinds, *options):
+    """Compile with Numba's defaults, as its dispatcher would. Only the GPU's answer is faked."""
+    with _compat.compiler_lock, _compat.targeting((9, 0)):
+        ir, _ = cuda.compile(
+            kernel.py_func,
+            numba.void(*kinds),
+            device=False,
+            abi="numba",
+            cc=(9, 0),
+            output="ltoir",
+            launch_bounds=kernel.targetoptions["launch_bounds"],
+        )
+    options = ["-arch=sm_90", "-lto", *options]
+    linker = nvjitlink.create(len(options), options)
+    nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, ir, len(ir), "kernel")
+    nvjitlink.complete(linker)
+    return linker
+
+
+@functools.cache
+def program(kernel, kinds):
+    linker = link(kernel, kinds, "-ptx")
+    ptx = bytearray(nvjitlink.get_linked_ptx_size(linker))
+    nvjitlink.get_linked_ptx(linker, ptx)
+    nvjitlink.destroy(linker)
+    return Program(ptx.decode())
+
+
+class Interpreted:
+    """Makes `kernel[blocks, threads](...)` run on the interpreter, on contiguous NumPy arrays."""
+
+    xp, to_numpy = np, staticmethod(np.asarray)
+
+    def __init__(self, monkeypatch):
+        self.machine = Machine(Schedule(races="lanes"))
+        dispatcher = type(cuda.jit(lambda: None))
+        monkeypatch.setattr(
+            dispatcher,
+            "__getitem__",
+            lambda kernel, shape: functools.partial(self._launch, kernel, *shape),
+        )
+
+    def _launch(self, kernel, blocks, threads, *arguments):
+        arrays = {id(each): each for each in arguments if isinstance(each, np.ndarray)}
+        copies = {key: upload(self.machine, array.ravel()) for key, array in arrays.items()}
+        flat = []
+        for each in arguments:
+            if id(each) in arrays:
+                address = copies[id(each)][1]
+                flat += [0, 0, each.size, each.itemsize, address, *each.shape, *each.strides]
+            else:
+                flat.append(each)
+        kinds = tuple(map(numba.typeof, arguments))
+        self.machine.launch(program(kernel, kinds), blocks, threads, flat)
+        for key, array in arrays.items():
+            array[...] = copies[key][0].reshape(array.shape)
+
+
+class Real:
+    def __init__(self):
+        import cupy
+
+        self.xp, self.to_numpy = cupy, cupy.asnumpy
+
+
+def run(device, kernel, blocks, threads, *arguments):
+    """Launch on copies of the arrays, and return those copies."""
+    moved = [device.xp.array(a) if isinstance(a, np.ndarray) else a for a in arguments]
+    kernel[blocks, threads](*moved)
+    return [device.to_numpy(each) for each in moved if hasattr(each, "shape")]
+
+
+@functools.cache
+def example(name, xp):
+    """A file of the tutorial, with `xp` in the place of CuPy."""
+    source = (EXAMPLES / f"{name}.py").read_text()
+    module = ModuleType(name)
+    exec(source.replace("import cupy as cp", f"import {xp.__name__} as cp"), vars(module))
+    return module
