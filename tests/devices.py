@@ -39,7 +39,7 @@ SMALL_TILES = {
         "column_prefetch_bytes": 16 << 10,
         "checkpoint_batch": 64,
     },
-    "groups": {"threads": 64, "flag_words": 1, "state_words": 8, "prefetch_tiles": 2},
+    "groups": {"threads": 64, "state_words": 8},
     "search": {"tree_from": 200, "near": 300, "partition_from": 1000},
     "sort": tiles.SMALL,
     "select": {

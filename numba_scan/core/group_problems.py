@@ -50,3 +50,18 @@ class Reduction(NamedTuple):
     offsets: Array | None = None  # with None, a row is one segment
     # 0-d: if it is given, only so many segments of a row are in use, and they may end early.
     used: Array | None = None
+
+
+class KeyedReduction(NamedTuple):
+    """Reduce each run of equal `keys`. All arrays but `length` have one axis.
+
+    `firsts` and `totals` have no gaps, and get an entry for each run that they have room for.
+    """
+
+    operator: Operator
+    method: Method
+    keys: Array
+    sources: Sequence[Array]
+    firsts: Array  # each run's first key
+    totals: Sequence[Array]
+    length: Array  # 0-d: gets the number of runs

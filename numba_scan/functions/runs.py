@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_scan.core.dtypes import DType
-from numba_scan.core.group_problems import Compaction
+from numba_scan.core.group_problems import Compaction, KeyedReduction
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.plan import Planner
 from numba_scan.core.primitive import Call, Operands, Primitive
@@ -17,7 +17,7 @@ from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.compress import COMPRESS, CompressOptions, element_dtype, scatter_back
 from numba_scan.functions.planning.compaction import compact, pad
 from numba_scan.functions.planning.lines import Scan
-from numba_scan.functions.planning.reduction import Reduce, plan_reduction
+from numba_scan.functions.planning.reduction import plan_by_key
 from numba_scan.functions.reduce import check_is_sum
 from numba_scan.functions.scan import check_associativity
 from numba_scan.functions.sized import (
@@ -149,11 +149,7 @@ class RunLengthPrimitive(Primitive[RunOptions]):
 
 
 class ReduceByKeyPrimitive(Primitive[ReduceByKeyOptions]):
-    """The inputs are the keys and the arrays of `x`.
-
-    A compaction of the keys gives the runs' offsets, by which `x` is then reduced. So each array
-    is read once.
-    """
+    """The inputs are the keys and the arrays of `x`."""
 
     name, options_type = "reduce_by_key", ReduceByKeyOptions
 
@@ -177,15 +173,9 @@ class ReduceByKeyPrimitive(Primitive[ReduceByKeyOptions]):
         firsts, *totals, length = map(plan.writable, call.results)
         chosen = operands.operator_of(plan, options, sources, totals, call.inferred[1:-1])
         check_associativity(plan, Scan(chosen, 0, options.method, keys=keys), sources)
-        keys, size = plan.readable(keys), firsts.layout.size
-        offsets = plan.temporary(dense(length.layout.dtype, (min(size, keys.layout.size) + 1,)))
-        job = Compaction(
-            keys, length, size, options.method, True, [keys], [firsts], offsets=offsets
+        plan_by_key(
+            plan, KeyedReduction(chosen, options.method, keys, sources, firsts, totals, length)
         )
-        compact(plan, job)
-        if keys.layout.size:
-            reduction = Reduce(chosen, 0, options.method, (), offsets, keys, length)
-            plan_reduction(plan, reduction, sources, totals)
         if options.size is not None:
             for result in (firsts, *totals):
                 pad(plan, result, 0, length, fill_as(options.fill, result.layout.dtype))

@@ -113,6 +113,26 @@ def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Alg
     )
 
 
+def bare_algebra(State: Any, combine: Compiled, carrying: Carrying, same: Compiled) -> Algebra:
+    """An algebra whose elements are states already. `same` is the compiled identity."""
+    return Algebra(
+        Source=State,
+        Initial=State,
+        State=State,
+        Target=State,
+        lift=same,
+        seed=same,
+        combine=combine,
+        lower=same,
+        append=combine,
+        append_hastily=combine,
+        carrying=carrying,
+        neutral=None,
+        nested=False,
+        foreign=False,
+    )
+
+
 def _transformed(
     operator: Operator, function: Snapshot, dialect: Dialect, regrouped: bool
 ) -> Algebra:

@@ -233,3 +233,26 @@ def test_large_states_fit_in_shared_memory(gpu, rng, kinds):
         initial=(0,) * len(kinds),
     )
     assert_same(tuple(map(gpu.get, got)), tuple(array[[8, -1]] for array in arrays))
+
+
+@pytest.mark.slow
+def test_runs_keep_their_operands_in_order(place, rng):
+    entries, offsets = unimodular_matrices(rng, 3000), [0, 1, 40, 2500, 3000]
+    keys = np.repeat([np.nan, 0.0, 1.0, -0.0], np.diff(offsets))
+    firsts, got = call(place, reduce_by_key, keys, entries, matrix_product)
+    assert firsts.tobytes() == keys[offsets[:-1]].tobytes()
+    for run in range(4):
+        want = matrix_products([entry[offsets[run] : offsets[run + 1]] for entry in entries])
+        assert [entry[run] for entry in got] == [entry[-1] for entry in want]
+
+
+@pytest.mark.xdist_group("large")
+def test_more_than_four_billion_elements(real_gpu):
+    import cupy
+
+    length = 2**32 + 5
+    ones = cupy.broadcast_to(cupy.ones(1, "u1"), length)
+    keys = cupy.zeros(length, "u1")
+    keys[3 : 2**32 + 4] = 1
+    assert reduce_by_key(keys, ones, size=3)[1].tolist() == [3, 2**32 + 1, 1]
+    assert reduce(ones, offsets=[0, 3, 2**32 + 4, length]).tolist() == [3, 2**32 + 1, 1]

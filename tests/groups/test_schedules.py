@@ -44,9 +44,9 @@ def case(gpu, rng, name, length):
     return lambda method="lookback": [result.tobytes() for result in run(method)]
 
 
-@pytest.mark.parametrize("name", FUNCTIONS[:3])
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_no_schedule_changes_a_bit(interpreter, rng, name):
-    run = case(interpreter, rng, name, 9000 if name == "reduce" else 23_000)
+    run = case(interpreter, rng, name, 9000 if "reduce" in name else 23_000)
     want = run()
     for seed in range(12):
         interpreter.schedule(
@@ -56,9 +56,9 @@ def test_no_schedule_changes_a_bit(interpreter, rng, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FUNCTIONS[:3])
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_two_passes_give_the_same_bits(gpu, rng, name):
-    run = case(gpu, rng, name, 2**24 + 5 if gpu.is_real else 20_000 if name == "reduce" else 75_000)
+    run = case(gpu, rng, name, 2**24 + 5 if gpu.is_real else 20_000 if "reduce" in name else 75_000)
     want = run()
     if not gpu.is_real:
         gpu.schedule(order="reverse", resident=1)

@@ -22,6 +22,7 @@ from numba_scan.operators.casts import stored_types
 from numba_scan.operators.dialect import Compiled
 
 THREADS = 256
+PROBES = 8  # in a round of the search, each by a lane of its own
 
 
 class Segments(NamedTuple):
@@ -71,26 +72,22 @@ def build_partition(spec: PathSpec) -> Kernel:
 
     @cuda.jit
     def partition(segments: Segments, tiles: int64, steps: int64) -> None:
-        """A warp for each tile finds the markers before it, by a search with 32 probes a round."""
-        tile, lane = (
-            int64(cuda.blockIdx.x) * (THREADS // 32) + (thread_index() >> 5) + 1,
-            thread_index() & 31,
-        )
+        """A group of lanes for each tile but the first searches for the markers before it."""
+        thread = int64(cuda.blockIdx.x) * THREADS + thread_index()
+        tile, member = min(thread // PROBES + 1, tiles - 1), thread % PROBES
         wait_for_stream()
-        if tile >= tiles:
-            return
         count = per_row(segments)
         row, step = divide(tile * steps, segments.length + count)
         low, high = max(step - segments.length, 0), min(step, count)
-        while low < high:
-            spacing = (high - low + 31) >> 5
-            probe = min(low + (lane + 1) * spacing, high) - 1
-            earlier = lowest_bit(ballot(bounds(segments, probe)[1] + probe >= step))
-            low, high = (
-                min(low + earlier * spacing, high),
-                min(low + (earlier + 1) * spacing - 1, high),
-            )
-        if lane == 0:
+        while ballot(low < high):
+            spacing = (high - low + PROBES - 1) // PROBES
+            probe = min(low + (member + 1) * spacing, high) - 1
+            is_later = low < high and bounds(segments, probe)[1] + probe >= step
+            earlier = min(lowest_bit(ballot(is_later) >> (thread & 32 - PROBES)), PROBES)
+            if low < high:
+                high = min(low + (earlier + 1) * spacing - 1, high) if earlier < PROBES else high
+                low = min(low + earlier * spacing, high)
+        if member == 0 and thread // PROBES + 1 < tiles:
             store(segments.splits + 8 * (tile - 1), row * count + low)
 
     starts_early = hardware(spec.architecture).starts_early

@@ -9,11 +9,12 @@ import numpy as np
 from numba_scan.core import dtypes
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
-from numba_scan.core.group_problems import Compaction, Reduction
+from numba_scan.core.group_problems import Compaction, KeyedReduction, Reduction
 from numba_scan.core.layout import dense, merge_axes, widest_access
 from numba_scan.core.problems import Method
 from numba_scan.cuda.dialect import dialect
-from numba_scan.cuda.groups import compaction, merge_path, reduction, tails, tuning
+from numba_scan.cuda.groups import by_key, compaction, merge_path, reduction, tails, tuning
+from numba_scan.cuda.groups.by_key import ByKeySpec
 from numba_scan.cuda.groups.compaction import CompactionSpec
 from numba_scan.cuda.groups.merge_path import PathSpec, Segments
 from numba_scan.cuda.groups.reduction import ReductionSpec
@@ -23,14 +24,14 @@ from numba_scan.cuda.runtime.driver import MOST_BLOCKS
 from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.scan import kernel, two_pass
 from numba_scan.cuda.scan import tuning as scan_tunings
-from numba_scan.cuda.scan.head_flags import Report
+from numba_scan.cuda.scan.head_flags import Report, Vector
 from numba_scan.cuda.scan.tile_state import tile_state_bytes
 from numba_scan.cuda.scan.tiling import fit_state
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import hardware
 from numba_scan.operators.algebra import Operator, algebra
 
-Spec = CompactionSpec | ReductionSpec
+Spec = ByKeySpec | CompactionSpec | ReductionSpec
 _INT64 = np.dtype(np.int64)
 
 
@@ -38,20 +39,19 @@ def compact(plan: GpuPlanner, job: Compaction) -> None:
     architecture = plan.gpu.architecture
     tuned = tuning.groups_tuning(architecture)
     flags, *sources = [_readable(plan, array) for array in (job.flags, *job.sources)]
-    if abs(flags.layout.strides[0]) >= 2**31:
-        flags = plan.duplicate(flags)
     spec = CompactionSpec(
         _as_flags(flags.layout.dtype),
         job.runs,
         job.equal_nan and dtypes.kind(flags.layout.dtype) in "fcmM",
         tuple([_as_bits(source.layout.dtype.itemsize) for source in sources]),
         job.length.layout.dtype,
-        tuned.flag_words,
-        _lookback(scan_tunings.scan_tuning(architecture), tuned.threads, tuned.compaction_blocks),
+        flags.layout.size >= 2**31,
+        tuned.prefetches and flags.layout.dtype.itemsize > 1,  # a few bytes arrive sooner unasked
+        _lookback(scan_tunings.scan_tuning(architecture), tuned, tuned.compaction_blocks),
         architecture,
     )
     count = flags.layout.size
-    tiles = -(-count // (32 * tuned.threads * tuned.flag_words))
+    tiles = -(-count // (32 * tuned.threads))
     setup = compaction.Setup(
         _strides(sources) or (0,),
         flags.layout.strides[0],
@@ -65,19 +65,18 @@ def compact(plan: GpuPlanner, job: Compaction) -> None:
         spec.tuning.window,
     )
     addresses = *(_addresses(sources) or [0]), *(_addresses(job.targets) or [0]), 0, flags.address
-    _launch(plan, spec, job.method, tiles, compaction.carry_words(job.runs), addresses, setup)
+    _launch(plan, spec, job.method, tiles, compaction.carry_words(spec), addresses, setup)
 
 
 def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
     """`scalars` has the initial values as `as_arguments` makes them, if they are not arrays."""
     architecture, offsets = plan.gpu.architecture, job.offsets
-    spec, carry_words = _reduction_spec(
-        job.operator,
-        offsets.layout.dtype if offsets else _INT64,
-        bool(scalars),
-        tuning.groups_tuning(architecture),
-        scan_tunings.scan_tuning(architecture),
-        architecture,
+    tuned, offset = tuning.groups_tuning(architecture), offsets.layout.dtype if offsets else _INT64
+    strip, lookback, carry_words = _strips(
+        job.operator, tuned, scan_tunings.scan_tuning(architecture), architecture
+    )
+    spec = ReductionSpec(
+        job.operator, offset, bool(scalars), strip, tuned.prefetches, lookback, architecture
     )
     room, steps = job.targets[0].layout.size // job.rows, spec.tuning.threads * spec.strip
     tiles = -(-job.rows * (job.length + room) // steps)
@@ -92,8 +91,8 @@ def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
         report = report if job.used else Report(*plan.offsets_report())
         if tiles > 1:
             path, blocks = (
-                PathSpec(spec.offset, architecture),
-                -(-32 * (tiles - 1) // merge_path.THREADS),
+                PathSpec(offset, architecture),
+                -(-merge_path.PROBES * tiles // merge_path.THREADS),
             )
             plan.launch(merge_path.build_partition, path, blocks, *segments, tiles, steps)
 
@@ -110,6 +109,30 @@ def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
     initial = scalars or _addresses(job.initial)
     addresses = *_addresses(job.sources), *_addresses(job.targets), *initial, 0
     _launch(plan, spec, job.method, tiles, carry_words, addresses, setup)
+
+
+def reduce_by_key(plan: GpuPlanner, job: KeyedReduction) -> None:
+    architecture, keys = plan.gpu.architecture, _readable(plan, job.keys)
+    tuned, count = tuning.groups_tuning(architecture), keys.layout.size
+    strip, lookback, words = _strips(
+        job.operator, tuned, scan_tunings.scan_tuning(architecture), architecture
+    )
+    key, number, is_long = _as_flags(keys.layout.dtype), job.length.layout.dtype, count >= 2**31
+    spec = ByKeySpec(
+        job.operator, key, number, is_long, strip, tuned.prefetches, lookback, architecture
+    )
+    tiles = -(-count // (lookback.threads * strip))
+    setup = by_key.Setup(
+        _strides(job.sources),
+        Vector(keys.address, keys.layout.strides[0], count),
+        job.firsts.address,
+        job.length.address,
+        job.firsts.layout.size,
+        tiles,
+        lookback.window,
+    )
+    addresses = *_addresses(job.sources), *_addresses(job.totals), 0, 0
+    _launch(plan, spec, job.method, tiles, words + 1 + is_long, addresses, setup)
 
 
 def pad(plan: GpuPlanner, array: Array, axis: int, length: Array, fill: np.ndarray) -> None:
@@ -164,7 +187,7 @@ def _launch(
     tiles: int,
     carry_words: int,
     addresses: Sequence[int],
-    setup: compaction.Setup | reduction.Setup,
+    setup: by_key.Setup | compaction.Setup | reduction.Setup,
 ) -> None:
     if tiles > MOST_BLOCKS:
         raise ValueError("the array is too large for one launch")
@@ -180,34 +203,25 @@ def _launch(
 
 
 @functools.lru_cache(256)
-def _lookback(scans: ScanTuning, threads: int, blocks_per_sm: int) -> ScanTuning:
-    """These tiles are smaller than a scan's and finish sooner, so every thread looks back."""
-    window = min(2 * scans.window, threads)
+def _lookback(scans: ScanTuning, tuned: tuning.GroupsTuning, blocks_per_sm: int) -> ScanTuning:
+    window = min(scans.window, tuned.window)
     return scans._replace(
-        threads=threads, blocks_per_sm=blocks_per_sm, window=window, prefetch_bytes=0
+        threads=tuned.threads, blocks_per_sm=blocks_per_sm, window=window, prefetch_bytes=0
     )
 
 
 @functools.lru_cache(256)
-def _reduction_spec(
-    operator: Operator,
-    offset: DType,
-    scalar_initial: bool,
-    tuned: tuning.GroupsTuning,
-    scans: ScanTuning,
-    architecture: int,
-) -> tuple[ReductionSpec, int]:
-    """The spec, and the words of a value in a tile descriptor."""
+def _strips(
+    operator: Operator, tuned: tuning.GroupsTuning, scans: ScanTuning, architecture: int
+) -> tuple[int, ScanTuning, int]:
+    """A reduction's elements for each thread, its tuning, and the words that a state packs into."""
     rules = algebra(operator, dialect(architecture))
     words = register_count(rules.State)
     blocks = tuned.reduction_blocks if words == 1 else max(tuned.reduction_blocks // 2, 1)
-    lookback = fit_state(_lookback(scans, tuned.threads, blocks), words)
+    lookback = fit_state(_lookback(scans, tuned, blocks), words)
     # A state of several parts may be padded, to at most twice its size.
     strip = max(tuned.state_words // (words if words <= 2 else 2 * words) - 1, 1) | 1
-    spec = ReductionSpec(
-        operator, offset, scalar_initial, strip, tuned.prefetch_tiles, lookback, architecture
-    )
-    return spec, word_count(rules.carrying.Carry)
+    return strip, lookback, word_count(rules.State)
 
 
 def _readable(plan: GpuPlanner, array: Array) -> Array:

@@ -8,11 +8,12 @@ import numpy as np
 
 from numba_scan.core import dtypes
 from numba_scan.core.array import HOST, Array
-from numba_scan.core.group_problems import Reduction
+from numba_scan.core.group_problems import Compaction, KeyedReduction, Reduction
 from numba_scan.core.layout import Layout, dense, dense_like, memory_order, merge_axes
 from numba_scan.core.plan import Planner
 from numba_scan.core.problems import Method
 from numba_scan.functions.planning import initial as initials
+from numba_scan.functions.planning.compaction import compact
 from numba_scan.functions.planning.lines import Scan, flattened, plan_scan
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import UFUNCS
@@ -75,6 +76,24 @@ def plan_reduction(
     for target, scanned, start in zip(targets, scans, starts, strict=True):
         totals = target if len(targets) == 1 else plan.stand_in(target, dense_like(target.layout))
         plan.on_host(partial(_last_of_each, axis), totals, scanned, start, offsets, used)
+
+
+def plan_by_key(plan: Planner, job: KeyedReduction) -> None:
+    """Here the sources and the totals may have further axes, after that of the keys."""
+    keys, size = plan.readable(job.keys), job.firsts.layout.size
+    if plan.device != HOST and keys.layout.size and len(job.sources[0].layout.shape) == 1:
+        from numba_scan.cuda.groups import plan as on_gpu
+
+        sources = [plan.readable(source) for source in job.sources]
+        on_gpu.reduce_by_key(cast("GpuPlanner", plan), job._replace(keys=keys, sources=sources))
+        return
+    # The runs are found once, and their offsets serve all the columns.
+    offsets = plan.temporary(dense(job.length.layout.dtype, (min(size, keys.layout.size) + 1,)))
+    runs = Compaction(keys, job.length, size, job.method, True, [keys], [job.firsts])
+    compact(plan, runs._replace(offsets=offsets))
+    if keys.layout.size:
+        reduction = Reduce(job.operator, 0, job.method, (), offsets, keys, job.length)
+        plan_reduction(plan, reduction, job.sources, job.totals)
 
 
 def _readable_as(plan: Planner, value: Array, dtype: np.dtype) -> Array:
