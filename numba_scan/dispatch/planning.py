@@ -85,7 +85,7 @@ def make_plan(
         plan: Plan = gpu_planner.finish((*inputs, *outs))
     elif is_sent and may_send_whole and (device or has_gpu()):
 
-        def plan_trip(gpu: driver.Gpu) -> Plan:
+        def plan_trip(gpu: "driver.Gpu") -> Plan:
             trip_planner = GpuPlanner(gpu, misalignments, primitive.name)
             primitive.plan(trip_planner, call, options)
             return trip_planner.finish_trip()
