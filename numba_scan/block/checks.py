@@ -1,5 +1,6 @@
 """The checks of a factory's arguments, and of the kernel that calls its function."""
 
+import inspect
 import operator
 from typing import Any
 
@@ -43,6 +44,15 @@ def element_dtype(given: Any) -> DType:
             "float32, float64, complex64 or complex128, in this machine's byte order"
         )
     return dtype
+
+
+def check_two_parameters(name: str, function: Any, parameters: str) -> None:
+    plain = getattr(function, "py_func", function)
+    if inspect.isfunction(plain):
+        try:
+            inspect.signature(plain).bind(None, None)
+        except TypeError:
+            raise TypeError(f"{name} must take two arguments, ({parameters})") from None
 
 
 def check_shared_bytes(needed: int) -> None:

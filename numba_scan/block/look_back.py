@@ -120,8 +120,5 @@ def _as_fallback(function: Any) -> Compiled:
     plain = getattr(function, "py_func", function)
     if not inspect.isfunction(plain):
         raise TypeError(f"fallback must be a device function, not {function!r}")
-    try:
-        inspect.signature(plain).bind("tile", "context")
-    except TypeError:
-        raise TypeError("fallback must take two arguments, (tile, context)") from None
+    checks.check_two_parameters("fallback", plain, "tile, context")
     return device(plain) if plain is function else function

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from numba_scan.block.checks import element_dtype
+from numba_scan.block.checks import check_two_parameters, element_dtype
 from numba_scan.core.dtypes import DType
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx import device
@@ -42,6 +42,7 @@ def operands(dtype: Any, op: Any) -> Operands:
     if isinstance(op, np.ufunc):
         op = op.__name__
     if callable(op):
+        check_two_parameters("op", op, "left, right")
         return _operands(Operator("custom", own, own, own, function=snapshot(op), tuples=tuples))
     if not isinstance(op, str):
         raise TypeError(f"op must be a name, a ufunc or a function, not {op!r}")

@@ -91,7 +91,7 @@ def run(device, kernel, blocks, threads, *arguments):
 @functools.cache
 def example(name, xp):
     """A file of the tutorial, with `xp` in the place of CuPy."""
-    source = (EXAMPLES / f"{name}.py").read_text()
-    module = ModuleType(name)
-    exec(source.replace("import cupy as cp", f"import {xp.__name__} as cp"), vars(module))
+    path, module = EXAMPLES / f"{name}.py", ModuleType(name)
+    source = path.read_text().replace("import cupy as cp", f"import {xp.__name__} as cp")
+    exec(compile(source, path, "exec"), vars(module))
     return module

@@ -29,6 +29,7 @@ from tests.interpreter import TrapError
         (lambda: block.scan("f4", np.subtract, threads=32), ValueError, "unknown operator"),
         (lambda: block.scan("f4", "bitwise_or", threads=32), TypeError, "bitwise_or .* float32"),
         (lambda: block.scan(("f4", "f4"), threads=32), TypeError, "needs a function"),
+        (lambda: block.reduce("f4", lambda a: a, threads=32), TypeError, "op must take two"),
         (lambda: block.rank(threads=32, items=1, bits=9), ValueError, "bits must be from 1 to 8"),
         (lambda: block.lookback("f4", threads=32, fallback=None), TypeError, "device function"),
         (lambda: block.lookback("f4", threads=32, fallback=lambda t: 0), TypeError, "two arg"),

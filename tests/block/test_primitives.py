@@ -1,5 +1,8 @@
 """Each block function against NumPy, on whole and partial tiles, and twice in one kernel."""
 
+import itertools
+
+import numba
 import numpy as np
 import pytest
 from numba import cuda, float32, int32
@@ -201,3 +204,64 @@ def test_sort(device, key, value, threads, items, descending):
         order = np.append(rising.argsort(stable=True), np.arange(count, threads * items))
         assert keys[row].tobytes() == x[row, order].tobytes()
         assert np.array_equal(values[row], y[row, order] if has_values else y[row])
+
+
+def euclid(a, b):
+    while b:
+        a, b = b, a % b
+    return a
+
+
+@cuda.jit(device=True)
+def wrapped(value, modulus=1009):
+    return value % modulus
+
+
+@slow
+@pytest.mark.parametrize(
+    ("op", "plain"),
+    [
+        (euclid, np.gcd),
+        (max, max),
+        (lambda a, b: wrapped(a * b), lambda a, b: a * b % 1009),
+        (cuda.jit(lambda a, b: b if b % 7 == 0 else a), lambda a, b: b if b % 7 == 0 else a),
+        (numba.njit(lambda a, b: a + b), np.add),
+    ],
+    ids=["loop", "builtin", "helper", "cuda.jit", "njit"],
+)
+def test_users_operator(device, op, plain):
+    scan_tile = block.scan(np.int64, op, threads=64, items=2)
+
+    @cuda.jit
+    def kernel(x):
+        items = cuda.local.array(2, np.int64)
+        count = block.load(x, 0, items)
+        scan_tile(items, count=count)
+        block.store(x, 0, items)
+
+    x = np.random.default_rng(0).integers(1, 160, 101) * 6
+    assert run(device, kernel, 1, 64, x)[0].tolist() == [*itertools.accumulate(x, plain)]
+
+
+@slow
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_users_operator_never_sees_padding(interpreted, exclusive):
+    """It would loop for ever on a 0, which is what `load` pads with."""
+
+    def add_positive(a, b):
+        while a == 0 or b == 0:
+            cuda.nanosleep(1)
+        return a + b
+
+    scan_tile = block.scan(int32, add_positive, threads=96, items=2, exclusive=exclusive)
+
+    @cuda.jit
+    def kernel(x):
+        items = cuda.local.array(2, int32)
+        count = block.load(x, 0, items)
+        scan_tile(items, count, 5)
+        block.store(x, 0, items)
+
+    for size in (1, 32, 70, 128):
+        (sums,) = run(interpreted, kernel, 1, 96, np.ones(size, np.int32))
+        assert np.array_equal(sums, np.arange(size) + 6 - exclusive)

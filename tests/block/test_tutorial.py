@@ -111,7 +111,9 @@ def test_long_arrays():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("options", [{}, {"lto": False}, {"fastmath": True, "lineinfo": True}])
+@pytest.mark.parametrize(
+    "options", [{}, {"lto": False}, {"fastmath": True}, {"debug": True, "opt": False}]
+)
 def test_numbas_own_arrays_and_options(options):
     module = example("single_pass_scan", np)
     kernel = cuda.jit(module.single_pass_scan.py_func, **options)
