@@ -40,7 +40,7 @@ SMALL_TILES = {
         "checkpoint_batch": 64,
     },
     "groups": {"threads": 64, "state_words": 8},
-    "search": {"tree_from": 200, "near": 300, "partition_from": 1000},
+    "search": {"tree_from": 200, "near": 300, "partition_from": 1000, "window_bits": 9},
     "sort": tiles.SMALL,
     "select": {
         "short_shapes": ((4, 32),),

@@ -67,6 +67,7 @@ def test_unique_across_tiles(place, rng):
     ar = rng.integers(-300, 300, (3, place.tile + 5), "i4")
     want = np.unique(ar, return_inverse=True, return_counts=True)
     same(place(unique, ar, return_inverse=True, return_counts=True), want)
+    same(place(unique, ar[0], return_inverse=True), np.unique(ar[0], return_inverse=True))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -166,7 +167,7 @@ def test_lexsort_of_stacked_keys(native, rng, shape):
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_searchsorted_few_and_many_queries(place, rng, side):
-    many = 150_001 if place.device.is_real else 601
+    many = 300_001 if place.device.is_real else 601
     ends = np.array([-(2**31), 2**31 - 1], "i4")
     for length in (1, 16, 128, many * 2):
         a = np.sort(np.append(rng.integers(-length, length, length - 1, "i4"), ends[1:]))
@@ -176,7 +177,7 @@ def test_searchsorted_few_and_many_queries(place, rng, side):
 
 
 def test_searchsorted_of_unsorted_keys_stays_in_bounds(place, rng):
-    many = 150_001 if place.device.is_real else 601
+    many = 300_001 if place.device.is_real else 601
     a, v = rng.integers(0, 1000, (2, many), "i4")
     for queries in (v[:50], v, np.sort(v)):
         found = place(searchsorted, a, queries)
@@ -185,7 +186,7 @@ def test_searchsorted_of_unsorted_keys_stays_in_bounds(place, rng):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_searchsorted_of_each_dtype(native, rng, dtype):
-    a, v = np.split(awkward(rng, dtype, 220_000), [70_001])
+    a, v = np.split(awkward(rng, dtype, 350_000), [70_001])
     a = np.sort(a)
     for side, queries in itertools.product(["left", "right"], [v[:999], v, np.sort(v)]):
         same(native(searchsorted, a, queries, side), np.searchsorted(a, queries, side))

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from numba import cuda, int64, uint8
+from numba import cuda, int32, int64, uint8
 
 from numba_scan.core.dtypes import DType
 from numba_scan.cuda.block.digits import RAW_TYPES
 from numba_scan.cuda.indexing import thread_index
-from numba_scan.cuda.ptx.memory import load, load_once, registers, store
+from numba_scan.cuda.ptx.memory import load, load_once, registers, shared, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.search.keys import last_number, pair_loader
@@ -81,3 +81,30 @@ def build_scatter(spec: ScatterSpec) -> Kernel:
                 store(target + int64(places[item]) * TARGET, Target(values[item]))
 
     return Kernel(scatter, (0, 0, 0, 0), THREADS)
+
+
+def build_window_scatter(spec: tuple[ScatterSpec, int]) -> Kernel:
+    sizes, WINDOW = spec
+    INDEX, SOURCE, TARGET = sizes
+    Index, Source, Target = (RAW_TYPES[size] for size in sizes)
+    EACH = WINDOW // THREADS
+
+    @cuda.jit
+    def window_scatter(target: int64, order: int64, source: int64, count: int64) -> None:
+        """`scatter`, where `order` moves nothing out of its block's window."""
+        window, start = shared(Source, WINDOW), int64(cuda.blockIdx.x) * WINDOW
+        places, values = registers(int32, EACH), registers(Source, EACH)
+        for item in unrolled(EACH):
+            number = min(start + item * THREADS + thread_index(), count - 1)
+            places[item] = int32(load_once(order + number * INDEX, Index)) & (WINDOW - 1)
+            values[item] = load_once(source + number * SOURCE, Source)
+        for item in unrolled(EACH):
+            if start + item * THREADS + thread_index() < count:
+                window[places[item]] = values[item]
+        cuda.syncthreads()
+        for item in unrolled(EACH):
+            place = item * THREADS + thread_index()
+            if start + place < count:
+                store(target + (start + place) * TARGET, Target(window[place]))
+
+    return Kernel(window_scatter, (0, 0, 0, 0), THREADS, blocks_per_sm=3)

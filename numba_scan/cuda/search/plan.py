@@ -77,21 +77,24 @@ def flag_changes(
 def scatter(plan: GpuPlanner, target: Array, order: Array, source: Array, method: Method) -> None:
     """`target[order] = source`, where `order` is a permutation.
 
-    Each random store would cost a read and a write of a whole sector. After one pass of the sort,
-    by the indices' top digit, neighbouring stores are near enough to meet in L2.
+    Random stores are slow even within L2. So a large permutation is first sorted by its upper bits.
+    Each window of it then holds just that window's indices, and a block orders it in shared memory.
     """
     count, dtype = target.layout.size, order.layout.dtype
-    if count >= tuning.search_tuning(plan.gpu.architecture).partition_from:
-        top = (count - 1).bit_length()
-        bits, given = (max(top - 8, 0), top), (order, source)
-        order, source = (plan.temporary(array.layout) for array in given)
-        orders, values = key_orders(dtype, False, bits), (_size(source),)
-        problem = SortProblem(dtype, False, bits, orders, 1, count, method, values=values)
-        moved = (given[1].address,), (source.address,)
-        plan.sort(problem, SortAddresses(given[0].address, order.address, 0, *moved))
+    tuned = tuning.search_tuning(plan.gpu.architecture)
     spec = inverse.ScatterSpec(_size(order), _size(source), _size(target))
-    addresses = target.address, order.address, source.address
-    plan.launch(inverse.build_scatter, spec, _inverse_blocks(target), *addresses, count)
+    if count < tuned.partition_from:
+        addresses = target.address, order.address, source.address
+        plan.launch(inverse.build_scatter, spec, _inverse_blocks(target), *addresses, count)
+        return
+
+    bits, window = (tuned.window_bits, (count - 1).bit_length()), 1 << tuned.window_bits
+    places, values = plan.scratch(order.layout.nbytes), plan.scratch(source.layout.nbytes)
+    orders = key_orders(dtype, False, bits)
+    problem = SortProblem(dtype, False, bits, orders, 1, count, method, values=(_size(source),))
+    plan.sort(problem, SortAddresses(order.address, places, 0, (source.address,), (values,)))
+    arguments = target.address, places, values, count
+    plan.launch(inverse.build_window_scatter, (spec, window), -(-count // window), *arguments)
 
 
 def _inverse_blocks(array: Array) -> int:

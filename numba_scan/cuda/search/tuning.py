@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 class SearchTuning(NamedTuple):
     # A tree pays for so many queries, in a row with at most so many keys for each of them.
-    tree_from: int = 1 << 17
-    keys_per_query: int = 32
+    tree_from: int = 1 << 18
+    keys_per_query: int = 64
     leaf_bits: int = 4  # a leaf has 2**leaf_bits keys
     near: int = 4096  # a warp whose answers are at most so far apart does without the tree
-    # A scatter of so many elements no longer fits in L2, so it is ordered roughly first.
-    partition_from: int = 1 << 23
+    # A scatter of so many elements is first sorted into windows of 2**window_bits, at least 256.
+    partition_from: int = 1 << 22
+    window_bits: int = 12
 
 
 @functools.cache
