@@ -61,7 +61,9 @@ def fill_as(fill: Fill, dtype: DType) -> np.ndarray:
     if may_round or value.dtype.kind in kinds:
         with np.errstate(all="ignore"):
             dtypes.assign(filled, value)
-        if may_round or filled.astype(value.dtype).tobytes() == value.tobytes():
+        if may_round or (kind in "mM" and value.dtype.kind == "i"):
+            return filled
+        if filled == value or (filled != filled and value != value):  # as NaT is
             return filled
     raise ValueError(f"fill_value {fill[1]} does not fit the dtype {dtypes.name(dtype)}")
 

@@ -101,6 +101,12 @@ def test_a_short_result_does_not_keep_a_long_buffer():
         assert (result if result.base is None else result.base).nbytes <= 2 * result.nbytes
 
 
+@pytest.mark.parametrize("fill", ["NaT", "2000"])
+def test_times_are_padded_in_their_own_unit(fill):
+    times = np.array(["2020", fill], "M8[s]")
+    assert_same(compress([1], times, size=2, fill_value=np.datetime64(fill))[0], times)
+
+
 def test_fill_values_that_compare_equal_stay_apart():
     for fill in (0.0, -0.0, 0):
         padded, _ = compress([False], [1.0], size=1, fill_value=fill)
@@ -116,7 +122,7 @@ def test_fill_values_that_compare_equal_stay_apart():
         (lambda: compress([1], [1], size=-1), ValueError, "negative"),
         (lambda: compress([1], [1], size=1.5), TypeError, "integer"),
         (lambda: compress([1], [1], size=2, fill_value=0.5), ValueError, "fill_value"),
-        (lambda: compress([1], np.ones(1, "u1"), size=2, fill_value=-1), ValueError, "fill_value"),
+        (lambda: compress([1], np.ones(1, "u8"), size=2, fill_value=-1), ValueError, "fill_value"),
         (lambda: compress([1], [1.0], size=2, fill_value=1j), ValueError, "fill_value"),
         (lambda: flatnonzero([1], size=2, fill_value=np.nan), ValueError, "fill_value"),
         (lambda: flatnonzero([1], size=2, fill_value=[1]), TypeError, "fill_value"),

@@ -9,6 +9,7 @@ KEYS = np.array([4, 4, 4, 1, 1, 4, 4, 4, 4])
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_derivatives_with_no_size(device):
     torch = pytest.importorskip("torch")
@@ -27,6 +28,7 @@ def test_derivatives_with_no_size(device):
     assert gradient[:, 0].tolist() == (KEYS == 1).tolist()
 
 
+@pytest.mark.slow
 def test_other_operators_have_no_derivative():
     torch = pytest.importorskip("torch")
     x = torch.rand(9, requires_grad=True)
@@ -54,6 +56,7 @@ def test_pytorchs_tracers_need_a_size():
     assert torch.compile(find, backend="aot_eager")(x).tolist() == [1, 2]  # between two graphs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_jax(device):
     jax = pytest.importorskip("jax")

@@ -71,6 +71,7 @@ def test_no_keys(place):
     assert_same(call(place, reduce_by_key, keys, x), (keys, x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_any_axis_and_layout(native, rng, axis):
     base = small(rng, (30, 50, 40))
@@ -88,6 +89,7 @@ def test_any_axis_and_layout(native, rng, axis):
         assert_same(call(native, reduce, x, axis=axis, offsets=offsets, initial=want), 2 * want)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [None, 3, 20_000])
 def test_reduce_by_key_of_rows(native, rng, size):
     keys, x = np.sort(rng.integers(0, 9, 30_000)), small(rng, (30_000, 2, 3))
@@ -96,6 +98,7 @@ def test_reduce_by_key_of_rows(native, rng, size):
     assert_same(got, want if size is None else fitted(want, size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", UFUNCS)
 def test_every_operator(native, rng, op):
     if native.where:  # the CPU's scan kernels have their own tests
@@ -110,6 +113,7 @@ def test_every_operator(native, rng, op):
     np.testing.assert_allclose(got.astype("f8"), want.astype("f8"), 1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["?", "f2", "c8", "m8[s]"])
 def test_other_dtypes(native, rng, dtype):
     x = rng.integers(0, 2, (3, 4000)).astype(dtype)
@@ -117,6 +121,7 @@ def test_other_dtypes(native, rng, dtype):
     assert_same(call(native, reduce, x), want)
 
 
+@pytest.mark.slow
 def test_a_long_sum_of_floats_is_accurate(native):
     x = np.full((2**22, 2), 0.1, "f4")
     np.testing.assert_allclose(call(native, reduce, x, axis=0), [2**22 * 0.1] * 2, 1e-5)
@@ -180,6 +185,7 @@ def test_a_running_dot_product(place, rng):
     assert_same(call(place, scan, (a, b), transform=product), np.cumsum(a * b))
 
 
+@pytest.mark.slow
 class TestTransforms:
     def test_in_reductions(self, native, rng):
         (a, b), keys = small(rng, (2, 40_000)), np.arange(40_000) // 9000
@@ -214,7 +220,6 @@ class TestTransforms:
         got = call(native, reduce, x, extremes, transform=lambda v: (v, v), initial=(-999, 0))
         assert_same(got, (np.float32(-999), np.maximum(x.max(), 0)))
 
-    @pytest.mark.slow
     def test_the_initial_value_is_not_transformed(self, native):
         got = call(native, scan, np.array([1, -2], "f2"), transform=abs, initial=-8, dtype="f8")
         assert_same(got, np.array([-7.0, -5.0]))
