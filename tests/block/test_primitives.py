@@ -10,6 +10,7 @@ from numba import cuda, float32, int32
 from numba_scan import block
 from tests.block.launching import run
 from tests.interpreter import ORDERS, Schedule
+from tests.processes import ROOT
 
 slow = pytest.mark.slow
 
@@ -265,3 +266,11 @@ def test_users_operator_never_sees_padding(interpreted, exclusive):
     for size in (1, 32, 70, 128):
         (sums,) = run(interpreted, kernel, 1, 96, np.ones(size, np.int32))
         assert np.array_equal(sums, np.arange(size) + 6 - exclusive)
+
+
+@slow
+def test_the_manuals_example(device):
+    names = {}
+    exec((ROOT / "docs" / "block.md").read_text().split("```python")[1].split("```")[0], names)
+    x = sample(np.int32, (3, 300))
+    assert np.array_equal(run(device, names["sort_rows"], 3, 128, x)[0], np.sort(x))
