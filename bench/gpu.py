@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -81,7 +82,7 @@ def release_memory(keep_bytes: int) -> None:
     synchronize()
     if cp.get_default_memory_pool().total_bytes() > keep_bytes:
         cp.get_default_memory_pool().free_all_blocks()
-    if _torch.cache_info().currsize and _torch().cuda.memory_reserved() > keep_bytes // 2:
+    if "torch" in sys.modules and _torch().cuda.memory_reserved() > keep_bytes // 2:
         _torch().cuda.empty_cache()
 
 

@@ -20,7 +20,6 @@ TABLES = {
     "JAX": "Under `jax.jit`. Wall time.",
     "Your own kernels": "The kernels of the [tutorial](tutorial.md). Device time.",
     "Host arrays": "NumPy arrays in and out. Transfers are counted.",
-    "Dask": "On a local cluster.",
     "Float quality": "The running sum of 2^28 `float32` values in [0, 1).",
     "Other costs": "Scratch is a share of the input. A first call is in a new process.",
 }

@@ -69,13 +69,14 @@ def test_dtype_down_columns(race, dtype, tolerance, shape):
     )
 
 
-def test_cumprod(race):
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 2**28), ("complex64", 2**27)])
+def test_cumprod(race, dtype, size):
     race(
         TABLE,
-        "cumprod, float32, 2^28",
-        [1 + race.make.uniform("float32", 2**28) * 2.0**-14],
+        f"cumprod, {dtype}, {show(size)}",
+        [1 + race.make.uniform(dtype, size) * 2.0**-14],
         lambda x: numba_scan.cumprod(x),
-        lambda x: x.cumprod(dtype="float64"),
+        lambda x: x.cumprod(dtype=gpu.cp.result_type(x.dtype, "float64")),
         gpu.with_torch("cumprod", 0),
         tolerance=1e-4,
     )

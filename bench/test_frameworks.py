@@ -89,7 +89,7 @@ def test_cumsum_step(torch_race, torch):
     ours, theirs = small_cumsums(torch, torch_race.make)
     torch.testing.assert_close(ours(), theirs(), atol=1e-3, rtol=1e-5)
     case = "cumsum, with gradients, float32, (32, 1000), axis 1"
-    torch_race.side_by_side("Wall time of a call", case, ours, {"PyTorch": theirs})
+    torch_race.side_by_side("PyTorch", case, ours, {"PyTorch": theirs})
 
 
 def test_recurrence_step(torch_race, torch, stage):
@@ -106,7 +106,7 @@ def test_recurrence_step(torch_race, torch, stage):
         assert agree(gpu.cp, got, tuple(map(as_float32, expected)), 2e-2)
     case = f"linear_recurrence, with gradients, bfloat16, {show(shape)}, axis 1"
     case += ", beside PyTorch's cumsum of (32, 1000)"
-    race.side_by_side("Wall time of a call", case, step, {"PyTorch": theirs}, listed=False)
+    race.side_by_side("PyTorch", case, step, {"PyTorch": theirs}, listed=False)
 
 
 def test_recurrence_with_gradients(torch_race, torch):

@@ -42,7 +42,8 @@ def race_cumsum(race, dtype, shape, axis=None, **facts):
 
 @pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
 def test_cumsum_large(race, dtype):
-    race_cumsum(race, dtype, 2**27, listed=dtype == "float32")
+    plot = "Sum of 2^27 on the CPU" if dtype == "float32" else None
+    race_cumsum(race, dtype, 2**27, listed=dtype == "float32", plot=plot)
 
 
 @pytest.mark.parametrize(("dtype", "shape", "axis"), EVERYDAY, ids=str)

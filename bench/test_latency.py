@@ -62,7 +62,7 @@ FORMS = {
         lambda x, *_: recurrence(cp.full_like(x, 0.5), x),
     ),
 }
-LISTED = ("no option", "initial", "a lambda", "offsets", "linear_recurrence")
+LISTED = ("no option", "initial", "offsets", "linear_recurrence")
 
 
 @pytest.fixture(params=["tensors", "CuPy arrays"])
@@ -109,6 +109,7 @@ def test_beside_cub(race, name, size):
         gpu.with_cub("sum_float32" if name == "scan" else "sort_float32"),
         tolerance=1e-4 * (name == "scan"),
         listed=size == 2**16,
+        plot=f"One {name} of 2^16, wall time" if size == 2**16 else None,
     )
 
 

@@ -92,6 +92,9 @@ def test_descending_order_of_what_numpy_sorts(keys):
 def test_nan_stays_last_when_numpy_sorts_descending():
     keys = np.array([np.nan, 1, np.nan, 2], np.longdouble)
     assert ns.argsort(keys, descending=True).tolist() == [3, 1, 0, 2]
+    nan = np.nan
+    keys = np.array([complex(nan, nan), complex(nan, 1), complex(1, nan), 1, 2], np.clongdouble)
+    assert ns.argsort(keys, descending=True).tolist() == [4, 3, 2, 1, 0]
 
 
 def test_numpys_functions_can_be_replaced_by_ours():

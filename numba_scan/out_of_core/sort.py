@@ -172,8 +172,8 @@ class PiecewiseSort:
         """Sort `parts`, end to end, on the GPU. If they do not fit, lower the capacity instead."""
         problem, count = self.problem, sum(len(part[0]) for part in parts)
         segments = 0 if offsets is None else len(offsets) - 1
-        shape = {"rows": rows, "length": count // rows, "segments": segments}
-        piece = dataclasses.replace(problem, keys=True, index_size=0, values=self.sizes, **shape)
+        piece = dataclasses.replace(problem, rows=rows, length=count // rows, segments=segments)
+        piece.keys, piece.index_size, piece.values = True, 0, self.sizes  # indices go as values
         try:
             with trip(self.stream) as plan:
                 columns = [_upload(plan, column, count) for column in zip(*parts, strict=True)]

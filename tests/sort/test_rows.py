@@ -119,10 +119,16 @@ def test_rows_on_a_gpu_that_cannot_reduce_in_one_instruction(interpreted):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_rows_of_every_dtype(real_gpu, dtype):
+    place = Place(real_gpu)
+    place.get = lambda array: stand_in(real_gpu.get(array))
+
+    def stand_in(array):  # results are ml_dtypes' bfloat16, if that has been imported
+        return array.view(dtype) if array.dtype.kind == "V" else array
+
     for length, descending in itertools.product((9, 100, 1000, 3000), (False, True)):
         for keys in (awkward(dtype, (300, length)), random_bits(dtype, (300, length))):
-            check_sort(Place(real_gpu), keys, descending=descending)
-            check_argsort(Place(real_gpu), keys, descending=descending)
+            check_sort(place, keys, descending=descending)
+            check_argsort(place, keys, descending=descending)
 
 
 @pytest.mark.parametrize("dtype", ["int32", slow("float64")])

@@ -1,5 +1,7 @@
 """The one rule for host scans: NumPy does the small ones for which it keeps our promises."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy import cumulative_prod, cumulative_sum
 
@@ -11,7 +13,10 @@ from numba_scan.operators.builtin import UFUNCS
 
 # Integers and times give the same result however they are grouped, so only speed limits these.
 _MOST_EXACT_ELEMENTS = 1 << 18
-_WITH_IDENTITY = {"add": cumulative_sum, "multiply": cumulative_prod}
+_WITH_IDENTITY: dict[str, Callable[..., np.ndarray]] = {
+    "add": cumulative_sum,
+    "multiply": cumulative_prod,
+}
 
 
 def small_scan(

@@ -89,6 +89,10 @@ def _descending(keys: np.ndarray, axis: int, order: Any) -> np.ndarray:
         return indices
     # NaNs and masked keys have come first, and belong last.
     values = np.asarray(keys)
-    missing = np.isnan(values) if values.dtype.kind in "fcmMT" else np.zeros(keys.shape, bool)
-    rank = np.take_along_axis(missing + 2 * np.ma.getmaskarray(keys), indices, axis)
+    rank = 4 * np.ma.getmaskarray(keys)
+    if values.dtype.kind == "c":  # NumPy's order is x + NaN j, then NaN + y j, then NaN + NaN j
+        rank += 2 * np.isnan(values.real) + np.isnan(values.imag)
+    elif values.dtype.kind in "fmMT":
+        rank += np.isnan(values)
+    rank = np.take_along_axis(rank, indices, axis)
     return np.take_along_axis(indices, argsort(rank, axis, kind="stable"), axis)
