@@ -88,7 +88,7 @@ def test_cumsum_step(torch_race, torch):
     torch_race.place = gpu.WALL
     ours, theirs = small_cumsums(torch, torch_race.make)
     torch.testing.assert_close(ours(), theirs(), atol=1e-3, rtol=1e-5)
-    case = "cumsum, with gradients, float32, (32, 1000), axis 1"
+    case = "cumsum, float32, (32, 1000), axis 1"
     torch_race.side_by_side("PyTorch", case, ours, {"PyTorch": theirs})
 
 
@@ -115,8 +115,8 @@ def test_recurrence_with_gradients(torch_race, torch):
     solve = functools.partial(numba_scan.linear_recurrence, axis=1)
     loop = functools.partial(both_ways, torch, functools.partial(by_loop, torch), upstream, a, b)
     torch_race(
-        "Operators and segments",
-        f"linear_recurrence, with gradients, float32, {show(shape)}, axis 1",
+        "PyTorch",
+        f"linear_recurrence, float32, {show(shape)}, axis 1",
         as_bytes(torch, a, b, upstream),
         lambda *_: both_ways(torch, solve, upstream, a, b),
         None,
@@ -134,7 +134,7 @@ def test_packed_recurrence_with_gradients(torch_race, torch):
     offsets = torch.tensor([0, *ends[ends < len(a)], len(a)], device="cuda")
     solve = functools.partial(numba_scan.linear_recurrence, axis=0, offsets=offsets)
     torch_race(
-        "Operators and segments",
+        "PyTorch",
         f"linear_recurrence, with gradients, bfloat16, {show(shape)}, sequences of 1 to 4,096",
         as_bytes(torch, a, b, upstream),
         lambda *_: both_ways(torch, solve, upstream, a, b),
@@ -157,8 +157,8 @@ def test_scan_with_gradients(torch_race, torch, name, shape):
         for f in (getattr(importlib.import_module("numba_scan.torch"), name), getattr(torch, name))
     ]
     torch_race(
-        "Operators and segments",
-        f"{name}, with gradients, float32, {show(shape)}, axis 1",
+        "PyTorch",
+        f"{name}, float32, {show(shape)}, axis 1",
         as_bytes(torch, x, upstream),
         lambda *_: ours(),
         None,
