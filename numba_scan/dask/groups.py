@@ -64,7 +64,8 @@ def _known(call: ChunkedCall) -> list[da.Array]:
     arrays = [value for value in call.inputs if isinstance(value, da.Array)]
     if any(math.isnan(array.size) for array in arrays):
         raise ValueError(f"{call.primitive.name} must count the elements, but {UNKNOWN_SIZES}")
-    return arrays
+    # A sort would tell apart the bytes that are all true.
+    return [array != 0 if array.dtype == bool else array for array in arrays]
 
 
 def _sort_items(call: ChunkedCall, items: da.Array, is_ordered: bool) -> list[da.Array]:

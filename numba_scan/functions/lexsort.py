@@ -18,7 +18,7 @@ from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, numpy_may_answer, resolve_method
 from numba_scan.functions.planning import numpy_sorts
-from numba_scan.functions.planning.lexsort import Key, plan_lexsort
+from numba_scan.functions.planning.lexsort import Key, comparable, plan_lexsort
 from numba_scan.functions.planning.rows import check_keys
 from numba_scan.functions.sized import index_dtype
 
@@ -106,6 +106,7 @@ class LexsortPrimitive(Primitive[LexsortOptions]):
         arrays, (order,) = [array for array in call.inputs if array], call.results
         if not order.layout.size:
             return
+        arrays = [comparable(plan, array) for array in arrays]
         if options.is_stacked:
             arrays = _unstacked(arrays[0])
         keys = list(map(Key, arrays, options.directions(len(arrays))))

@@ -20,6 +20,7 @@ from numba_scan.cpu import search as on_cpu
 from numba_scan.cpu.search import Side
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, is_labelled, numpy_may_answer, resolve_method
+from numba_scan.functions.planning.lexsort import comparable
 from numba_scan.functions.planning.numpy_sorts import are_small
 from numba_scan.functions.planning.rows import INDEX, source_rows
 from numba_scan.functions.sized import index_dtype
@@ -119,7 +120,7 @@ class SearchPrimitive(Primitive[SearchOptions]):
         if sorter and sorter.device == HOST:
             plan.on_host(_check_sorter, sorter)
         sorter = sorter and _table(plan, sorter, INDEX, rows)
-        keys, queries = _table(plan, keys, dtype, rows), _table(plan, queries, dtype, rows)
+        keys, queries = (comparable(plan, _table(plan, x, dtype, rows)) for x in (keys, queries))
         results = results.view(dense(results.layout.dtype, queries.layout.shape))
         if plan.device == HOST:
             arrays = filter(None, (results, keys, queries, sorter))

@@ -23,7 +23,7 @@ from numba_scan.cpu import search as on_cpu
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, numpy_may_answer, resolve_method
 from numba_scan.functions.planning.compaction import compact, pad, take
-from numba_scan.functions.planning.lexsort import Key, narrowest_index, plan_lexsort
+from numba_scan.functions.planning.lexsort import Key, comparable, narrowest_index, plan_lexsort
 from numba_scan.functions.planning.lines import Scan, plan_scan
 from numba_scan.functions.planning.numpy_sorts import are_small
 from numba_scan.functions.planning.rows import Sort, check_keys, plan_sort, source_rows
@@ -144,6 +144,7 @@ class UniquePrimitive(Primitive[UniqueOptions]):
     def plan(self, plan: Planner, call: Call, options: UniqueOptions) -> None:
         (ar,), (values, *others, length) = call.inputs, map(plan.writable, call.results)
         assert ar is not None
+        ar = comparable(plan, ar)
         wanted = options.first_index, options.inverse, options.counts
         index, inverse, counts = (others.pop(0) if is_wanted else None for is_wanted in wanted)
         results, shape = _Results(values, index, inverse, counts, length), values.layout.shape

@@ -61,6 +61,13 @@ def test_cupy_chunks(rng):
     )
 
 
+def test_any_byte_but_zero_is_true(rng):
+    raw = rng.integers(0, 4, (2, 60), "u1")
+    odd = da.from_array(raw.view(bool), (1, 25))
+    want = *np.unique(raw != 0, **EVERYTHING), np.lexsort(raw != 0)
+    same(computed([*unique(odd, **EVERYTHING), lexsort(odd)]), want)
+
+
 def test_refusals():
     array = da.arange(9, chunks=4)
     for keys, queries in [(array, 3), (np.arange(3), array)]:

@@ -224,6 +224,20 @@ def test_large(real_gpu, rng):
     same(real_gpu.get(searchsorted(values, real_gpu.put(ar))), real_gpu.get(inverse))
 
 
+@pytest.mark.slow
+def test_any_byte_but_zero_is_true(place, rng):
+    raw = rng.integers(0, 4, (2, 600), "u1")
+    odd, plain = raw.view(bool), raw != 0
+    for axis in (None, 1):
+        want = np.unique(plain, **EVERYTHING, axis=axis)
+        same(place(unique, odd, **EVERYTHING, axis=axis), want)
+    same(place(lexsort, odd), np.lexsort(plain))
+    same(place(lexsort, odd[:1]), np.lexsort(plain[:1]))
+    a = np.array([0, 3, 1, 2], "u1").view(bool)
+    same(place(searchsorted, a, odd), plain.astype(np.intp))
+    same(place(searchsorted, a, odd, "right"), np.where(plain, 4, 1))
+
+
 def test_graph_replays_on_new_keys(real_gpu):
     torch = pytest.importorskip("torch")
     keys = torch.zeros((2, 200_000), dtype=torch.int32, device="cuda")

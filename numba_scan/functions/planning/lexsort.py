@@ -8,7 +8,7 @@ import numpy as np
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import DType, native
 from numba_scan.core.keys import key_orders
-from numba_scan.core.layout import dense
+from numba_scan.core.layout import dense, dense_like
 from numba_scan.core.plan import Planner
 from numba_scan.core.problems import Method
 from numba_scan.cpu import search as on_cpu
@@ -27,6 +27,14 @@ class Key(NamedTuple):
 
 def narrowest_index(length: int) -> DType:
     return np.dtype(np.int32 if length < 2**31 else np.int64)
+
+
+def comparable(plan: Planner, array: Array) -> Array:
+    """`array`, or for bools a copy with only 0 and 1. Any other byte is true as well."""
+    if array.layout.dtype.kind != "b" or not array.layout.size:
+        return array
+    numbers = plan.duplicate(plan.readable(array), dense_like(array.layout, np.dtype(np.uint8)))
+    return numbers.view(dense_like(array.layout))
 
 
 def plan_lexsort(plan: Planner, keys: Sequence[Key], axis: int, method: Method, to: Array) -> None:
