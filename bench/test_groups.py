@@ -53,7 +53,9 @@ def test_compress(race, keys, x):
     peers = with_cub(race, "compress_int32", (condition, keys), ours, [(len(want), "int32")])
     race.side_by_side(TABLE, "`compress` of half, with `size`", ours, peers, plot="Compress half")
 
-    flags, tensor = torch.from_dlpack(condition), torch.from_dlpack(keys)
+
+def test_compress_wall(race, keys, x):
+    flags, tensor = torch.from_dlpack(x < 0.5), torch.from_dlpack(keys)
     ours = functools.partial(numba_scan.compress, flags, tensor)
     assert torch.equal(ours(), tensor[flags])
     race.place = gpu.WALL
@@ -64,15 +66,18 @@ def test_compress(race, keys, x):
 
 def test_run_length_encode(race, keys):
     keys = numba_scan.sort(keys)
-    tensor = torch.from_dlpack(keys)
-    by_torch = functools.partial(torch.unique_consecutive, tensor, return_counts=True)
-    assert all(map(torch.equal, numba_scan.run_length_encode(tensor), by_torch()))
-    size = len(by_torch()[0])
+    size = int((keys[1:] != keys[:-1]).sum()) + 1
     ours = functools.partial(numba_scan.run_length_encode, keys, size=size)
+    assert cp.array_equal(ours()[0], keys[cp.cumsum(ours()[1]) - 1])
     peers = with_cub(race, "run_lengths_int32", (keys,), ours, [(size, "int32"), (size, "int64")])
     race.side_by_side(TABLE, "`run_length_encode` of sorted keys, with `size`", ours, peers)
 
+
+def test_run_length_encode_wall(race, keys):
+    tensor = torch.from_dlpack(numba_scan.sort(keys))
+    by_torch = functools.partial(torch.unique_consecutive, tensor, return_counts=True)
     race.place, ours = gpu.WALL, functools.partial(numba_scan.run_length_encode, tensor)
+    assert all(map(torch.equal, ours(), by_torch()))
     race.side_by_side(
         TABLE, "`run_length_encode` of sorted keys, wall", ours, {"PyTorch": by_torch}, listed=False
     )

@@ -17,8 +17,8 @@ from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.plan import Planner
-from numba_scan.core.primitive import Call, Primitive
-from numba_scan.core.rules import Namespace, Point, Saved, Values, part, resized
+from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, part, resized
 from numba_scan.dispatch import apply, untraced
 from numba_scan.interop import Adapter, describe
 from numba_scan.interop.host import library_of
@@ -103,10 +103,23 @@ def _apply_and_cut(
 ) -> Sequence[Any]:
     *results, length = apply(primitive, inputs, options, (), device, stream)
     count = _wait_for(length, stream, primitive.name)
-    return [
-        result if axis is None else _cut(result, axis % result.ndim, count, stream)
-        for result, axis in zip(results, axes or [0] * len(results), strict=True)
-    ]
+    copied = {}  # the axis of each result of which a view would waste more than half the memory
+    for index, axis in enumerate(axes or [0] * len(results)):
+        shape = results[index].shape
+        if axis is None or count == shape[axis]:
+            continue
+        if axis % len(shape) == 0 and 2 * count >= shape[0] and 0 not in shape:
+            results[index] = results[index][:count]
+        else:
+            copied[index] = axis % len(shape)
+    if copied:
+        arrays, cut = (
+            tuple([results[index] for index in copied]),
+            CutOptions((*copied.values(),), count),
+        )
+        for index, copy in zip(copied, apply(CUT, arrays, cut, (), None, stream), strict=True):
+            results[index] = copy
+    return results
 
 
 def _wait_for(length: Any, stream: Any, name: str) -> int:
@@ -146,36 +159,35 @@ def _from_framework(length: Any, name: str) -> int:
         raise
 
 
-def _cut(result: Any, axis: int, count: int, stream: Any) -> Any:
-    """A view where that wastes at most half of the memory, and otherwise a copy."""
-    if count == result.shape[axis]:
-        return result
-    if axis == 0 and 2 * count >= result.shape[0] and 0 not in result.shape:
-        return result[:count]
-    return apply(CUT, (result,), CutOptions(axis, count), (), None, stream)[0]
-
-
 class CutOptions(NamedTuple):
-    axis: int
+    axes: tuple[int, ...]
     length: int
 
 
 class CutPrimitive(Primitive[CutOptions]):
-    """A copy of the first `length` elements along an axis."""
+    """Copies of the first `length` elements of some arrays, each along its own axis."""
 
     name, options_type = "cut", CutOptions
 
     def infer(self, inputs: Any, options: CutOptions, outs: Sequence[DType]) -> Sequence[Layout]:
-        dtype, shape, _ = inputs[0].layout
-        return [dense(dtype, resized(shape, options.axis, options.length))]
+        return [
+            dense(x.layout.dtype, resized(x.layout.shape, axis, options.length))
+            for x, axis in zip(inputs, options.axes, strict=True)
+        ]
 
     def plan(self, plan: Planner, call: Call, options: CutOptions) -> None:
-        (source,), (target,) = call.inputs, call.results
-        assert source is not None
-        plan.copy(target, source.part(options.axis, 0, options.length))
+        for source, target, axis in zip(call.inputs, call.results, options.axes, strict=True):
+            assert source is not None
+            plan.copy(target, source.part(axis, 0, options.length))
+
+    def like(self, inputs: Operands, options: CutOptions, result: int) -> int:
+        return result
 
     def jvp(self, xp: Namespace, at: Point, tangents: Values, options: CutOptions) -> Values:
-        return [part(tangents[0], options.axis, 0, options.length)]
+        return [
+            None if tangent is None else part(tangent, axis, 0, options.length)
+            for tangent, axis in zip(tangents, options.axes, strict=True)
+        ]
 
     def vjp(
         self,
@@ -185,9 +197,13 @@ class CutPrimitive(Primitive[CutOptions]):
         wanted: Sequence[bool],
         options: CutOptions,
     ) -> Values:
-        (axis, count), shape = options, at.inputs[0].shape
-        zeros = xp.full(resized(shape, axis, shape[axis] - count), 0, cotangents[0])
-        return [xp.concat([cotangents[0], zeros], axis)]
+        def padded(g: Value, x: Value, axis: int) -> Value:
+            if g is None:
+                return None
+            zeros = xp.full(resized(x.shape, axis, x.shape[axis] - options.length), 0, g)
+            return xp.concat([g, zeros], axis)
+
+        return list(map(padded, cotangents, at.inputs, options.axes))
 
     def saves(self, at: Point, wanted: Sequence[bool], options: CutOptions) -> Saved:
         return Saved(())

@@ -122,7 +122,7 @@ def _tile(spec: ByKeySpec, rules: Algebra, counted: Algebra) -> TileCode:
     (Key, Number), Count = stored_types((spec.key, spec.number)), counted.State[0]
     TILE, TAIL_WORDS, KEY_BYTES = THREADS * STRIP, THREADS + 1, spec.key.itemsize
     SIZES = tuple(kind.bitwidth // 8 for kind in rules.Target)
-    fetch, BOTH = range_fetcher(bool(spec.prefetches)), spec.prefetches == 2
+    fetch = range_fetcher(spec.prefetches)
 
     @device
     def locate(arrays: Arrays, number: int64) -> Tile:
@@ -152,10 +152,10 @@ def _tile(spec: ByKeySpec, rules: Algebra, counted: Algebra) -> TileCode:
         scanned, counts, thread = allocate(), shared(int32, WARPS), thread_index()
         keys, strides, first = arrays.setup.keys, arrays.setup.source_strides, tile.idx * TILE
         size = size_of(keys, first)
-        if thread == THREADS - 1:  # the keys arrive while the other arrays are loaded
+        if thread == THREADS - 1:
             fetch(keys.address, keys.stride, first, size)
-            if BOTH:
-                fetch(arrays.sources[0], strides[0], first, size)
+            for array in range(len(strides)):
+                fetch(arrays.sources[array], strides[array], first, size)
         load_strips(scanned, advance(arrays.sources, strides, first), strides, size)
         heads = uint32(find_heads(keys, first) & ~padding(size))
         scanned.heads[thread] = heads | padding(size)

@@ -50,7 +50,9 @@ def compact(plan: GpuPlanner, job: Compaction) -> None:
         _lookback(scan_tunings.scan_tuning(architecture), tuned, tuned.compaction_blocks),
         architecture,
     )
-    count = flags.layout.size
+    count, window = flags.layout.size, spec.tuning.window
+    if sources and not job.runs:
+        window = min(window, tuned.window // 2)
     tiles = -(-count // (32 * tuned.threads))
     setup = compaction.Setup(
         _strides(sources) or (0,),
@@ -62,7 +64,7 @@ def compact(plan: GpuPlanner, job: Compaction) -> None:
         _address(job.counts),
         _address(job.offsets),
         tiles,
-        spec.tuning.window,
+        window,
     )
     addresses = *(_addresses(sources) or [0]), *(_addresses(job.targets) or [0]), 0, flags.address
     _launch(plan, spec, job.method, tiles, compaction.carry_words(spec), addresses, setup)
@@ -90,10 +92,8 @@ def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
         )
         report = report if job.used else Report(*plan.offsets_report())
         if tiles > 1:
-            path, blocks = (
-                PathSpec(offset, architecture),
-                -(-merge_path.PROBES * tiles // merge_path.THREADS),
-            )
+            path = PathSpec(offset, architecture)
+            blocks = -(-merge_path.PROBES * tiles // merge_path.THREADS)
             plan.launch(merge_path.build_partition, path, blocks, *segments, tiles, steps)
 
     setup = reduction.Setup(
@@ -129,7 +129,7 @@ def reduce_by_key(plan: GpuPlanner, job: KeyedReduction) -> None:
         job.length.address,
         job.firsts.layout.size,
         tiles,
-        lookback.window,
+        min(lookback.window, tuned.window // 2),
     )
     addresses = *_addresses(job.sources), *_addresses(job.totals), 0, 0
     _launch(plan, spec, job.method, tiles, words + 1 + is_long, addresses, setup)

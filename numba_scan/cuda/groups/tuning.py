@@ -8,7 +8,9 @@ from numba_scan.cuda.tuning import hardware
 
 class GroupsTuning(NamedTuple):
     threads: int = 256
-    window: int = 64  # the predecessors that a look-back reads at once, if a scan's is no less
+    # The most predecessors that a look-back reads at once. Where a tile moves a second array too,
+    # fewer tiles finish meanwhile, and half as many are enough.
+    window: int = 128
     compaction_blocks: int = 6  # on a multiprocessor
     reduction_blocks: int = 5
     state_words: int = 32  # of shared memory, for each thread of a reduction. At most 32.
