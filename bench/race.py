@@ -180,7 +180,8 @@ class Race:
 
     def once(self, call: timing.Call) -> None:
         """Time one call. pytest-benchmark saves the rows only of a case that timed something."""
-        self.clock(timing.Rounds(lambda: self.place.timer(call, 1), 1))
+        if self.benchmark.stats is None:  # and it lets a case time only one thing
+            self.clock(timing.Rounds(lambda: self.place.timer(call, 1), 1))
 
     def record(
         self,

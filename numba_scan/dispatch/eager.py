@@ -25,17 +25,12 @@ def apply(
     device: str | None = None,
     stream: Any = None,
 ) -> Sequence[Any]:
-    operands: list[Operand | None] = []
-    bindings, owners = [0] * FIRST_ARRAY, []
-    for value in inputs:
-        if value is None:
-            operand, address, owner = None, 0, None
-        else:
+    operands: list[Operand | None] = [None] * len(inputs)
+    bindings, owners = [0] * (FIRST_ARRAY + len(inputs)), list(inputs)
+    for index, value in enumerate(inputs):
+        if value is not None:
             adapter = ADAPTERS.get(type(value)) or adapter_for(value)
-            operand, address, owner = adapter.describe(value)
-        operands.append(operand)
-        bindings.append(address)
-        owners.append(owner)
+            operands[index], bindings[FIRST_ARRAY + index], owners[index] = adapter.describe(value)
 
     targets: tuple[Operand, ...] = ()
     overlaps: planning.Overlaps = ()

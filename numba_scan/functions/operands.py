@@ -5,7 +5,7 @@ return more or fewer numbers than it takes, so the shorter groups are then fille
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -38,12 +38,10 @@ class OperatorOptions(Protocol):
     def tuples(self) -> bool: ...  # whether `x` was a tuple
 
 
-class Groups(NamedTuple):
-    arrays: tuple[Any, ...]
-    initial: tuple[Any, ...]
-    dtypes: tuple[Any, ...]
-    outs: tuple[Any, ...]
-    tuples: bool
+Group = tuple[Any, ...]
+# The arrays, their initial values, their `dtype` arguments and their outs, and whether `x` was a
+# tuple. The first three have one length. It is a plain tuple, which a small call makes sooner.
+Groups = tuple[Group, Group, Group, Group, bool]
 
 
 def resolve_op(op: Any) -> str | Snapshot:
@@ -72,11 +70,13 @@ def resolve_transform(transform: Any) -> Snapshot | None:
 def as_groups(
     x: Any, op: str | Snapshot, transform: Snapshot | None, initial: Any, dtype: Any, out: Any
 ) -> Groups:
-    tuples = isinstance(x, tuple) and (transform is not None or not isinstance(op, str))
-    if isinstance(x, tuple) and not tuples and not numpy_may_answer(*x):
-        raise TypeError("a tuple of arrays needs a custom op or a transform that takes tuples")
+    tuples = isinstance(x, tuple)
+    if tuples and transform is None and isinstance(op, str):  # it is then a list of numbers
+        if not numpy_may_answer(*x):
+            raise TypeError("a tuple of arrays needs a custom op or a transform that takes tuples")
+        tuples = False
     if not tuples and transform is None:
-        return Groups((x,), (initial,), (dtype,), () if out is None else (out,), False)
+        return (x,), (initial,), (dtype,), () if out is None else (out,), False
     arrays = x if tuples else (x,)
     if not arrays:
         raise ValueError("cannot scan an empty tuple of arrays")
@@ -93,7 +93,7 @@ def as_groups(
         groups.append(() if value is None else value if is_group else (value,))
     count = max(map(len, groups))
     arrays, initial, wanted = [(*group, *[None] * (count - len(group))) for group in groups[:3]]
-    return Groups(arrays, initial, wanted, groups[3], tuples)
+    return arrays, initial, wanted, groups[3], tuples
 
 
 def as_returned(results: Sequence[Any], options: OperatorOptions) -> Any:

@@ -115,7 +115,8 @@ def scan(
         bool(exclusive),
         bool(reverse),
         tuples,
-        transform=mapped,
+        False,  # NaN is not skipped
+        mapped,
     )
     try:
         results = apply(SCAN, (*arrays, *starts, offsets, keys), options, outs, device, stream)

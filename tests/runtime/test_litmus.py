@@ -38,7 +38,6 @@ def test_the_check_command_reports_a_wrong_result(monkeypatch, capsys):
     def sort(values, **_):
         return values
 
-    monkeypatch.setattr(check.placement, "has_gpu", lambda: False)
     monkeypatch.setattr(check.numba_scan, "sort", sort)
     assert check.main(size=100) == 1
     assert "sort, lookback: WRONG" in capsys.readouterr().out

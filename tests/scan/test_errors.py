@@ -6,6 +6,7 @@ import pytest
 import numba_scan
 from numba_scan import cumsum, scan
 from numba_scan.dispatch import planning
+from tests.processes import run_python
 from tests.scan.reference import assert_same
 
 BAD = [
@@ -99,14 +100,18 @@ def test_no_gpu():
         scan(np.ones(3), device="cuda")
 
 
-def test_the_environment_sets_the_default_method(interpreter, monkeypatch):
-    x = interpreter.put(np.ones(2000, "f4"))
-    monkeypatch.setenv("NUMBA_SCAN_METHOD", "two_pass")
-    scan(x)
-    assert len(interpreter.launches) == 2
-    monkeypatch.setenv("NUMBA_SCAN_METHOD", "three_pass")
-    with pytest.raises(ValueError, match="NUMBA_SCAN_METHOD"):
-        scan(x)
+def test_the_environment_sets_the_default_method():
+    script = """
+        import numba_scan
+
+        print(numba_scan.scan([1, 2], method="two_pass"))
+        try:
+            numba_scan.scan([1, 2])
+        except ValueError as error:
+            print(error)
+    """
+    said = run_python(script, NUMBA_SCAN_METHOD="three_pass")
+    assert said.startswith("[1 3]\nNUMBA_SCAN_METHOD must be")
 
 
 @pytest.mark.cuda

@@ -31,10 +31,12 @@ def apply(
 ) -> Sequence[Any]:
     needs_operator, needs_derivative = _compat.is_intercepted(), _compat.in_forward_mode()
     for value in inputs + outs:
+        if value is None:
+            continue
         if type(value) in _PLAIN:
             if value.requires_grad and torch.is_grad_enabled():
                 needs_derivative = True
-        elif value is not None and isinstance(value, Tensor):
+        elif isinstance(value, Tensor):
             needs_operator = True
     if not (needs_operator or needs_derivative):
         return eager.apply(primitive, inputs, options, outs, device, stream)

@@ -112,10 +112,11 @@ def as_kernel_arguments(
 
     given = [value.layout.dtype for value in values]
     views = [(ctypes.c_char * dtype.itemsize).from_address for dtype in given]
+    first, is_one = views[0], len(views) == 1
     known: dict[bytes, tuple[int, ...]] = {}
 
     def read(*addresses: int) -> tuple[int, ...]:
-        bits = b"".join(map(call, views, addresses))
+        bits = first(addresses[0]).raw if is_one else b"".join(map(call, views, addresses))
         arguments = known.get(bits)
         if arguments is None:
             known.clear()  # most programs pass the same values again and again

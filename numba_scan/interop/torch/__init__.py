@@ -56,31 +56,40 @@ def _operand(
     return Operand(ADAPTER, layout_of(dtype, shape, strides), device, misalignment, writable)
 
 
+def _check_is_dense(tensor: torch.Tensor) -> None:
+    if tensor.is_nested:
+        raise TypeError("nested tensors are not supported; pass their values, with offsets")
+    if tensor.layout is not torch.strided or not (tensor.is_cuda or tensor.is_cpu):
+        raise TypeError(
+            f"only dense CPU and CUDA tensors are supported, not {tensor.layout} on {tensor.device}"
+        )
+
+
 class TorchAdapter(Adapter):
     has_memory_pool = pool_knows_captures = True
 
     def describe(self, array: torch.Tensor) -> Description:
-        if array.layout is not torch.strided or not (array.is_cuda or array.is_cpu):
-            raise TypeError(
-                f"only dense CPU and CUDA tensors are supported, "
-                f"not {array.layout} on {array.device}"
-            )
-        if array.is_nested:
-            raise TypeError("nested tensors are not supported; pass their values, with offsets")
+        try:  # checking each tensor in advance would slow every call down
+            address, shape, strides = array.data_ptr(), array.shape, array.stride()
+        except RuntimeError:
+            _check_is_dense(array)
+            raise
+        if not array.is_cuda:
+            _check_is_dense(array)
         if array.requires_grad and torch.is_grad_enabled():
             raise RuntimeError(NO_GRADIENT)
         dtype = array.dtype
         lazy = array.is_neg() or (dtype.is_complex and array.is_conj())  # not yet in its memory
-        if lazy:
-            array = array.resolve_conj().resolve_neg()
-        address = array.data_ptr()
         if not address and array.numel():
+            _check_is_dense(array)
             if not is_zero_tensor(array):
                 raise TypeError(f"this {type(array).__name__} has no memory of its own to work on")
             array, lazy = torch.zeros(array.shape, dtype=dtype, device=array.device), True
-            address = array.data_ptr()
-        facts = dtype, array.shape, array.stride(), array.get_device(), address & 15, not lazy
-        return _operand(*facts), address, array
+        if lazy:
+            array = array.resolve_conj().resolve_neg()
+            address, strides = array.data_ptr(), array.stride()
+        operand = _operand(dtype, shape, strides, array.get_device(), address & 15, not lazy)
+        return operand, address, array
 
     def allocator(self, layout: Layout, device: int) -> Allocator:
         shape, dtype = layout.shape, torch_dtype(layout.dtype)
