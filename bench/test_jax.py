@@ -19,11 +19,12 @@ if jax.default_backend() != "gpu":
 def until_ready(call, repeats):
     """The host's clock, until JAX has the last of the results."""
     jax.block_until_ready(call())
+    calls = max(repeats, 10)  # back to back, as in the other tables, however long each takes
     start = time.perf_counter()
-    for _ in range(repeats):
+    for _ in range(calls):
         result = call()
     jax.block_until_ready(result)
-    return time.perf_counter() - start
+    return (time.perf_counter() - start) * repeats / calls
 
 
 PLACE = Place(gpu.cp, until_ready, most_repeats=200)
