@@ -67,8 +67,9 @@ def batch(
 
     # Segments need one-dimensional keys, so the rows are laid end to end.
     length = keys.shape[1]
-    starts = xp.arange(size, keys).reshape((size, 1)) * length
-    bounds = xp.asarray(offsets, xp.dtype(starts), keys) + starts
+    # Offsets on the host stay there, where bad ones are refused at once.
+    starts, shifts = (xp.arange(size, like).reshape((size, 1)) * length for like in (keys, offsets))
+    bounds = xp.asarray(offsets, xp.dtype(shifts), offsets) + shifts
     keys, *values = [x.reshape((size * length, *x.shape[2:])) for x in (keys, *values)]
     flat = xp.apply(SORT, (keys, bounds.reshape((-1,)), *values), options)
     results = [x.reshape((size, length, *x.shape[1:])) for x in flat]
