@@ -135,7 +135,7 @@ def test_bad_input(attempt, error, message):
         attempt()
 
 
-@pytest.mark.xdist_group("large")
+@pytest.mark.xdist_group("whole GPU")
 def test_more_than_four_billion_elements(real_gpu):
     import cupy
 

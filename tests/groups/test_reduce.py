@@ -251,7 +251,7 @@ def test_runs_keep_their_operands_in_order(place, rng):
         assert [entry[run] for entry in got] == [entry[-1] for entry in want]
 
 
-@pytest.mark.xdist_group("large")
+@pytest.mark.xdist_group("whole GPU")
 def test_more_than_four_billion_elements(real_gpu):
     import cupy
 

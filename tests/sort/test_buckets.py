@@ -107,6 +107,7 @@ def test_two_pass_method(misled):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float64"])
+@pytest.mark.xdist_group("whole GPU")
 def test_at_the_sizes_that_users_meet(real_gpu, dtype):
     import cupy
 
