@@ -73,12 +73,6 @@ def index_of(slot: int32) -> int32:
 
 
 @device
-def origin_of(memory: SortMemory, slot: int32) -> int32:
-    """After a sort, the slot from which the key came that belongs at `slot`."""
-    return int32(memory.words[slot] & memory.origin_mask)
-
-
-@device
 def _barrier() -> None:
     cuda.syncthreads()
 
