@@ -191,18 +191,16 @@ class Race:
         *,
         unit: Literal["seconds", "share", "count", "error"] = "seconds",
         listed: bool = True,
-        plot: str | None = None,
         notes: Sequence[str] = (),
         settings: Mapping[str, float] | None = None,
     ) -> None:
         """Add a row to the report. In every unit, less is better.
 
-        A row that is not `listed` reaches the manual only if a peer wins it. `plot` is its label
-        in the README's plot, if it is there.
+        A row that is not `listed` reaches the manual only if a peer wins it.
         """
         row = {"table": table, "case": case, "figures": figures, "unit": unit, "listed": listed}
-        row |= {"plot": plot, "notes": notes}
-        self.benchmark.extra_info.setdefault("rows", []).append(row | {"settings": settings})
+        row |= {"notes": notes, "settings": settings}
+        self.benchmark.extra_info.setdefault("rows", []).append(row)
 
 
 def _median(rounds: timing.Rounds) -> float:

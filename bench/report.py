@@ -87,7 +87,7 @@ def write_page(sections: Sections, docs: Path) -> None:
     from bench import plots
 
     everything = [row for rows in sections.values() for row in rows]
-    plots.bars({row.plot: row for row in everything if row.plot}, docs / "speed.png")
+    plots.bars(everything, docs / "speed.png")
     machines = {row.machine.get("gpu"): row.machine for row in reversed(everything)}
     blocks = [
         "# Performance",

@@ -19,7 +19,6 @@ class Row:
     figures: dict[str, float]
     unit: str
     listed: bool
-    plot: str | None
     notes: list[str]
     settings: dict[str, float] | None
     machine: dict[str, Any]

@@ -51,7 +51,7 @@ def test_compress(race, keys, x):
     ours = functools.partial(numba_scan.compress, condition, keys, size=len(want))
     assert cp.array_equal(ours()[0], want)
     peers = with_cub(race, "compress_int32", (condition, keys), ours, [(len(want), "int32")])
-    race.side_by_side(TABLE, "`compress` of half, with `size`", ours, peers, plot="Compress half")
+    race.side_by_side(TABLE, "`compress` of half, with `size`", ours, peers)
 
 
 def test_compress_wall(race, keys, x):

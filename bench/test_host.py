@@ -42,8 +42,7 @@ def race_cumsum(race, dtype, shape, axis=None, **facts):
 
 @pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
 def test_cumsum_large(race, dtype):
-    plot = "Sum of 2^27 on the CPU" if dtype == "float32" else None
-    race_cumsum(race, dtype, 2**27, listed=dtype == "float32", plot=plot)
+    race_cumsum(race, dtype, 2**27, listed=dtype == "float32")
 
 
 @pytest.mark.parametrize(("dtype", "shape", "axis"), EVERYDAY, ids=str)

@@ -109,7 +109,6 @@ def test_beside_cub(race, name, size):
         gpu.with_cub("sum_float32" if name == "scan" else "sort_float32"),
         tolerance=1e-4 * (name == "scan"),
         listed=size == 2**16,
-        plot=f"One {name} of 2^16, wall time" if size == 2**16 else None,
     )
 
 

@@ -32,8 +32,7 @@ def race_sum(race, case, x, method="auto", **facts):
 @pytest.mark.parametrize("dtype", ["float32", "int32", "float64", "int64"])
 def test_large(race, dtype):
     x = race.make.uniform(dtype, LARGE)
-    plot = "Sum of 2^28 float32" if dtype == "float32" else None
-    race_sum(race, f"{dtype}, 2^28", x, plot=plot)
+    race_sum(race, f"{dtype}, 2^28", x)
 
 
 def test_widening(race):

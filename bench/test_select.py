@@ -45,9 +45,8 @@ def normal(race, shape, dtype="float32"):
 def test_topk(race, shape, k, dtype, listed):
     x = normal(race, shape, dtype)
     peers = {"PyTorch": lambda: x.topk(k), "read": x.sum}
-    plot = "Top 50 of (256, 2^17)" if (k, dtype) == (50, "float32") else None
     case = f"top {k:,} of {show(shape)}, {dtype}"
-    race.side_by_side(TABLE, case, checked_topk(x, k), peers, listed=listed, plot=plot)
+    race.side_by_side(TABLE, case, checked_topk(x, k), peers, listed=listed)
 
 
 @pytest.mark.parametrize("rows", ["ascending", "equal", "mostly -inf"])
@@ -94,6 +93,5 @@ def test_median(race, shape):
     assert agree(cp, ours().reshape(-1), cp.median(x, -1).reshape(-1), 1e-6)
     by_torch = tensor.median if x.ndim == 1 else lambda: tensor.median(-1)
     peers = {"PyTorch": by_torch, "CuPy": lambda: cp.median(x, -1)}
-    plot = "Median of 2^26" if x.ndim == 1 else None
     case = f"median of {show(shape if x.ndim > 1 else x.size)}"
-    race.side_by_side(TABLE, case, ours, peers, plot=plot)
+    race.side_by_side(TABLE, case, ours, peers)

@@ -42,9 +42,8 @@ def race_sort(race, case, keys, method="auto", **facts):
 
 @pytest.mark.parametrize(("dtype", "spread", "listed"), KEYS, ids=[f"{d} {s}" for d, s, _ in KEYS])
 def test_large(race, dtype, spread, listed):
-    plot = f"Sort of 2^28 {dtype}" if listed and spread == "uniform" else None
     keys = race.make.keys(spread, dtype, LARGE)
-    race_sort(race, f"{dtype}, 2^28, {spread}", keys, listed=listed, plot=plot)
+    race_sort(race, f"{dtype}, 2^28, {spread}", keys, listed=listed)
 
 
 @pytest.mark.parametrize("size", [2**20, 2**22, 2**24, 2**26])

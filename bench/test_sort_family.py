@@ -64,7 +64,6 @@ def test_sort_rows(race, shape, axis):
         + gpu.with_torch("sort", dim=axis, stable=True, pick="values")
         + gpu.with_torch("sort", dim=axis, stable=False, pick="values"),
         listed=axis == 1 and shape[1] in (128, 8192),
-        plot="Sort of rows of 1,024" if shape[1] == 1024 else None,
     )
 
 
