@@ -121,30 +121,6 @@ def import_jax() -> Any:
     return jax
 
 
-def with_jax(function: Callable[..., Any]) -> list[Peer]:
-    """`function(jax, *inputs)`, compiled. JAX has its own stream, so the host's clock times it."""
-
-    @functools.cache
-    def compile_for(*kinds: tuple[Any, Any]) -> Any:
-        jax = import_jax()
-        if jax.default_backend() != "gpu":
-            raise RuntimeError("JAX has no GPU back end")
-        abstract = [jax.ShapeDtypeStruct(*kind) for kind in kinds]
-        return jax.jit(lambda *arrays: function(jax, *arrays)).lower(*abstract).compile()
-
-    def compiled(*inputs: Any) -> Any:
-        return compile_for(*((array.shape, array.dtype) for array in inputs))
-
-    def bind(*inputs: Any) -> timing.Call:
-        jax, program = import_jax(), compiled(*inputs)
-        synchronize()
-        arrays = [jax.numpy.from_dlpack(array) for array in inputs]
-        return lambda: jax.block_until_ready(program(*arrays))
-
-    peer = Peer("JAX", bind, export=cp.asarray, timer=wall_time, warm_in="ours", warm=compiled)
-    return [peer] if importlib.util.find_spec("jax") else []
-
-
 Outputs = Callable[..., list[tuple[Any, Any]]]  # from the inputs to each result's shape and dtype
 
 

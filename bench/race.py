@@ -27,7 +27,6 @@ class Peer(NamedTuple):
     export: Callable[[Any], Any] = lambda array: array  # to the kind of array that the inputs are
     timer: timing.Timer | None = None
     warm_in: Stage | None = None
-    warm: Callable[..., Any] | None = None  # fills its cache, where running it would cost more
 
 
 def direct(name: str, function: Callable[..., Any], **options: Any) -> Peer:
@@ -155,7 +154,7 @@ class Race:
         for peer in peers:
             if peer.warm_in == self.stage:
                 with contextlib.suppress(Exception):  # the timed run reports it
-                    peer.warm(*inputs) if peer.warm else peer.bind(*inputs)()
+                    peer.bind(*inputs)()
         if self.stage == "ours":
             with during():
                 ours(*inputs)
