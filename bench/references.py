@@ -50,6 +50,15 @@ def running_sum(x: Any, axis: int = 0) -> Any:
     return by_doubling(lambda a, b: a + b, x.astype(wide), axis=axis)
 
 
+def compose(first: Any, second: Any) -> tuple[Any, Any]:
+    """The step `h -> a * h + b`, as `(a, b)`, that does `first` and then `second`."""
+    return first[0] * second[0], second[0] * first[1] + second[1]
+
+
+def recurrence(a: Any, b: Any, axis: int = 0) -> Any:
+    return by_doubling(compose, a, b, axis=axis)[1]
+
+
 def segment_numbers(xp: Any, offsets: Any, size: int) -> Any:
     """Each element's segment, as int32. No segment may be empty."""
     heads = xp.zeros(size, "int32")

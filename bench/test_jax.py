@@ -9,6 +9,7 @@ import numba_scan
 from bench import gpu
 from bench.inputs import show
 from bench.race import Peer, Place
+from bench.references import compose
 
 pytest.importorskip("jax", reason="JAX is not installed")
 jax = gpu.import_jax()
@@ -56,9 +57,6 @@ def test_large(race, name):
 
 def test_gradient_of_a_recurrence(race):
     def by_associative_scan(a, b, axis):
-        def compose(first, second):
-            return first[0] * second[0], second[0] * first[1] + second[1]
-
         return jax.lax.associative_scan(compose, (a, b), axis=axis)[1]
 
     def gradient(solve):

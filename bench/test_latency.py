@@ -9,20 +9,13 @@ import pytest
 import numba_scan as ns
 from bench import gpu
 from bench.inputs import show
-from bench.references import agree, by_doubling, running_sum, segmented_sum
+from bench.references import agree, by_doubling, recurrence, running_sum, segmented_sum
 from bench.results import US
 
 PLACE = gpu.WALL
 TABLE = "Small calls"
 SIZE = 10_000
 cp = gpu.cp
-
-
-def recurrence(a, b):
-    def compose(first, second):
-        return first[0] * second[0], second[0] * first[1] + second[1]
-
-    return by_doubling(compose, a, b)[1]
 
 
 def after_zero(sums):

@@ -5,7 +5,7 @@ import pytest
 import numba_scan
 from bench import gpu
 from bench.inputs import show, show_segments
-from bench.references import by_doubling, segment_numbers, segmented_sum
+from bench.references import by_doubling, recurrence, segment_numbers, segmented_sum
 
 PLACE = gpu.DEVICE
 TABLE = "Scan"
@@ -20,10 +20,6 @@ def larger_magnitude(xp, a, b):
 def argmax(xp, a, b):
     later = b[0] > a[0]
     return xp.where(later, b[0], a[0]), xp.where(later, b[1], a[1])
-
-
-def affine(xp, first, second):
-    return first[0] * second[0], second[0] * first[1] + second[1]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +96,7 @@ def test_segments(race, given, length):
 def test_recurrence(race, shape, axis):
     def expected(a, b):
         wide = a.astype("float64"), b.astype("float64")
-        return by_doubling(lambda first, second: affine(cp, first, second), *wide, axis=axis)[1]
+        return recurrence(*wide, axis=axis)
 
     race(
         TABLE,
@@ -119,7 +115,7 @@ def test_recurrence_with_scalar(race):
 
     def expected(b):
         wide = cp.full(b.size, decay), b.astype("float64")
-        return by_doubling(lambda first, second: affine(cp, first, second), *wide)[1]
+        return recurrence(*wide)
 
     race(
         TABLE,
