@@ -16,6 +16,7 @@ from tests.interpreter import Machine, Schedule
 from tests.interpreter.arrays import InterpretedAdapter, InterpretedArray
 from tests.interpreter.gpu import InterpretedGpu, compile_afresh
 from tests.interpreter.memory import ALIGNMENT, address_of
+from tests.places import Cpu
 from tests.sort import tiles
 from tests.tunings import module_of
 
@@ -81,6 +82,10 @@ class Device(ABC):
         self._copy(address_of(buffer), self.address(array) + low, high - low)
         return np.ndarray(array.shape, array.dtype, buffer, -low, array.strides)
 
+    def write(self, address, array):
+        """Copy a dense host array to this address on the device."""
+        self._copy(address, address_of(array), array.nbytes)
+
     def tune(self, name, **changes):
         """Change fields of `tuning.NAME_tuning` for the rest of the test. Replaces `gpu`."""
         module, function = module_of(name), f"{name}_tuning"
@@ -100,6 +105,10 @@ class Device(ABC):
     @abstractmethod
     def view(self, array, function):
         """The view that `function`, such as `lambda a: a[::-1].T`, makes of a device array."""
+
+    @abstractmethod
+    def within(self, memory, layout, start):
+        """An array with this layout, whose first element is at `start` in an array of bytes."""
 
     @abstractmethod
     def address(self, array):
@@ -156,6 +165,9 @@ class Interpreter(Device):
     def view(self, array, function):
         return array.viewed(function)
 
+    def within(self, memory, layout, start):
+        return memory.viewed(lambda elements: Cpu().within(elements, layout, start))
+
     def address(self, array):
         return array.address
 
@@ -187,6 +199,9 @@ class RealGpu(Device):
 
     def view(self, array, function):
         return function(array)
+
+    def within(self, memory, layout, start):
+        return self._cupy.ndarray(layout.shape, layout.dtype, memory.data + start, layout.strides)
 
     def address(self, array):
         return array.data.ptr

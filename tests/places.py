@@ -1,5 +1,7 @@
 """The CPU behind the same interface as the two GPUs, so that one test serves all three."""
 
+import ctypes
+
 import numpy as np
 
 
@@ -15,6 +17,12 @@ class Cpu:
 
     def view(self, array, function):
         return function(array)
+
+    def within(self, memory, layout, start):
+        return np.ndarray(layout.shape, layout.dtype, memory, start, layout.strides)
+
+    def write(self, address, array):
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
 
 
 class Place:

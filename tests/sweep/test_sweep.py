@@ -1,0 +1,60 @@
+import zlib
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+
+import numba_scan
+from numba_scan.dispatch import eager
+from tests.places import Cpu, Place
+
+pytest.importorskip("numba_cuda", reason="the sizes come from the GPU's tunings")
+
+from tests.sweep import groups, scans, sorts
+from tests.sweep.stage import Stage
+from tests.sweep.tables import Table, cases
+
+TABLES = scans.TABLES | groups.TABLES | sorts.TABLES
+CASES = [(name, case) for name, table in TABLES.items() for case in cases(table)]
+# A GPU runs them all. Compiling takes seconds for each, so the other two run only one in so many.
+_ONE_IN = {"real_gpu": 1, "interpreter": 25, "cpu": 10}
+
+
+def _title(name, case):
+    return " ".join([name, *[f"{option}={value}" for option, value in case.items()]])
+
+
+def _parameters():
+    for device, step in _ONE_IN.items():
+        for number, (name, case) in enumerate(CASES):
+            if number % step == 0 and (device == "real_gpu" or name != "hybrid sort"):
+                marks = [pytest.mark.slow, pytest.mark.xdist_group(f"sweep-{device}-{number}")]
+                marks += [pytest.mark.cuda] * (device == "real_gpu")
+                title = f"{device} {_title(name, case)}"
+                yield pytest.param(device, name, case, marks=marks, id=title)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, in the references
+@pytest.mark.parametrize(("device", "name", "case"), list(_parameters()))
+def test_case(device, name, case, request, monkeypatch):
+    place = Place(Cpu() if device == "cpu" else request.getfixturevalue(device))
+    # A plan holds on to its allocators, and the stage has its own.
+    eager.plan_for.cache_clear()
+    request.addfinalizer(eager.plan_for.cache_clear)
+    rng = np.random.default_rng(zlib.crc32(_title(name, case).encode()))
+    TABLES[name].check(Stage(place, monkeypatch), rng, **case)
+
+
+def test_every_public_function_is_swept():
+    swept = {*TABLES, *TABLES["cumulative"].choices["name"], "argsort", "sort_by_key", "median"}
+    assert set(numba_scan.__all__) - swept == {"__version__"}
+
+
+def test_the_cases_hold_every_pair_and_every_complete_mix():
+    choices = {"a": [1, 2, 3], "b": [1, 2, 3], "c": [1, 2], "d": [1, 2, 3, 4], "e": [1, 2]}
+    found = cases(Table(None, choices, lambda case: case.a == case.d == 1, ("a", "b", "c")))
+    for names in [*combinations(choices, 2), ("a", "b", "c")]:
+        wanted = set(product(*[choices[name] for name in names]))
+        wanted -= {(1, 1)} if names == ("a", "d") else set()
+        assert {tuple(case[name] for name in names) for case in found} == wanted
+    assert len(found) < 25
