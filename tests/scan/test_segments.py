@@ -162,3 +162,10 @@ def test_one_initial_value_on_the_device_serves_every_segment(place):
         assert place.get(got).tolist() == [11, 12, 11, 12, 13]
     got = scan(place.put(np.ones((2, 2), "i4")), initial=start, **place.where)
     assert place.get(got).tolist() == [[11, 12], [11, 12]]
+
+
+@pytest.mark.parametrize("length", [8, 32, 96])
+def test_no_segment_goes_on_into_the_next_row(place, length):
+    """The last key of a row equals the first, and rows start where words of head flags do."""
+    x, keys = np.ones((9, length), "f4"), np.zeros(length, "i4")
+    assert_same(place(scan, x, keys=keys), x.cumsum(1))

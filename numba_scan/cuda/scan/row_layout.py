@@ -115,7 +115,8 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
         grid, position = arrays.grid, min(position, int32(span.size - 1))
         column = span.column + position - rows_crossed(grid, span, position) * grid.length
         in_this_row = min(grid.length - column, 32)
-        flags = load_flags(arrays.heads, column) & ((1 << in_this_row) - 1)
+        # Each row starts with a head, whether or not flag 0 is set.
+        flags = (load_flags(arrays.heads, column) | (column == 0)) & ((1 << in_this_row) - 1)
         # Any rows that follow start from flag 0. Multiplying repeats the flags of a short row.
         first_flags = load(arrays.heads, uint32) & ((1 << min(grid.length, 32)) - 1)
         return uint32(flags | ((first_flags | 1) * grid.pattern) << in_this_row)
