@@ -9,9 +9,11 @@ from numba_scan import cumprod, linear_recurrence, scan
 from numba_scan.cuda import tuning
 from numba_scan.cuda.runtime import compiler
 from numba_scan.cuda.scan import kernel
+from tests.machine_code import abandoned_barriers, disassemble
 from tests.scan.reference import slow
 
 LONG = 99_999
+EXCLUSIVE_PRODUCT = {"op": "multiply", "exclusive": True, "initial": np.ones(999)}
 
 
 def recurrence(x, **options):
@@ -28,6 +30,8 @@ CALLS = {
     "exclusive int64": (scan, "i8", LONG, {"exclusive": True}, 0),
     "float16": (scan, "f2", LONG, {}, 0),
     "two-pass": (scan, "f4", 10 * LONG, {"method": "two_pass"}, 0),
+    # Its last step has branches within branches, which reuse the look-back's convergence barriers.
+    "two-pass rows": (scan, "f8", (999, 31), EXCLUSIVE_PRODUCT | {"method": "two_pass"}, 0),
     "columns": (scan, "f4", (999, 512), {"axis": 0}, 0),
     "segments": (scan, "f4", LONG, {"offsets": [0, LONG]}, 8),
     "product": (cumprod, "f4", LONG, {}, 0),
@@ -36,7 +40,7 @@ CALLS = {
     "recurrence down columns": (recurrence, "f4", (999, 512), {"axis": 0}, 0),
     "packed sequences": (recurrence, "f2", (999, 512), {"axis": 0, "offsets": [0, 999]}, 8),
 }
-EVERYWHERE = list(CALLS)[:4]
+EVERYWHERE = [*list(CALLS)[:4], "two-pass rows"]
 CASES = [(name, 90) for name in CALLS]
 CASES += [(name, other) for name in EVERYWHERE for other in tuning.ARCHITECTURES if other != 90]
 
@@ -66,6 +70,7 @@ def test_fits(interpreter, monkeypatch, name, architecture):
         assert binary.local_bytes <= CALLS[name][-1]
         needed = binary.static_shared_bytes + binary.dynamic_shared_bytes
         assert needed <= tuning.hardware(architecture).shared_bytes
+        assert abandoned_barriers(disassemble(binary.code)) == []
 
 
 @pytest.mark.slow
@@ -86,3 +91,19 @@ def test_what_only_the_ptx_can_show(interpreter, monkeypatch, name):
             loads = re.findall(r"ld\.global\S*", ptx)
             assert "evict_last" in ptx and loads
             assert all("L2::cache_hint" in load for load in loads)
+
+
+@pytest.mark.parametrize(("leaving", "want"), [("NOP", ["0000"]), ("@P0 BREAK B1", [])])
+def test_a_jump_past_a_convergence_barrier_is_found(leaving, want):
+    listing = f"""
+        /*0000*/ BSSY B1, `(.L_joined) ;
+        /*0010*/ {leaving} ;
+        /*0020*/ @P0 BRA `(.L_outside) ;
+        /*0030*/ BSYNC B1 ;
+    .L_joined:
+        /*0040*/ EXIT ;
+    .L_outside:
+        /*0050*/ BSSY B1, `(.L_end) ;
+        /*0060*/ BSYNC B1 ;
+    """
+    assert abandoned_barriers(listing) == want

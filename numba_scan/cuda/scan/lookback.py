@@ -17,6 +17,7 @@ from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import atomic_reference, load_relaxed, offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.scan.tile import Tile, TileCode
 from numba_scan.cuda.scan.tile_state import TileStates, descriptors, is_valid, tagged
 from numba_scan.cuda.scan.tuning import ScanTuning
@@ -25,6 +26,7 @@ from numba_scan.operators.dialect import Compiled
 
 _FOLD_STEP = 8  # aggregates that are loaded together, ahead of the serial fold
 _INVALID, _INCLUSIVE = 0, 2  # what a descriptor holds; 1 is an aggregate
+_SEARCHING, _FOUND, _GAVE_UP = 0, 1, 2  # how a look-back stands
 
 
 def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compiled:
@@ -115,7 +117,8 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
         skipped, polls, returning = max(resume - 1, 0), int32(0), False
         if skipped:
             skipped -= skipped % window
-        while True:
+        outcome, invalid, inclusive = int32(_SEARCHING), window, int32(0)
+        while outcome == _SEARCHING:
             fallback_flag = uint64(0)
             if polls >= SHORT_SPIN_LIMIT and thread == 0:
                 fallback_flag = load_relaxed(states.address, uint64)
@@ -128,7 +131,7 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
 
             if cuda.syncthreads_or(int32(invalid < inclusive)):  # a value is missing: poll again
                 if polls >= SHORT_SPIN_LIMIT and gives_up(states, polls, fallback_flag):
-                    break
+                    outcome = int32(_GAVE_UP)
                 polls = int32(polls + 1)
             elif not returning and cuda.syncthreads_or(int32(inclusive == window)):
                 skipped += window  # there are only aggregates here: step back
@@ -139,11 +142,16 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
                     start = restore(own[int32(inclusive * width)]) if found else prefixes[thread]
                     prefixes[thread] = fold(start, own, width, inclusive)
                 if skipped == 0:
-                    return int64(0)
-                # Return through the nearer windows. A valid descriptor never becomes invalid.
-                skipped, returning = skipped - window, True
-                cuda.syncthreads()
+                    outcome = int32(_FOUND)
+                else:  # return through the nearer windows. A valid descriptor stays valid.
+                    skipped, returning = skipped - window, True
+                    cuda.syncthreads()
+            # The lanes meet at this shuffle, so the loop can only be left from here. `ptxas`
+            # miscompiles an exit from the branches above: see docs/protocol.md.
+            outcome = shuffle(outcome, 0)
 
+        if outcome == _FOUND:
+            return int64(0)
         if thread == 0:
             stalled[0] = 0
         cuda.syncthreads()
