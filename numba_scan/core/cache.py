@@ -15,8 +15,9 @@ _IMPORT = re.compile(r"from (numba_scan[\w.]*) import (?:\(([^)]*)\)|(.*))")
 _PACKAGE = Path(__file__).parents[1]
 # The source is read on import, because a process that outlives an upgrade still runs the old code.
 _SOURCES = {
-    ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts): path.read_text("utf-8")
+    ".".join(parts).removesuffix(".__init__"): path.read_text("utf-8")
     for path in _PACKAGE.rglob("*.py")
+    for parts in [path.relative_to(_PACKAGE.parent).with_suffix("").parts]
 }
 
 

@@ -119,3 +119,10 @@ def test_two_processes_fill_an_empty_cache_and_a_third_finds_it_truncated(folder
         os.truncate(entry, 100)
     subprocess.run(command, check=True)
     assert all(entry.stat().st_size > 100 for entry in entries)
+
+
+def test_a_packages_own_source_is_part_of_the_digest(monkeypatch):
+    digest = cache.source_digest.__wrapped__
+    before, package = digest("numba_scan.cuda.scan.kernel"), "numba_scan.cuda.ptx"
+    monkeypatch.setitem(cache._SOURCES, package, cache._SOURCES[package] + "# a change")
+    assert digest("numba_scan.cuda.scan.kernel") != before
