@@ -17,6 +17,10 @@ def _value(reply: tuple[Any, ...]) -> Any:
 def on_gpu(ordinal: int) -> Iterator[None]:
     """Make a GPU current, so that "the default stream" means this GPU's."""
     _value(driver.cuInit(0))
+    status, current = driver.cuCtxGetDevice()
+    if not status and int(current) == ordinal:  # perhaps in a green context, which must stay
+        yield
+        return
     device = _value(driver.cuDeviceGet(ordinal))
     context = _value(driver.cuDevicePrimaryCtxRetain(device))
     try:

@@ -29,10 +29,6 @@ _LEGACY_STREAM = 1
 # This variable makes the bindings read the handle 0 as the calling thread's own stream.
 _PER_THREAD = os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "0") not in ("", "0")
 _LEGACY_HANDLES = (_LEGACY_STREAM,) if _PER_THREAD else (0, _LEGACY_STREAM)
-_CONTEXT_IS_GONE = (
-    driver.CUresult.CUDA_ERROR_CONTEXT_IS_DESTROYED,
-    driver.CUresult.CUDA_ERROR_INVALID_CONTEXT,
-)
 
 
 class NoGpuError(RuntimeError):
@@ -107,10 +103,13 @@ def _new_pool(ordinal: int) -> Any:
 
 
 class Gpu:
-    """One GPU and its primary context. Most methods need that to be current: see `enter`."""
+    """One GPU. Most methods need one of its contexts to be current: see `enter`.
+
+    What we keep between calls belongs to the primary context, or like kernels and pools to none.
+    """
 
     def __init__(self, ordinal: int) -> None:
-        device = check(driver.cuDeviceGet(ordinal))
+        device = self._device = check(driver.cuDeviceGet(ordinal))
 
         def attribute(name: str) -> int:
             code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -140,21 +139,36 @@ class Gpu:
     def enter(self) -> bool:
         """Make this GPU current. Returns whether `leave` must follow.
 
-        A reset keeps a context's handle but changes its id, so the same test notices that too.
+        If the caller is in another context of this GPU, such as a green one, that stays current.
+        Each context has default streams of its own, and the caller's work is on those.
         """
         if driver.cuCtxGetId(0)[1] == self._context_id:
             return False
-        (status,) = driver.cuCtxPushCurrent(self._context)
-        if status not in _CONTEXT_IS_GONE:
-            check((status,))
-            if driver.cuCtxGetId(0)[1] == self._context_id:
-                return True
-            self.leave()
+        self._check_for_reset()
+        status, device = driver.cuCtxGetDevice()
+        if not status and int(device) == self.ordinal:
+            return False
+        check(driver.cuCtxPushCurrent(self._context))
+        return True
+
+    def _check_for_reset(self) -> None:
+        """A reset keeps the primary context's handle, but changes its id."""
+        if driver.cuCtxGetId(self._context)[1] == self._context_id:
+            return
         if GPUS.get(self.ordinal) is self:
             del GPUS[self.ordinal]
             if self._pool is not None:  # a reset does not destroy pools
                 driver.cuMemPoolDestroy(self._pool)
         raise ContextResetError(f"GPU {self.ordinal} has been reset")
+
+    @contextlib.contextmanager
+    def _within(self, context: Any) -> Iterator[None]:
+        check(driver.cuCtxPushCurrent(context))
+        try:
+            with beside_captures():
+                yield
+        finally:
+            self.leave()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -188,12 +202,15 @@ class Gpu:
 
     def _load(self, binary: Binary) -> Launch:
         with beside_captures():
-            module = check(driver.cuModuleLoadData(binary.code))
-            function = check(driver.cuModuleGetFunction(module, binary.entry.encode()))
+            # Unlike a module's function, a library's kernel runs in its stream's context.
+            library = check(driver.cuLibraryLoadData(binary.code, [], [], 0, [], [], 0))
+            kernel = check(driver.cuLibraryGetKernel(library, binary.entry.encode()))
+            check(driver.cuKernelGetFunction(kernel))  # which loads it now, and not in a launch
+        function = driver.CUfunction(int(kernel))
         shared, count = binary.dynamic_shared_bytes, binary.parameter_count
         if shared:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            check(driver.cuFuncSetAttribute(function, limit, shared))
+            check(driver.cuKernelSetAttribute(limit, shared, kernel, self._device))
         pack = struct.Struct(f"{count}q").pack_into
         launch_kernel = driver.cuLaunchKernelEx
         per_thread = threading.local()
@@ -240,7 +257,7 @@ class Gpu:
 
     def allocate_on_host(self, size: int) -> int:
         """Pinned memory, which kernels can use at the same address."""
-        with beside_captures():
+        with self._within(self._context):
             return int(check(driver.cuMemHostAlloc(size, driver.CU_MEMHOSTALLOC_DEVICEMAP)))
 
     def _own_pool(self) -> Any:
@@ -260,7 +277,7 @@ class Gpu:
 
     def new_stream(self) -> int:
         """A stream that waits for no other, not even the default one."""
-        with beside_captures():
+        with self._within(self._context):
             return int(check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
     @functools.cached_property
@@ -270,9 +287,10 @@ class Gpu:
     def stream_identity(self, stream: int) -> int | None:
         """A number that no other stream ever has, or None while a graph is being captured.
 
-        A handle will not do: handles are reused, and one names every thread's default stream.
+        A handle will not do: handles are reused, and one names the default stream of every thread
+        or context. The primary context's legacy stream, which cannot be captured, gets -1.
         """
-        if stream in _LEGACY_HANDLES:  # that stream cannot be captured
+        if stream in _LEGACY_HANDLES and driver.cuCtxGetId(0)[1] == self._context_id:
             return -1
         if _is_capturing(stream):
             return None
@@ -281,9 +299,16 @@ class Gpu:
     def synchronize(self, stream: int) -> None:
         check(driver.cuStreamSynchronize(stream))
 
+    def finish(self) -> None:
+        """Wait for the work on all streams."""
+        self._check_for_reset()
+        with self._within(self._context):
+            check(driver.cuCtxSynchronize())
+
     def record(self, stream: int) -> int:
         """An event for the work queued on `stream` so far. Hand it to `discard` in the end."""
-        event = check(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        with self._within(check(driver.cuStreamGetCtx(stream))):  # as the event must be in
+            event = check(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         check(driver.cuEventRecord(event, stream))
         return int(event)
 
