@@ -12,7 +12,7 @@ CUDA_EXTRA := $(if $(filter Darwin,$(shell uname)),,cu$(CUDA))
 CUPY := $(if $(DRIVER),cupy-cuda$(CUDA)x)
 WORKERS ?= $(shell n=$$(nproc 2>/dev/null || echo 2); echo $$((n < 2 ? 2 : n > 8 ? 8 : n)))
 
-.PHONY: demo test test-all lint bench docs setup clean
+.PHONY: demo test test-all sweep lint bench docs setup clean
 
 demo: $(VENV)/has-package
 	$(BIN)/python -m numba_scan $(FILES)
@@ -26,6 +26,10 @@ test: $(VENV)/has-test
 # The slow tests follow the quick ones, whose kernels they find in the cache.
 test-all: test
 	$(PYTEST) -m slow $(ARGS)
+
+# Every function over mixes of its options. A GPU runs all the cases, and the rest a slice.
+sweep: $(VENV)/has-test
+	$(PYTEST) tests/sweep $(ARGS)
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .

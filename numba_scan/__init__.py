@@ -1,7 +1,6 @@
 """Prefix sums and radix sort for NVIDIA GPUs, written in Python."""
 
 from numba_scan._version import VERSION as __version__
-from numba_scan.functions import adjoint as _adjoint  # noqa: F401 - backward passes call it by name
 from numba_scan.functions.compress import compress, flatnonzero
 from numba_scan.functions.cumulative import (
     cumprod,
@@ -15,6 +14,8 @@ from numba_scan.functions.lexsort import lexsort
 from numba_scan.functions.quantile import median, quantile
 from numba_scan.functions.recurrence import linear_recurrence
 from numba_scan.functions.reduce import reduce
+from numba_scan.functions.rules import scan as _scan_rules  # noqa: F401 - importing defines them
+from numba_scan.functions.rules import sort as _sort_rules  # noqa: F401
 from numba_scan.functions.runs import reduce_by_key, run_length_encode
 from numba_scan.functions.scan import scan
 from numba_scan.functions.searchsorted import searchsorted

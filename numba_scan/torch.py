@@ -4,19 +4,40 @@ Write `numba_scan.torch.cumsum` for `torch.cumsum`, and change nothing else. Imp
 also registers the operators that a saved `torch.export` program needs.
 """
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor, return_types
 
 import numba_scan
-import numba_scan.dispatch.torch
+from numba_scan import dispatch
 
 __all__ = ["argsort", "cummax", "cummin", "cumprod", "cumsum", "logcumsumexp", "sort", "topk"]
 
+dispatch.server("torch")  # which checks its version, and registers the operators
+
 Pair = tuple[Tensor, Tensor]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_ALIASES = {"axis": "dim", "x": "input", "a": "input", "x1": "input"}
 
 
+def _with_numpys_names(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """PyTorch's own functions also take some keywords by the names that NumPy has for them."""
+
+    @functools.wraps(function)
+    def renamed(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        for alias, name in _ALIASES.items() if keywords else ():
+            if alias in keywords and name not in keywords:
+                keywords[name] = keywords.pop(alias)
+        return function(*arguments, **keywords)
+
+    return renamed
+
+
+@_with_numpys_names
 def cumsum(
     input: Tensor, dim: int, *, dtype: torch.dtype | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -24,6 +45,7 @@ def cumsum(
     return _accumulate(input, "add", dim, dtype, out)
 
 
+@_with_numpys_names
 def cumprod(
     input: Tensor, dim: int, *, dtype: torch.dtype | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -31,21 +53,25 @@ def cumprod(
     return _accumulate(input, "multiply", dim, dtype, out)
 
 
+@_with_numpys_names
 def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
     """`torch.logcumsumexp`, for real numbers."""
     return _deliver(_scan(input, "logaddexp", dim), out)
 
 
+@_with_numpys_names
 def cummax(input: Tensor, dim: int, *, out: Pair | None = None) -> Any:
     """`torch.cummax`. Each index is that of the last element that attains the maximum."""
     return return_types.cummax(_deliver_pair(_extremes(input, "maximum", dim), out))
 
 
+@_with_numpys_names
 def cummin(input: Tensor, dim: int, *, out: Pair | None = None) -> Any:
     """`torch.cummin`. Each index is that of the last element that attains the minimum."""
     return return_types.cummin(_deliver_pair(_extremes(input, "minimum", dim), out))
 
 
+@_with_numpys_names
 def sort(
     input: Tensor,
     dim: int = -1,
@@ -61,9 +87,11 @@ def sort(
         values = keys.gather(dim, indices)
     else:
         values, indices = numba_scan.sort(keys, dim, descending=descending, return_indices=True)
-    return return_types.sort(_deliver_pair((_like(input, values), _like(input, indices)), out))
+    results = _laid_out_as(input, values), _laid_out_as(input, indices)
+    return return_types.sort(_deliver_pair(results, out))
 
 
+@_with_numpys_names
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Tensor:
@@ -73,9 +101,10 @@ def argsort(
     if descending and keys.is_floating_point():  # the NaNs came last, so rotate them to the front
         places = _places(indices, dim) - keys.isnan().sum(dim, keepdim=True)
         indices = indices.gather(dim, places % keys.shape[dim])
-    return _like(input, indices)
+    return _laid_out_as(input, indices)
 
 
+@_with_numpys_names
 def topk(
     input: Tensor,
     k: int,
@@ -142,6 +171,13 @@ def _with_an_axis(x: Tensor) -> Tensor:
 def _like(input: Tensor, result: Tensor) -> Tensor:
     """The inverse of `_with_an_axis`."""
     return result if input.ndim else result.reshape(())
+
+
+def _laid_out_as(input: Tensor, result: Tensor) -> Tensor:
+    """PyTorch's sorts keep the order that the input's axes have in memory."""
+    if input.is_contiguous() or result.stride() == input.stride():
+        return _like(input, result)
+    return torch.empty_like(input, dtype=result.dtype).copy_(result)
 
 
 def _deliver(result: Tensor, out: Tensor | None) -> Tensor:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import numba_scan as ns
+from numba_scan.dispatch import eager
 from tests.processes import run_python
 
 X = np.array([3.0, 100, 1])
@@ -101,13 +102,20 @@ def test_numpys_functions_can_be_replaced_by_ours():
     script = """
         import numpy as np, numba_scan
 
-        for name in ("sort", "argsort", "cumsum", "nancumsum", "cumulative_sum"):
+        def answers():
+            for x in (np.array([2, 0, 1]), np.array([2, 0, 1], object), np.arange(3000.0) % 7):
+                for name in sorted(set(numba_scan.__all__) & set(np.__all__) - {"__version__"}):
+                    more = {"compress": [x], "quantile": [0.5], "searchsorted": [1]}.get(name, [])
+                    stable = {"stable": True} if name == "argsort" else {}
+                    found = getattr(np, name)([x] if name == "lexsort" else x, *more, **stable)
+                    yield name, np.asarray(found).tolist()
+
+        before = list(answers())
+        for name, _ in before:
             setattr(np, name, getattr(numba_scan, name))
-        for x in (np.array([2, 1]), np.array([2, 1], object)):
-            print(*np.sort(x), *np.argsort(x), *np.cumsum(x), *np.nancumsum(x))
-            print(*np.cumulative_sum(x, include_initial=True))
+        print(len(before), repr(list(answers())) == repr(before))
     """
-    assert run_python(script) == "1 2 1 0 2 3 2 3\n0 2 3\n" * 2
+    assert run_python(script) == "45 True\n"
 
 
 @pytest.mark.parametrize("factor", [0.9999, np.float32(0.9999)], ids=["float", "float32"])
@@ -175,8 +183,19 @@ def test_keys_take_an_initial_value_for_each_segment(place):
     assert np.array_equal(place(ns.scan, x, axis=0, keys=keys, initial=initial), want)
     if place.is_cpu:
         assert np.array_equal(ns.linear_recurrence(1, x, axis=0, keys=keys, initial=initial), want)
-        with pytest.raises(ValueError, match=r"shape \(2, 2\).* make 3 segments"):
-            ns.scan(x, axis=0, keys=keys, initial=initial[:2])
+    for count in (2, 4):
+        with pytest.raises(ValueError, match=r"make 3 segments|more or fewer segments"):
+            place(ns.scan, x, axis=0, keys=keys, initial=np.ones((count, 2), "f4"))
+            place(ns.scan, x, axis=0, keys=keys, initial=initial)  # on a GPU, the next call raises
+
+
+@pytest.mark.parametrize("fill", ["nan", "nan+1j"])
+def test_a_nan_fill_value_finds_its_plan(fill):
+    x, number = np.ones(2, "c8"), complex if "j" in fill else float
+    ns.compress([True], x, size=2, fill_value=number(fill))
+    made = eager.plan_for.cache_info().misses
+    kept, _ = ns.compress([True], x, size=2, fill_value=number(fill))
+    assert (str(kept[1]), eager.plan_for.cache_info().misses) == (str(x.dtype.type(fill)), made)
 
 
 def test_no_result_gets_an_earlier_arrays_dtype_metadata():

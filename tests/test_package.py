@@ -15,7 +15,8 @@ MODULES = sorted(PACKAGE.rglob("*.py"))
 
 # A part may import from itself and from lower layers. Every part not listed is in the lowest.
 LAYERS = {"__main__": 9, "cli": 8, "__init__": 7, "torch": 8, "functions": 6, "dispatch": 5}
-LAYERS |= {"dask": 4, "out_of_core": 4, "block": 4, "cuda": 3, "cpu": 3, "interop": 2}
+LAYERS |= {"dask": 4, "out_of_core": 4, "block": 4, "cuda": 3, "cpu": 3}
+LAYERS |= {"operations": 2, "interop": 2}
 
 SCAN_AND_SORT = """
     import numpy as np
@@ -152,7 +153,9 @@ def test_imports_point_down():
         for name in imported_names(path)
         if name.split(".")[0] == "numba_scan"
     }
-    assert any(module[0] == "functions" and target == "cuda" for module, target in edges)
+    used = {target for module, target in edges if module[0] == "functions"}
+    assert "dispatch" in used
+    assert not used & {"cuda", "cpu"}
     upward = [
         f"{'.'.join(module)} imports {target}"
         for module, target in edges

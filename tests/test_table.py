@@ -4,6 +4,7 @@ A new function needs one row in `CASES`. Inputs are small whole numbers, so sums
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -188,6 +189,17 @@ def check_gradient(gradient, case, x):
 )
 def test_numpy(case, x, view):
     check(case.call(view(x)), case, x, np.ndarray)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_our_own_kernels(case, x, device, interpreter, monkeypatch):
+    """Naming a device leaves nothing to NumPy. The interpreter stands in for the GPU."""
+    for name in set(ns.__all__) - {"__version__"}:
+        monkeypatch.setattr(ns, name, partial(getattr(ns, name), device=device))
+    function = getattr(ns, case.call.__name__, case.call)
+    check(function(x), case, x, np.ndarray)
+    assert bool(interpreter.launches) == (device == "cuda")
 
 
 @pytest.mark.cuda

@@ -62,6 +62,9 @@ class Adapter(ABC):
     arrays_have_streams = False  # or else the library has a current stream for all its arrays
     has_memory_pool = False  # whose memory we can use as scratch, on the library's own stream
     pool_knows_captures = False  # whether that pool sets memory aside for a captured graph
+    rounds_numbers = False  # whether a Python number is compared in the precision of its floats
+    is_labelled = False  # whether NumPy's functions give these arrays results of their own kind
+    has_own_order = False  # whether its elements are ranked by something other than their values
 
     @abstractmethod
     def describe(self, array: Any) -> Description:

@@ -53,10 +53,22 @@ def accumulated(dtype: DType) -> DType:
     return FLOAT32 if dtype in HALVES else dtype
 
 
+def is_rounded_in(dtype: DType, common: DType) -> bool:
+    """Whether NumPy's promotion of `dtype` to the real type `common` can change a value."""
+    return dtype.kind in "iu" and dtype.itemsize == 8 and common.kind == "f"
+
+
+def for_numpy(values: np.ndarray) -> np.ndarray:
+    """A host array as it is, or in float32 if it is bfloat16, which NumPy cannot compute with."""
+    if values.dtype != BFLOAT16:
+        return values
+    return np.asarray(values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
 def assign(target: np.ndarray, source: np.ndarray) -> None:
     """`target[...] = source` with an unsafe cast, for host arrays that may be bfloat16."""
     if source.dtype == BFLOAT16 and target.dtype != BFLOAT16:
-        source = np.asarray(source.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        source = for_numpy(source)
     elif target.dtype == BFLOAT16 and source.dtype != BFLOAT16:
         wide = source.astype(np.float32)
         bits = wide.view(np.uint32).astype(np.int64)

@@ -6,24 +6,16 @@ argument can be, and stands for `bindings[slot] + offset`. A call fills in its l
 replays the steps. So all checking and choosing is done once for each plan, not for each call.
 """
 
-import contextlib
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
-
-from numba_scan.core.array import HOST, Array, as_numpy
-from numba_scan.core.dtypes import native
-from numba_scan.core.layout import Layout, dense_like
-from numba_scan.core.problems import ScanProblem
-from numba_scan.core.sort_problem import SortAddresses, SortProblem
 
 # The bindings start with these slots. The arrays follow, and then whatever the steps derive.
 STREAM, SCRATCH, HOST_SCRATCH, TILE_STATES, EPOCH, COUNTERS, FIRST_ARRAY = range(1, 8)
 ALIGNMENT = 256  # of each piece of scratch, within its allocation
 # Integers from here up are symbolic. It is below slot 1, because an offset may be negative.
-_SYMBOLIC = 1 << 63
+SYMBOLIC = 1 << 63
 
 Bindings = list[Any]
 # Makes a new array, and returns it with its address.
@@ -36,6 +28,14 @@ def symbol(slot: int) -> int:
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def as_arguments(values: Sequence[bytes]) -> tuple[int, ...]:
+    """Scalars as kernel arguments, two for each, laid out as `words.pack` lays out a tuple."""
+    packed = b""
+    for value in values:
+        packed += bytes(-len(packed) % min(len(value), 4)) + value
+    return struct.unpack(f"{2 * len(values)}q", packed.ljust(16 * len(values), b"\0"))
 
 
 class Step(NamedTuple):
@@ -86,159 +86,3 @@ class Plan(ABC):
             results.append(result)
             bindings.append(address)
         return results
-
-
-class Arena:
-    """Lays pieces of scratch out in one allocation, whose address will be bound to `slot`."""
-
-    def __init__(self, slot: int) -> None:
-        self._start, self.used, self.size = symbol(slot), 0, 0
-
-    def take(self, size: int) -> int:
-        address = self._start + self.used
-        self.used += aligned(max(size, 1))
-        self.size = max(self.size, self.used)
-        return address
-
-
-class Planner(ABC):
-    """Records the steps of one call on one device.
-
-    `misalignments` has, for each input and result, its address modulo 16. Symbolic addresses share
-    it, so planning code may choose wide loads as it would for real addresses.
-    """
-
-    def __init__(self, device: int, misalignments: Sequence[int] = ()) -> None:
-        self.device = device
-        self.steps: list[Step] = []
-        self._misalignments = [0] * FIRST_ARRAY + list(misalignments)
-        self._host_arena = Arena(HOST_SCRATCH)
-        self._arena = self._host_arena if device == HOST else Arena(SCRATCH)
-        self._stand_ins: list[tuple[Array, Array]] = []
-        self._constants: list[Any] = []
-
-    @abstractmethod
-    def copy(self, target: Array, source: Array) -> None:
-        """Copy, with an unsafe cast, between arrays of one shape that do not overlap."""
-
-    # The two algorithms that all others build on. Each back end has its own.
-
-    @abstractmethod
-    def scan(
-        self,
-        problem: ScanProblem,
-        sources: Sequence[int],
-        targets: Sequence[int],
-        initial: Sequence[int],
-        heads: int,
-    ) -> None:
-        """Do `problem` on the arrays at these addresses. `heads` is the segments' bitmap, or 0."""
-
-    @abstractmethod
-    def sort(self, problem: SortProblem, at: SortAddresses) -> None:
-        """Do `problem` on the arrays at these addresses."""
-
-    # Steps
-
-    def step(self, function: Callable[..., Any], *arguments: Any) -> None:
-        """Call `function(*arguments)` on every run, with real addresses for the symbolic ones."""
-        patches, misalignments = [], self._misalignments
-        for position, argument in enumerate(arguments):
-            if type(argument) is int and argument >= _SYMBOLIC:
-                slot = (argument + _SYMBOLIC) >> 64
-                patches.append((position, slot, argument - (slot << 64) - misalignments[slot]))
-        self.steps.append(Step(function, list(arguments), patches))
-
-    def derive(self, count: int, function: Callable[..., tuple], *arguments: int) -> Sequence[int]:
-        """A step that returns `count` values. Returns symbols for them, to pass to later steps.
-
-        Only integers can be passed on. Any other value is just kept alive until the call ends.
-        If no argument is symbolic, the values are the same on every run. The function is then
-        called now, and its own values are returned.
-        """
-        if all(argument < _SYMBOLIC for argument in arguments):
-            self._constants.append(values := function(*arguments))
-            return values
-        self.step(function, *arguments)
-        first = len(self._misalignments)
-        self._misalignments += [0] * count
-        return [symbol(slot) for slot in range(first, first + count)]
-
-    def on_host(self, function: Callable[..., Any], *arrays: Array) -> None:
-        """Call `function` on every run, with a NumPy view of each of these host arrays."""
-        layouts = [array.layout for array in arrays]
-
-        def call(*addresses: int) -> None:
-            function(*map(as_numpy, layouts, addresses))
-
-        self.step(call, *[array.address for array in arrays])
-
-    # Memory
-
-    def scratch(self, size: int) -> int:
-        """The address of `size` uninitialised bytes on the plan's device."""
-        return self._arena.take(size)
-
-    @contextlib.contextmanager
-    def phase(self) -> Iterator[None]:
-        """The scratch that is taken inside is free again after it."""
-        used = self._arena.used
-        yield
-        self._arena.used = used
-
-    def temporary(self, layout: Layout) -> Array:
-        """An uninitialised array with a dense `layout`, on the plan's device."""
-        return Array(self.scratch(layout.nbytes), layout, self.device)
-
-    def host_temporary(self, layout: Layout) -> Array:
-        return Array(self._host_arena.take(layout.nbytes), layout, HOST)
-
-    def constant(self, values: np.ndarray) -> Array:
-        """A host array that the plan keeps alive."""
-        self._constants.append(values)
-        return Array(values.ctypes.data, Layout(values.dtype, values.shape, values.strides), HOST)
-
-    # Arrays that the kernels cannot use where they are
-
-    def takes(self, array: Array) -> bool:
-        """Whether the kernels can use `array` where it is."""
-        return array.device == self.device and array.layout.dtype.isnative and array.is_aligned()
-
-    def duplicate(self, array: Array, layout: Layout | None = None) -> Array:
-        """A temporary copy of `array`, by default with its axes in the same order."""
-        copy = self.temporary(layout or dense_like(array.layout))
-        self.copy(copy, array)
-        return copy
-
-    def readable(self, array: Array) -> Array:
-        """`array`, or a copy of it if the kernels cannot read it where it is."""
-        if self.takes(array):
-            return array
-        # Along a broadcast axis, one element is copied, and the copy is broadcast again.
-        dtype, shape, strides = array.layout
-        distinct = tuple(n if s else min(n, 1) for n, s in zip(shape, strides, strict=True))
-        core = array.view(Layout(dtype, distinct, strides))
-        copy = self.duplicate(core, dense_like(core.layout, native(dtype)))
-        return copy if distinct == shape else copy.broadcast_to(shape)
-
-    def writable(self, array: Array) -> Array:
-        """`array`, or a stand-in for it if the kernels cannot write it where it is."""
-        if self.takes(array):
-            return array
-        return self.stand_in(array, dense_like(array.layout, native(array.layout.dtype)))
-
-    def stand_in(self, array: Array, layout: Layout) -> Array:
-        """A temporary that is copied to `array` at the end of the call."""
-        temporary = self.temporary(layout)
-        self.deliver(array, temporary)
-        return temporary
-
-    def deliver(self, target: Array, source: Array) -> None:
-        """Copy `source` to `target` at the end of the call."""
-        self._stand_ins.append((target, source))
-
-    def _deliver_to(self, device: int) -> None:
-        # The latest goes first, because its target may itself be a stand-in.
-        for target, source in reversed(self._stand_ins):
-            if target.device == device:
-                self.copy(target, source)

@@ -9,19 +9,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core.adapter import Operand
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Values
 
 Options = TypeVar("Options", bound=tuple[Any, ...])
 Operands = Sequence[Operand | None]
-# Takes the first input and its `out` or None, and returns the only result.
-NumpyCall = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 # Takes a `dask.arrays.ChunkedCall`, builds its graph, and returns the lazy results.
 ChunkedAlgorithm = Callable[[Any], Sequence[Any]]
 
@@ -35,6 +33,7 @@ class Call(NamedTuple):
     # New arrays, or the caller's own, which may have any layout and overlap the inputs.
     results: Sequence[Array]
     inferred: Sequence[Layout]  # what `infer` returned
+    operands: Operands  # what `infer` was given
 
 
 class Primitive(ABC, Generic[Options]):
@@ -65,9 +64,22 @@ class Primitive(ABC, Generic[Options]):
         """The index of the input whose kind of array a result has."""
         return 0
 
-    def in_numpy(self, inputs: Operands, options: Options, result: Layout) -> NumpyCall | None:
-        """NumPy's way to do this call, if it is small and NumPy keeps all our promises for it."""
+    def varying_axes(self, options: Options) -> Sequence[int | None]:
+        """For each result whose length depends on the data, the axis. By default it is the first.
+
+        `dispatch/sized.py` explains such results.
+        """
+        return ()
+
+    # The rules for NumPy, which `dispatch/eager.py` applies.
+
+    def in_numpy(self, inputs: Values, outs: Values, options: Options) -> Values | None:
+        """NumPy's results for the caller's own host arrays, or None if it has no such call."""
         return None
+
+    def suits_numpy(self, inputs: Operands, options: Options, results: Sequence[Layout]) -> bool:
+        """Whether `in_numpy` is quicker than our kernels, and gives exactly what they would."""
+        return False
 
     def is_worth_the_gpu(self, inputs: Operands) -> bool:
         """Whether these host arrays are done sooner by sending them through a GPU."""
@@ -119,6 +131,18 @@ class Primitive(ABC, Generic[Options]):
     ) -> Values | None:
         """Do `size` calls as one. The `batched` inputs and all results have the batch axis first.
 
-        None means that the calls must be made one by one.
+        None means that the calls must be made one by one. By default, a batch is more rows.
         """
-        return None
+        axis = self.row_axis(options)
+        if axis is None:
+            return None
+        arrays = [xp.with_batch(x, has, size) for x, has in zip(inputs, batched, strict=True)]
+        axis = normalize_axis_index(axis, arrays[0].ndim - 1) + 1
+        return xp.apply(self, tuple(arrays), options._replace(axis=axis))  # type: ignore[attr-defined]
+
+    def define(self, **rules: Callable[..., Any]) -> None:
+        """Set some of the methods above to plain functions.
+
+        This is for rules that call each other's primitives, and so must be written after them all.
+        """
+        vars(self).update(rules)

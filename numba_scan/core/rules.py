@@ -6,14 +6,13 @@ A rule is written once, and PyTorch and JAX each run it on their own arrays. It 
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Shape
-
-if TYPE_CHECKING:
-    from numba_scan.core.primitive import Primitive
 
 Value = Any  # a tensor or a JAX array. An input may also be None or a Python number.
 Values = Sequence[Value]
@@ -47,7 +46,7 @@ class Namespace(ABC):
     """
 
     @abstractmethod
-    def apply(self, primitive: "Primitive[Any]", inputs: tuple[Value, ...], options: Any) -> Values:
+    def apply(self, primitive: Any, inputs: tuple[Value, ...], options: Any) -> Values:
         """Call a primitive, in a way that can itself be differentiated and batched."""
 
     @abstractmethod
@@ -63,6 +62,9 @@ class Namespace(ABC):
 
     @abstractmethod
     def broadcast_to(self, x: Value, shape: Shape) -> Value: ...
+
+    @abstractmethod
+    def moveaxis(self, x: Value, source: int, target: int) -> Value: ...
 
     @abstractmethod
     def concat(self, arrays: Values, axis: int) -> Value: ...
@@ -118,3 +120,29 @@ def resized(shape: Shape, axis: int, length: int) -> Shape:
 def padded_batch(x: Value, ndim: int) -> Value:
     """A batched array with axes of length 1 after the first, so that it broadcasts as before."""
     return x.reshape((x.shape[0], *[1] * (ndim - x.ndim), *x.shape[1:]))
+
+
+def batch_lines(
+    xp: Namespace,
+    inputs: Values,
+    batched: Sequence[bool],
+    size: int,
+    count: int,
+    axis: int,
+) -> tuple[tuple[Any, ...], int] | None:
+    """The inputs and the axis of one call that does a whole batch.
+
+    The inputs are `count` arrays that broadcast together, their initial values, offsets and keys.
+    """
+    if any(batched[-2:]):
+        return None
+    ndims = [getattr(x, "ndim", 0) - has for x, has in zip(inputs[:count], batched, strict=False)]
+    ndim = max(ndims)
+    initial_ndim = ndim - (inputs[-2] is None and inputs[-1] is None)
+    axis, arrays = normalize_axis_index(axis, ndim), list(inputs)
+    for index, x in enumerate(inputs):
+        if batched[index]:
+            arrays[index] = padded_batch(x, 1 + (ndim if index < count else initial_ndim))
+        elif index < count and ndims[index] == ndim:
+            arrays[index] = xp.with_batch(x, False, size)
+    return tuple(arrays), axis + 1

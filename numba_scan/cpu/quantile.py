@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from numba_scan.core import dtypes, threads
 from numba_scan.core.dtypes import FLOAT32, DType
-from numba_scan.core.quantile_problem import Cut, QuantileProblem
+from numba_scan.core.problems import Cut, QuantileProblem
 
 KEYS_PER_THREAD = 1 << 18
 _KEYS_IN_CACHE = 1 << 16  # so many are copied and partitioned at a time, in whole rows
@@ -34,7 +34,7 @@ def quantiles(
             keys = _cast(source[part], _computed(source.dtype))
             if indices is not None:
                 ranks = [(cut.near, cut.far) for cut in problem.cuts]
-                indices[..., part] = np.argsort(keys, kind="stable").T[ranks, :]
+                indices[..., part] = keys.argsort(kind="stable").T[ranks, :]
             found, last = _select(keys, problem.lower_ranks)
             with np.errstate(all="ignore"):
                 for cut, results in zip(problem.cuts, target, strict=True):
@@ -60,22 +60,45 @@ def _select(keys: Keys, ranks: list[int]) -> tuple[dict[int, Keys], Keys]:
 
 
 def _combine(problem: QuantileProblem, cut: Cut, near: Keys, far: Keys) -> Keys:
-    """NumPy's arithmetic, with each step rounded as it is there."""
+    """NumPy's arithmetic, with each step rounded as it is there.
+
+    Where NumPy's sum or difference would not be finite, each key is weighted first.
+    """
     source, target = problem.keys.dtype, problem.dtype
     if problem.formula == "take":
         return _rounded(near, target)
-    if problem.formula == "mean":
-        total = np.add(near, far, dtype=None if source.kind == "m" else dtypes.accumulated(target))
-        return total / 2
     if source.kind in "mM":
-        return near + (far - near) * cut.weight
-    if source.kind in "iu":  # whose difference may not fit in their own type
-        distance = np.maximum(near, far).astype(np.uint64) - np.minimum(near, far).astype(np.uint64)
-        difference = np.where(near <= far, 1, -1) * _rounded(distance, target)
+        return _between_times(problem, cut, near.view(np.int64), far.view(np.int64)).view(target)
+    if problem.formula == "mean":
+        return _halfway(*[_cast(keys, _computed(target)) for keys in (near, far)])
+    if source.kind in "iu":
+        difference = np.where(near <= far, 1, -1) * _rounded(_distance(near, far), target)
     else:
         difference = _rounded(far - near, source)
     step = _rounded(difference, target) * _rounded(np.array(cut.weight), target)
-    return _rounded(near, target) + _rounded(step, target)
+    weighted = near * np.float64(1 - cut.weight) + far * np.float64(cut.weight)
+    stepped = _rounded(near, target) + _rounded(step, target)
+    return np.where(near == far, near, np.where(np.isfinite(difference), stepped, weighted))
+
+
+def _halfway(near: Keys, far: Keys) -> Keys:
+    """Complex keys are halved part by part, as an infinity would spoil the other part."""
+    first, second = near.view(near.real.dtype), far.view(far.real.dtype)
+    middle = (first + second) / 2
+    return np.where(np.isfinite(middle), middle, first / 2 + second / 2).view(near.dtype)
+
+
+def _between_times(problem: QuantileProblem, cut: Cut, near: Keys, far: Keys) -> Keys:
+    if problem.formula == "mean":
+        floor = (near >> 1) + (far >> 1) + (near & far & 1)
+        return floor + ((near ^ far) & 1) * (floor < 0)
+    step = (_distance(near, far) * cut.weight).astype(np.uint64).view(np.int64)
+    return np.where(near <= far, near + step, near - step)
+
+
+def _distance(near: Keys, far: Keys) -> Keys:
+    """Between integers, which may not fit in their own type."""
+    return np.maximum(near, far).astype(np.uint64) - np.minimum(near, far).astype(np.uint64)
 
 
 def _computed(dtype: DType) -> DType:

@@ -16,6 +16,7 @@ from numba import complex128, float64, int64, types
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
+from numba_scan.core.problems import HOST_TILE
 from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import dialect, inline
 from numba_scan.cpu.intrinsics import (
@@ -31,7 +32,7 @@ from numba_scan.operators.algebra import Algebra, Operator, algebra
 from numba_scan.operators.builtin import EXTREMES
 from numba_scan.operators.dialect import Compiled
 
-TILE = 1 << 15
+TILE = HOST_TILE
 _AHEAD_BYTES = 6 << 10
 _LEAST_AHEAD = 8  # elements, however far apart
 NARROW = 8  # so few columns get a kernel for their very number, which keeps them in registers

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from numba_scan.core import threads
 from numba_scan.core.keys import KeyOrder
-from numba_scan.core.sort_problem import SortAddresses, SortProblem
+from numba_scan.core.problems import SortAddresses, SortProblem
 from numba_scan.cpu import numpy_sort, radix
 from numba_scan.cpu.radix import Records
 

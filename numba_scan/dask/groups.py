@@ -32,7 +32,7 @@ def lexsort(call: ChunkedCall) -> list[da.Array]:
     return [order]
 
 
-def unique(call: ChunkedCall) -> list[da.Array]:
+def unique(call: ChunkedCall) -> list[da.Array | None]:
     """The sorted array keeps its chunks, and each gives the distinct items that start in it."""
     (array,), options = _known(call), call.options
     if options.size is not None:
@@ -57,7 +57,7 @@ def unique(call: ChunkedCall) -> list[da.Array]:
         places = _positions(call, is_head)
         lasts = _scan(call, da.where(is_tail, places, count), "minimum", reverse=True)
         results.append(_kept(lasts - places + 1, is_head))
-    return results
+    return [*results, None]  # no length, as Dask's arrays need none
 
 
 def _known(call: ChunkedCall) -> list[da.Array]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from numba_scan.core.primitive import Options, Primitive
 from numba_scan.dispatch import eager
+from numba_scan.interop import versions
 
 Apply = Callable[..., Sequence[Any]]
 
@@ -33,7 +34,7 @@ def apply(
 ) -> Sequence[Any]:
     """Apply `primitive` to arrays of any library, and return `outs` or else the new results."""
     pytorch = sys.modules.get("torch")
-    if pytorch is not None and pytorch.compiler.is_dynamo_compiling():
+    if pytorch is not None and _is_compiling(pytorch):
         from numba_scan.dispatch.torch import compiling
 
         return compiling.apply(primitive, inputs, options, outs, device, stream)
@@ -47,16 +48,17 @@ def apply(
                 return framework(primitive, inputs, options, outs, device, stream)
     if pytorch is None:
         return eager.apply(primitive, inputs, options, outs, device, stream)
-    if outs and any(isinstance(out, pytorch.Tensor) for out in outs):
-        from numba_scan.dispatch import torch
-
-        return torch.apply(primitive, inputs, options, outs, device, stream)
+    for out in outs:
+        if isinstance(out, getattr(pytorch, "Tensor", ())):
+            return server("torch")(primitive, inputs, options, outs, device, stream)
     return untraced(eager.apply, primitive, inputs, options, outs, device, stream)
 
 
 def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function`, and keep PyTorch's compiler out of it and of all that it calls."""
     if "torch._dynamo" not in sys.modules:
+        return function(*arguments)
+    if not _is_compiling(sys.modules["torch"]) and versions.is_too_old("torch"):
         return function(*arguments)
     from numba_scan.dispatch.torch import compiling
 
@@ -65,8 +67,21 @@ def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
+def _is_compiling(pytorch: Any) -> bool:
+    try:
+        return pytorch.compiler.is_dynamo_compiling()
+    except AttributeError:  # it is very old, or another thread is still importing it
+        return False
+
+
 def _framework_of(value: Any) -> Apply | None:
-    for (module, name), server in _FRAMEWORKS.items():
+    for (module, name), library in _FRAMEWORKS.items():
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
-            return importlib.import_module(f"{__name__}.{server}").apply
+            return server(library)
     return None
+
+
+def server(library: str) -> Apply:
+    """The `apply` for a framework that has been imported."""
+    versions.require(library)
+    return importlib.import_module(f"{__name__}.{library}").apply

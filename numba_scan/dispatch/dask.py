@@ -1,5 +1,6 @@
 """Dask arrays: check the call now, and build a graph whose tasks work on single chunks."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from numba_scan.core.adapter import Constant
 from numba_scan.core.array import HOST
-from numba_scan.core.layout import dense
+from numba_scan.core.layout import Layout, dense
 from numba_scan.core.primitive import Options, Primitive
 from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, Input, Runner
 from numba_scan.dask.chunks import is_cupy, plain
@@ -18,6 +19,8 @@ from numba_scan.dispatch import eager
 from numba_scan.dispatch.planning import place_of
 from numba_scan.interop import NUMBERS, Operand, adapter_for, describe
 from numba_scan.interop.numpy import NumpyAdapter, import_dtype
+
+_LONG = 1 << 50
 
 
 def apply(
@@ -39,17 +42,33 @@ def apply(
         raise TypeError("stream= is not supported for Dask arrays; each task uses its worker's")
 
     inputs = tuple(map(_as_array, inputs))
-    operands = [_describe(value) for value in inputs]
-    try:
-        results = primitive.infer(operands, options, ())
-    except ValueError as error:
-        if any(isinstance(value, da.Array) and math.isnan(value.size) for value in inputs):
-            error.add_note(f"A length of 0 may be one that Dask does not know: {UNKNOWN_SIZES}")
-        raise
-    place_of(primitive, operands, (), device)
+    results = _infer(primitive, inputs, options)
+    place_of(primitive, [_describe(value) for value in inputs], (), device)
     lazy = [_as_input(value) for value in inputs]
     algorithm = primitive.chunked_algorithm() or map_rows
     return algorithm(ChunkedCall(primitive, lazy, options, results, Runner(eager.apply, device)))
+
+
+def _infer(
+    primitive: Primitive[Options], inputs: tuple[Any, ...], options: Options
+) -> Sequence[Layout]:
+    """The results' layouts, with 0 for a length that is unknown.
+
+    The call is refused only if it suits neither empty nor long arrays. The tasks check the rest.
+    """
+    try:
+        return primitive.infer([_describe(value) for value in inputs], options, ())
+    except (ValueError, IndexError) as error:
+        if not any(isinstance(value, da.Array) and math.isnan(value.size) for value in inputs):
+            raise
+        with contextlib.suppress(ValueError, IndexError):
+            results = primitive.infer([_describe(value, _LONG) for value in inputs], options, ())
+            return [
+                dense(dtype, tuple([length if length < _LONG else 0 for length in shape]))
+                for dtype, shape, _ in results
+            ]
+        error.add_note(f"A length of 0 may be one that Dask does not know: {UNKNOWN_SIZES}")
+        raise
 
 
 def _as_array(value: Any) -> Any:
@@ -61,15 +80,15 @@ def _as_array(value: Any) -> Any:
     return value
 
 
-def _describe(value: Any) -> Operand | None:
-    """A length that is unknown counts as 0. Every GPU counts as the first."""
+def _describe(value: Any, unknown: int = 0) -> Operand | None:
+    """`unknown` stands for a length that Dask does not know. Every GPU counts as the first."""
     if value is None:
         return None
     chunk = value._meta if isinstance(value, da.Array) else value
     if chunk is value and not is_cupy(value):  # so `infer` can check its values too
         values = np.asarray(value)
         return Constant(describe(value)[0], values.view(import_dtype(values.dtype)))
-    shape = tuple(0 if math.isnan(length) else int(length) for length in value.shape)
+    shape = tuple(unknown if math.isnan(length) else int(length) for length in value.shape)
     layout = dense(import_dtype(value.dtype), shape)
     return Operand(adapter_for(chunk), layout, 0 if is_cupy(chunk) else HOST)
 

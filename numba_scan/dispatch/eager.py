@@ -1,4 +1,8 @@
-"""Calls on plain arrays: look the plan up, and run it."""
+"""Calls on plain arrays: look the plan up, and run it.
+
+NumPy answers a call on host arrays in two cases only. One is input that our kernels cannot take.
+The other is a call that it makes sooner and with exactly the same result, as its plan then says.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -6,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan.core.errors import ContextResetError, GpuUnavailableError
+from numba_scan.core.array import HOST
+from numba_scan.core.errors import ContextResetError, GpuUnavailableError, UnsupportedInputError
 from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan
 from numba_scan.core.primitive import Options, Primitive
 from numba_scan.dispatch import planning
-from numba_scan.interop import ADAPTERS, NUMPY, Operand, adapter_for
-from numba_scan.interop.host import has_missing_values
+from numba_scan.interop import ADAPTERS, NUMPY, Operand, adapter_for, describe
+from numba_scan.interop.host import library_of
+from numba_scan.interop.missing import has_missing_values
+from numba_scan.interop.numpy import NumpyAdapter
 
 # The one cache of plans. A plan depends on nothing but these arguments.
 plan_for = functools.lru_cache(1024)(planning.make_plan)
@@ -27,22 +34,27 @@ def apply(
 ) -> Sequence[Any]:
     operands: list[Operand | None] = [None] * len(inputs)
     bindings, owners = [0] * (FIRST_ARRAY + len(inputs)), list(inputs)
-    for index, value in enumerate(inputs):
-        if value is not None:
-            adapter = ADAPTERS.get(type(value)) or adapter_for(value)
-            operands[index], bindings[FIRST_ARRAY + index], owners[index] = adapter.describe(value)
-
     targets: tuple[Operand, ...] = ()
     overlaps: planning.Overlaps = ()
-    if outs:
-        targets, addresses, keepers = zip(*map(_describe_out, outs), strict=True)
-        bindings += addresses
-        owners += keepers
-        overlaps = planning.find_overlaps([*operands, *targets], bindings[FIRST_ARRAY:], len(outs))
-
-    key = primitive, options, tuple(operands), targets, overlaps, device
     try:
+        for index, value in enumerate(inputs):
+            if value is not None:
+                adapter, slot = ADAPTERS.get(type(value)) or adapter_for(value), FIRST_ARRAY + index
+                operands[index], bindings[slot], owners[index] = adapter.describe(value)
+        if outs:
+            targets, addresses, keepers = zip(*map(_describe_out, outs), strict=True)
+            bindings += addresses
+            owners += keepers
+            arrays = [*operands, *targets]
+            overlaps = planning.find_overlaps(arrays, bindings[FIRST_ARRAY:], len(outs))
+        key = primitive, options, tuple(operands), targets, overlaps, device
         results = plan_for(*key).run(owners, bindings.copy(), stream)
+    except UnsupportedInputError:
+        is_numpys = all(map(_numpy_can_read, (*inputs, *outs)))
+        answer = primitive.in_numpy(inputs, outs, options) if is_numpys else None
+        if answer is None:
+            raise
+        return answer
     except (ContextResetError, GpuUnavailableError) as error:
         results = _run_another_way(key, owners, bindings, stream, error)
     if not outs:
@@ -52,13 +64,21 @@ def apply(
     return outs
 
 
+def _numpy_can_read(value: Any) -> bool:
+    """Never a framework's array, whose gradient or device NumPy would lose."""
+    if isinstance(adapter_for(value), NumpyAdapter):
+        return True
+    is_frameworks = library_of(value) in ("jax", "jaxlib", "torch")
+    return not is_frameworks and describe(value)[0].device == HOST
+
+
 def _describe_out(out: Any) -> tuple[Operand, int, Any]:
     if isinstance(out, np.ndarray):
         if has_missing_values(out):
             raise TypeError("out has masked elements, which would hide results; pass a plain array")
         return NUMPY.describe(out)
     adapter = adapter_for(out)
-    if isinstance(adapter, type(NUMPY)):
+    if isinstance(adapter, NumpyAdapter):
         raise TypeError(f"out must be an array, not {type(out).__name__}")
     return adapter.describe(out)
 

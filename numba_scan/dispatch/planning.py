@@ -10,14 +10,15 @@ from numba_scan.core.array import HOST, Array
 from numba_scan.core.errors import ContextResetError, GpuUnavailableError
 from numba_scan.core.layout import Layout
 from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan, symbol
-from numba_scan.core.primitive import Call, NumpyCall, Operands, Options, Primitive
+from numba_scan.core.primitive import Call, Operands, Options, Primitive
 from numba_scan.cpu.planner import CpuPlanner
-from numba_scan.interop import NUMPY, Operand
+from numba_scan.interop import Operand
+from numba_scan.interop.numpy import NumpyAdapter
 from numba_scan.interop.streams import stream_handle
 
 try:
+    from numba_scan.cuda.planner import GpuPlanner
     from numba_scan.cuda.runtime import driver
-    from numba_scan.cuda.runtime.planner import GpuPlanner
 except ImportError as error:  # as on macOS, which has no numba-cuda
     _MISSING: ImportError | None = error
 else:
@@ -68,12 +69,11 @@ def make_plan(
         slots = itertools.count(FIRST_ARRAY + len(inputs))
         results = [Array(symbol(next(slots)), layout, place) for layout in layouts]
 
-    if place == HOST and device is None and _are_numpys((inputs[0], *outs)):
-        by_numpy = primitive.in_numpy(inputs, options, layouts[0])
-        if by_numpy:
-            return _NumpyPlan(by_numpy, bool(outs))
+    is_plain = place == HOST and device is None and _are_numpys((*inputs, *outs))
+    if is_plain and primitive.suits_numpy(inputs, options, layouts):
+        return _NumpyPlan(primitive, options, len(inputs))
 
-    call = Call(sources, results, layouts)
+    call = Call(sources, results, layouts, inputs)
     misalignments = [0 if each is None else each.misalignment for each in (*inputs, *outs)]
     misalignments += [0] * (len(layouts) - len(outs))
     may_send_whole = may_send_whole and not primitive.always_goes_in_pieces(inputs)
@@ -168,19 +168,20 @@ def _check_outs(
 
 
 def _are_numpys(operands: Operands) -> bool:
-    return all(operand is not None and operand.adapter is NUMPY for operand in operands)
+    return all(isinstance(operand.adapter, NumpyAdapter) for operand in operands if operand)
 
 
 class _NumpyPlan(Plan):
-    """A small call that NumPy makes on the caller's own arrays."""
+    """A call that NumPy makes on the caller's own arrays."""
 
-    def __init__(self, call: NumpyCall, has_out: bool) -> None:
-        self._call, self._has_out = call, has_out
+    def __init__(self, primitive: Primitive[Options], options: Options, inputs: int) -> None:
+        self._in_numpy: Any = primitive.in_numpy
+        self._options, self._inputs = options, inputs
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
         if stream is not None:
             stream_handle(stream)  # it has no effect here, but is checked as it is everywhere
-        return [self._call(owners[0], owners[-1] if self._has_out else None)]
+        return self._in_numpy(owners[: self._inputs], owners[self._inputs :], self._options)
 
 
 class _CurrentGpuPlan(Plan):

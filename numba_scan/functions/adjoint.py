@@ -11,26 +11,18 @@ the first step, and the wrong one wherever a segment starts, so those steps are 
 """
 
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
-import numpy as np
-
-from numba_scan.core import dtypes
-from numba_scan.core.array import HOST, Array
+from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, collapse, dense, memory_order
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Operands, Primitive
-from numba_scan.core.rules import Namespace, Point, Saved, Values
-from numba_scan.functions.planning import segments
-from numba_scan.functions.planning.initial import checked_cast
-from numba_scan.functions.planning.lines import Scan, initial_values, plan_scan
 from numba_scan.functions.recurrence import RecurrenceOptions, coefficients
+from numba_scan.operations import segments
+from numba_scan.operations.initial import checked_cast
+from numba_scan.operations.lines import Scan, initial_values, plan_scan
 from numba_scan.operators.algebra import Operator
-
-if TYPE_CHECKING:
-    from numba_scan.cuda.runtime.planner import GpuPlanner
 
 
 class AdjointPrimitive(Primitive[RecurrenceOptions]):
@@ -58,13 +50,13 @@ class AdjointPrimitive(Primitive[RecurrenceOptions]):
         sources = [a, *[plan.readable(array) for array in (g, h) if array]]
         given, count = tuple([source.layout.dtype for source in sources]), len(call.results)
         own = (lead.dtype,) * count
-        operator = Operator("recurrence", given, own, own, delayed=True)
+        operator = Operator("recurrence", given, own, own, delayed=True, gated=options.gated)
         length, heads, boundaries = lead.shape[axis], 0, offsets or keys
         if offsets:
             segments.check_offset_values(plan, offsets, lead.shape, axis)
         if boundaries:
             boundaries = plan.readable(boundaries)
-            heads = segments.head_flags(plan, boundaries, bool(keys), length, not options.reverse)
+            heads = plan.head_flags(boundaries, bool(keys), length, not options.reverse)
         scan = Scan(operator, axis, options.method, not options.reverse, heads=heads)
         if not h:
             plan_scan(plan, scan, sources, call.results)
@@ -86,45 +78,13 @@ class AdjointPrimitive(Primitive[RecurrenceOptions]):
             shifted = h.part(1, 1 - first, length - 1)
             plan_scan(plan, scan._replace(axis=1), [a_, g_, shifted], targets)
         arrays = [adjoint, products, a, g, *starts]
-        _finish_segments(plan, arrays if options.reverse else list(map(_flipped, arrays)), heads)
+        plan.finish_adjoint(arrays if options.reverse else list(map(_flipped, arrays)), heads)
 
     def may_stay_on_host(self, inputs: Any, index: int) -> bool:
         return index in (3, 4) or (index == 0 and not inputs[0].layout.shape)
 
     def like(self, inputs: Operands, options: RecurrenceOptions, result: int) -> int:
         return 1
-
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: RecurrenceOptions) -> Values:
-        from numba_scan.functions.rules import recurrence
-
-        return recurrence.adjoint_jvp(xp, at, tangents, options)
-
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: RecurrenceOptions,
-    ) -> Values:
-        from numba_scan.functions.rules import recurrence
-
-        return recurrence.adjoint_vjp(xp, at, cotangents, wanted, options)
-
-    def saves(self, at: Point, wanted: Sequence[bool], options: RecurrenceOptions) -> Saved:
-        return Saved((0, 2, 3, 4, 5), (0,) if wanted[0] or len(at.results) > 1 else ())
-
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: RecurrenceOptions,
-    ) -> Values | None:
-        from numba_scan.functions.rules import recurrence
-
-        return recurrence.batch(self, xp, inputs, batched, size, options)
 
 
 ADJOINT = AdjointPrimitive()
@@ -148,54 +108,3 @@ def _as_lines(plan: Planner, arrays: list[Array], axis: int) -> list[Array]:
 def _flipped(lines: Array) -> Array:
     dtype, shape, (outer, along, inner) = lines.layout
     return lines.view(Layout(dtype, shape, (outer, -along, inner)), (shape[1] - 1) * along)
-
-
-def _finish_segments(plan: Planner, arrays: list[Array], heads: int) -> None:
-    """Do the last step of each line, and the last product of each segment, in the scan's order.
-
-    The arrays are `adjoint`, `products`, `a`, `g`, and the initial values if there are any.
-    """
-    if plan.device != HOST:
-        from numba_scan.cuda.scan import adjoint
-
-        adjoint.finish_segments(cast("GpuPlanner", plan), arrays, heads)
-    elif heads:
-        size = arrays[0].layout.shape[1] // 8 + 1
-        plan.on_host(
-            _finish_on_host, Array(heads, dense(np.dtype(np.uint8), (size,)), HOST), *arrays
-        )
-    else:
-        plan.on_host(partial(_finish_on_host, None), *arrays)
-
-
-@np.errstate(all="ignore")
-def _finish_on_host(
-    flags: np.ndarray | None,
-    adjoint: np.ndarray,
-    products: np.ndarray,
-    a: np.ndarray,
-    g: np.ndarray,
-    starts: np.ndarray | None = None,
-) -> None:
-    def read(array: np.ndarray, places: Any) -> np.ndarray:
-        values = array[:, places]
-        wide = np.empty(values.shape, dtypes.accumulated(adjoint.dtype))
-        dtypes.assign(wide, values)
-        return wide
-
-    def write(array: np.ndarray, places: Any, values: np.ndarray) -> None:
-        narrow = np.empty(values.shape, array.dtype)
-        dtypes.assign(narrow, values)
-        array[:, places] = narrow
-
-    last = adjoint.shape[1] - 1
-    ends = np.array([last])
-    if flags is not None:
-        is_head = np.unpackbits(flags, count=last + 1, bitorder="little")
-        ends = np.append(np.flatnonzero(is_head[1:]), last)
-    value = read(g, last)
-    if last and last - 1 not in ends[-2:]:
-        value += read(a, last - 1) * read(adjoint, last - 1)
-    write(adjoint, last, value)
-    values = read(adjoint, ends)
-    write(products, ends, np.zeros_like(values) if starts is None else values * read(starts, ends))

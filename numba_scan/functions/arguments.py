@@ -6,18 +6,15 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.problems import Method
 from numba_scan.interop import Adapter, adapter_for, describe
-from numba_scan.interop.host import library_of
 from numba_scan.interop.numpy import NumpyAdapter, import_dtype
 
 Device = Literal["cpu", "cuda"] | None
 _METHODS = get_args(Method)
 # Reading the environment takes a tenth as long as a whole small call, so it is read only once.
 DEFAULT_METHOD = os.environ.get("NUMBA_SCAN_METHOD") or "auto"
-_LABELLED = frozenset(["pandas", "polars", "xarray"])
 
 
 def resolve_method(method: Any) -> Method:
@@ -43,21 +40,16 @@ def as_size(size: Any) -> int:
 def dimensions(x: Any) -> int:
     if isinstance(x, (int, float, complex)):
         return 0
-    return x.ndim if hasattr(x, "ndim") else len(describe(x)[0].layout.shape)
+    if hasattr(x, "ndim"):
+        return x.ndim
+    is_on_host = isinstance(adapter_for(x), NumpyAdapter)
+    return np.ndim(x) if is_on_host else len(describe(x)[0].layout.shape)
 
 
-def is_labelled(x: Any) -> bool:
-    """Whether NumPy's functions give `x` an answer of its own kind, which a drop-in must match."""
-    return hasattr(x, "to_numpy") and library_of(x) in _LABELLED
-
-
-def numpy_may_answer(*values: Any) -> bool:
-    """Whether a call that the kernels cannot take may go to NumPy: never with GPU or lazy data."""
-    return all(
-        library_of(value) not in ("dask", "jax", "jaxlib", "torch")
-        and (isinstance(adapter_for(value), NumpyAdapter) or describe(value)[0].device == HOST)
-        for value in values
-    )
+def refuse_columns(x: Any, name: str, advice: str) -> None:
+    """A tuple of arrays means columns, which `numpy.asarray` would stack and cast to one dtype."""
+    if isinstance(x, tuple) and any(not isinstance(part, tuple) and dimensions(part) for part in x):
+        raise TypeError(f"{name} is a tuple of arrays; {advice}")
 
 
 def check_out_for_numpy(out: Any, shape: tuple[int, ...]) -> None:

@@ -6,38 +6,39 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import compress as numpy_compress  # so that a program may put ours in their place
+from numpy import flatnonzero as numpy_flatnonzero
 from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core import dtypes
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.group_problems import Compaction
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Operands, Primitive
-from numba_scan.core.problems import Method
+from numba_scan.core.problems import Compaction, Method
 from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, resized
-from numba_scan.functions.arguments import Device, numpy_may_answer, resolve_method
-from numba_scan.functions.planning.compaction import compact, pad, take
-from numba_scan.functions.planning.lines import flattened
+from numba_scan.dispatch.sized import apply_sized
+from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.scan import SCAN, ScanOptions
-from numba_scan.functions.sized import (
+from numba_scan.functions.sizes import (
     ZERO,
     Fill,
-    apply_sized,
     fill_as,
     index_dtype,
     resolve_fill,
     resolve_size,
 )
 from numba_scan.interop import Operand
+from numba_scan.operations.lines import flattened
 
 
 def compress(
     condition: Any,
     a: Any,
     axis: int | None = None,
+    out: Any = None,
     *,
     size: int | None = None,
     fill_value: Any = 0,
@@ -51,6 +52,7 @@ def compress(
         condition: One value for each position along `axis`. Positions past its end are left out.
         a: The array to take from.
         axis: The axis to take slices along. By default `a` is flattened.
+        out: Where to write the result, for host arrays and with no `size`.
         size: Cut or pad the result to this length, so that the call need not wait for the GPU.
         fill_value: What to pad with.
 
@@ -67,14 +69,10 @@ def compress(
     options = CompressOptions(
         axis, resolve_size(size), resolve_fill(fill_value), resolve_method(method)
     )
-    if size is device is stream is None and _are_numpys(a, condition):
-        return np.compress(condition, a, axis)
-    try:
-        results = apply_sized(COMPRESS, (a, condition), options, device, stream, [axis or 0])
-    except UnsupportedInputError:
-        if size is not None or not numpy_may_answer(a, condition):
-            raise
-        return np.compress(condition, a, axis)
+    if out is not None and size is not None:
+        raise TypeError("out cannot be combined with size")
+    outs = () if out is None else (out,)
+    results = apply_sized(COMPRESS, (a, condition), options, device, stream, outs)
     return results[0] if size is None else tuple(results)
 
 
@@ -98,20 +96,8 @@ def flatnonzero(
     options = CompressOptions(
         None, resolve_size(size), resolve_fill(fill_value), resolve_method(method)
     )
-    if size is device is stream is None and _are_numpys(a):
-        return np.flatnonzero(a)
-    try:
-        results = apply_sized(FLATNONZERO, (a,), options, device, stream)
-    except UnsupportedInputError:
-        if size is not None or not numpy_may_answer(a):
-            raise
-        return np.flatnonzero(a)
+    results = apply_sized(FLATNONZERO, (a,), options, device, stream)
     return results[0] if size is None else tuple(results)
-
-
-def _are_numpys(*arrays: Any) -> bool:
-    """NumPy counts before it allocates, which saves the copy that cuts a result to its length."""
-    return all(type(array) is np.ndarray and array.dtype.isnative for array in arrays)
 
 
 class CompressOptions(NamedTuple):
@@ -119,6 +105,16 @@ class CompressOptions(NamedTuple):
     size: int | None
     fill: Fill
     method: Method
+
+
+class _LongConditionError(UnsupportedInputError, IndexError):
+    """NumPy takes a condition that is longer than the axis, if the rest of it is false."""
+
+
+def _suits_numpy(inputs: Any, options: CompressOptions, results: Sequence[Layout]) -> bool:
+    """NumPy counts before it allocates, which saves the copy that cuts a result to its length."""
+    given = [array.layout.dtype for array in inputs]
+    return options.size is None and all(d.isnative and d != dtypes.BFLOAT16 for d in given)
 
 
 def element_dtype(array: Operand | None, name: str) -> DType:
@@ -145,6 +141,8 @@ class CompressPrimitive(Primitive[CompressOptions]):
         self, inputs: Any, options: CompressOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
         a, condition = inputs
+        if len(outs) == 1:  # a framework's own buffers would include the length
+            raise UnsupportedInputError("out is taken only with host arrays")
         dtype, _ = element_dtype(a, "a"), element_dtype(condition, "condition")
         if len(condition.layout.shape) != 1:
             raise ValueError(
@@ -153,7 +151,9 @@ class CompressPrimitive(Primitive[CompressOptions]):
         shape = (a.layout.size,) if options.axis is None else a.layout.shape or (1,)
         axis, (count,) = normalize_axis_index(options.axis or 0, len(shape)), condition.layout.shape
         if count > shape[axis]:
-            raise IndexError(f"condition has {count} elements, but the axis has only {shape[axis]}")
+            raise _LongConditionError(
+                f"condition has {count} elements, but the axis has only {shape[axis]}"
+            )
         if options.size is not None:
             fill_as(options.fill, dtype)
         shape = resized(shape, axis, count if options.size is None else options.size)
@@ -168,16 +168,31 @@ class CompressPrimitive(Primitive[CompressOptions]):
         job = Compaction(condition, length, shape[axis], options.method)
         if len(shape) > 1:
             at = plan.temporary(dense(length.layout.dtype, (min(job.size, condition.layout.size),)))
-            compact(plan, job._replace(indices=at))
-            take(plan, target, a, axis, at, length)
+            plan.compact(job._replace(indices=at))
+            plan.take(target, a, axis, at, length)
         else:
             source = flattened(plan, a) if a.layout.size else a
-            compact(plan, job._replace(sources=[source], targets=[target]))
+            plan.compact(job._replace(sources=[source], targets=[target]))
         if options.size is not None:
-            pad(plan, target, axis, length, fill_as(options.fill, dtype))
+            plan.pad(target, axis, length, fill_as(options.fill, dtype))
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index == 1
+
+    def varying_axes(self, options: CompressOptions) -> Sequence[int | None]:
+        return [options.axis or 0]
+
+    def in_numpy(self, inputs: Values, outs: Values, options: CompressOptions) -> Values | None:
+        if options.size is not None:
+            return None
+        try:
+            return [numpy_compress(inputs[1], inputs[0], options.axis, *outs), None]
+        except IndexError as error:
+            if isinstance(error.__context__, _LongConditionError):  # which says more
+                return None
+            raise
+
+    suits_numpy = staticmethod(_suits_numpy)
 
     def jvp(self, xp: Namespace, at: Point, tangents: Values, options: CompressOptions) -> Values:
         if tangents[0] is None:  # only the condition has one
@@ -204,6 +219,23 @@ class CompressPrimitive(Primitive[CompressOptions]):
 
     def saves(self, at: Point, wanted: Sequence[bool], options: CompressOptions) -> Saved:
         return Saved((1,))
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: CompressOptions,
+    ) -> Values | None:
+        a, condition = inputs
+        if batched[1]:
+            return None
+        if options.axis is None or a.ndim == 1:
+            a = a.reshape((size, math.prod(a.shape[1:])))
+        axis = normalize_axis_index(options.axis or 0, a.ndim - 1) + 1
+        kept, length = xp.apply(self, (a, condition), options._replace(axis=axis))
+        return [kept, xp.with_batch(length, False, size)]
 
 
 def scatter_back(
@@ -237,11 +269,16 @@ class FlatnonzeroPrimitive(Primitive[CompressOptions]):
         (a,), (indices, length) = call.inputs, map(plan.writable, call.results)
         assert a is not None
         flags = flattened(plan, a) if a.layout.size else a
-        compact(
-            plan, Compaction(flags, length, indices.layout.size, options.method, indices=indices)
+        plan.compact(
+            Compaction(flags, length, indices.layout.size, options.method, indices=indices)
         )
         if options.size is not None:
-            pad(plan, indices, 0, length, fill_as(options.fill, indices.layout.dtype))
+            plan.pad(indices, 0, length, fill_as(options.fill, indices.layout.dtype))
+
+    def in_numpy(self, inputs: Values, outs: Values, options: CompressOptions) -> Values | None:
+        return [numpy_flatnonzero(inputs[0]), None] if options.size is None else None
+
+    suits_numpy = staticmethod(_suits_numpy)
 
 
 COMPRESS = CompressPrimitive()

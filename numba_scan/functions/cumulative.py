@@ -1,40 +1,28 @@
 """The drop-ins for NumPy's cumulative functions."""
 
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import (
-    Device,
-    check_out_for_numpy,
-    dimensions,
-    is_labelled,
-    numpy_may_answer,
-    resolve_method,
-)
+from numba_scan.functions.arguments import Device, dimensions, resolve_method
 from numba_scan.functions.scan import SCAN, ScanOptions
 
 
-@dataclass(frozen=True, slots=True)
-class _Function:
-    numpy: Callable[..., Any]  # taken on import, so that a program may put ours in its place
+class _Function(NamedTuple):
+    name: str
     op: str
     skip_nan: bool = False
     flattens: bool = True  # what `axis=None` does with more than one dimension, if not raise
 
 
-_CUMSUM, _CUMPROD = _Function(np.cumsum, "add"), _Function(np.cumprod, "multiply")
-_NANCUMSUM = _Function(np.nancumsum, "add", skip_nan=True)
-_NANCUMPROD = _Function(np.nancumprod, "multiply", skip_nan=True)
-_CUMULATIVE_SUM = _Function(np.cumulative_sum, "add", flattens=False)
-_CUMULATIVE_PROD = _Function(np.cumulative_prod, "multiply", flattens=False)
+_CUMSUM, _CUMPROD = _Function("cumsum", "add"), _Function("cumprod", "multiply")
+_NANCUMSUM = _Function("nancumsum", "add", skip_nan=True)
+_NANCUMPROD = _Function("nancumprod", "multiply", skip_nan=True)
+_CUMULATIVE_SUM = _Function("cumulative_sum", "add", flattens=False)
+_CUMULATIVE_PROD = _Function("cumulative_prod", "multiply", flattens=False)
 
 
 def cumsum(
@@ -167,25 +155,17 @@ def _cumulate(
     stream: Any,
     method: Any,
 ) -> Any:
-    method = resolve_method(method)
-    try:
-        if is_labelled(x):
-            raise UnsupportedInputError(f"cannot scan a {type(x).__name__} into a GPU array")
-        along = _normalise_axis(function, x, axis)
-        options = ScanOptions(
-            function.op, along, (dtype,), method, bool(include_initial), skip_nan=function.skip_nan
-        )
-        outs = () if out is None else (out,)
-        return apply(SCAN, (x, None, None, None), options, outs, device, stream)[0]
-    except UnsupportedInputError:
-        if not numpy_may_answer(x, out):
-            raise
-    if out is not None and not isinstance(x, np.matrix):  # which never flattens
-        shape = [np.size(x)] if axis is None else list(np.shape(x) or (1,))
-        shape[normalize_axis_index(axis or 0, len(shape))] += include_initial
-        check_out_for_numpy(out, tuple(shape))
-    extras = {} if function.flattens else {"include_initial": include_initial}
-    return function.numpy(x, axis=axis, dtype=dtype, out=out, **extras)
+    options = ScanOptions(
+        function.op,
+        _normalise_axis(function, x, axis),
+        (dtype,),
+        resolve_method(method),
+        bool(include_initial),
+        skip_nan=function.skip_nan,
+        drop_in=function.name,
+    )
+    outs = () if out is None else (out,)
+    return apply(SCAN, (x, None, None, None), options, outs, device, stream)[0]
 
 
 def _normalise_axis(function: _Function, x: Any, axis: Any) -> int | None:

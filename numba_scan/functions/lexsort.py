@@ -9,18 +9,20 @@ from numpy import lexsort as numpy_lexsort  # so that a program may put ours in 
 from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import DType
+from numba_scan.core.dtypes import DType, native
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
-from numba_scan.core.problems import Method
+from numba_scan.core.problems import Key, Method
+from numba_scan.core.rules import Namespace, Values
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, numpy_may_answer, resolve_method
-from numba_scan.functions.planning import numpy_sorts
-from numba_scan.functions.planning.lexsort import Key, comparable, plan_lexsort
-from numba_scan.functions.planning.rows import check_keys
-from numba_scan.functions.sized import index_dtype
+from numba_scan.functions import numpy_sorts
+from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.sizes import index_dtype
+from numba_scan.interop.categories import own_ranks
+from numba_scan.operations.lexsort import WIDE_ROW, comparable, order_of_rows, plan_lexsort
+from numba_scan.operations.rows import check_keys, source_rows
 
 _NO_KEYS = "need sequence of keys with len > 0 in lexsort"
 
@@ -54,14 +56,7 @@ def lexsort(
     options = LexsortOptions(
         operator.index(axis), _directions(descending), is_stacked, resolve_method(method)
     )
-    if device is stream is descending is None and numpy_sorts.are_small(*inputs):
-        return numpy_lexsort(keys, axis)
-    try:
-        return apply(LEXSORT, inputs, options, (), device, stream)[0]
-    except UnsupportedInputError:
-        if not numpy_may_answer(*inputs):
-            raise
-    return _in_numpy(keys, options)
+    return apply(LEXSORT, inputs, options, (), device, stream)[0]
 
 
 class LexsortOptions(NamedTuple):
@@ -87,6 +82,8 @@ class LexsortPrimitive(Primitive[LexsortOptions]):
     def infer(
         self, inputs: Any, options: LexsortOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
+        if any(key and key.adapter.has_own_order for key in inputs):
+            raise UnsupportedInputError("cannot sort an ordered categorical beside a GPU array")
         shape, *others = [check_keys(key).shape for key in inputs]
         count = len(inputs)
         if options.is_stacked:
@@ -107,10 +104,35 @@ class LexsortPrimitive(Primitive[LexsortOptions]):
         if not order.layout.size:
             return
         arrays = [comparable(plan, array) for array in arrays]
-        if options.is_stacked:
-            arrays = _unstacked(arrays[0])
-        keys = list(map(Key, arrays, options.directions(len(arrays))))
-        plan_lexsort(plan, keys, options.axis % len(order.layout.shape), options.method, order)
+        keys = _unstacked(arrays[0]) if options.is_stacked else arrays
+        directions = options.directions(len(keys))
+        is_wide = options.is_stacked and len(keys) >= WIDE_ROW and len(order.layout.shape) == 1
+        if is_wide and not any(directions):
+            found = order_of_rows(plan, _as_rows(plan, arrays[0]), options.method)
+            plan.copy(plan.writable(order), found)
+            return
+        axis = options.axis % len(order.layout.shape)
+        plan_lexsort(plan, list(map(Key, keys, directions)), axis, options.method, order)
+
+    def in_numpy(self, inputs: Values, outs: Values, options: LexsortOptions) -> Values:
+        keys = [key if (ranks := own_ranks(key)) is None else ranks for key in inputs]
+        return [_in_numpy(keys[0] if options.is_stacked else keys, options)]
+
+    def suits_numpy(self, inputs: Any, options: LexsortOptions, results: Sequence[Layout]) -> bool:
+        return not options.descending and numpy_sorts.are_small(inputs)
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: LexsortOptions,
+    ) -> Values | None:
+        keys = [xp.with_batch(key, has, size) for key, has in zip(inputs, batched, strict=True)]
+        axis = normalize_axis_index(options.axis, keys[0].ndim - 1 - options.is_stacked) + 1
+        stacked = [xp.moveaxis(keys[0], 0, 1)] if options.is_stacked else keys
+        return xp.apply(self, tuple(stacked), options._replace(axis=axis))
 
     def chunked_algorithm(self) -> ChunkedAlgorithm:
         from numba_scan.dask.groups import lexsort
@@ -131,6 +153,13 @@ def _unstacked(array: Array) -> list[Array]:
     dtype, shape, strides = array.layout
     layout = Layout(dtype, shape[1:], strides[1:])
     return [array.view(layout, number * strides[0]) for number in range(shape[0])]
+
+
+def _as_rows(plan: Planner, stacked: Array) -> Array:
+    """A dense table with a column for each key, from the last to the first."""
+    dtype, (count, length), (down, along) = stacked.layout
+    turned = stacked.view(Layout(dtype, (length, count), (along, -down)), (count - 1) * down)
+    return source_rows(plan, turned, dense(native(dtype), (length, count)))
 
 
 def _in_numpy(keys: Any, options: LexsortOptions) -> Any:

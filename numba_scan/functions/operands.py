@@ -13,16 +13,17 @@ from numba_scan.core import dtypes, errors
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.dispatch import untraced
-from numba_scan.functions.arguments import numpy_may_answer
-from numba_scan.functions.planning.scan_types import discards_imaginary, scan_dtypes, supported
+from numba_scan.functions.arguments import refuse_columns
+from numba_scan.functions.scan_types import discards_imaginary, scan_dtypes, supported
 from numba_scan.interop import Operand
+from numba_scan.operations.rows import refuse_own_order
 from numba_scan.operators import custom
 from numba_scan.operators.algebra import Operator
-from numba_scan.operators.builtin import UFUNCS
+from numba_scan.operators.builtin import EXTREMES, UFUNCS
 from numba_scan.operators.snapshot import Snapshot, snapshot
-from numba_scan.operators.transform import operand_dtypes
+from numba_scan.operators.transform import in_precision, operand_dtypes
 
 _NAMES = {key: name for name, ufunc in UFUNCS.items() for key in (name, ufunc)}
 
@@ -72,8 +73,7 @@ def as_groups(
 ) -> Groups:
     tuples = isinstance(x, tuple)
     if tuples and transform is None and isinstance(op, str):  # it is then a list of numbers
-        if not numpy_may_answer(*x):
-            raise TypeError("a tuple of arrays needs a custom op or a transform that takes tuples")
+        refuse_columns(x, "x", "that needs a custom op or a transform that takes tuples")
         tuples = False
     if not tuples and transform is None:
         return (x,), (initial,), (dtype,), () if out is None else (out,), False
@@ -116,11 +116,15 @@ def result_dtypes(
         shapes = " and ".join(str(source.layout.shape) for source in sources)
         raise ValueError(f"the arrays of a tuple must have one shape, not {shapes}")
     name, adapter = options.op if isinstance(options.op, str) else None, sources[-1].adapter
+    if name in EXTREMES:
+        refuse_own_order(sources[0])
     given, wanted = tuple([source.layout.dtype for source in sources]), options.dtypes
     if options.transform is None:
         return scan_dtypes(name, adapter, given, wanted, tuple(outs))
 
-    given = operand_dtypes(options.transform, tuple(map(supported, given)), options.tuples)
+    read = tuple(map(supported, given))
+    returned = operand_dtypes(options.transform, read, options.tuples)
+    given = tuple([in_precision(dtype, read) for dtype in returned])
     count = len(given)
     if name and count > 1:
         raise TypeError("a transform that returns a tuple needs a custom op")

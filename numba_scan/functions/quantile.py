@@ -1,38 +1,51 @@
 """`median` and `quantile`."""
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import median as numpy_median  # so that a program may put ours in their place
+from numpy import quantile as numpy_quantile
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numba_scan.core import dtypes, errors
-from numba_scan.core.array import HOST, Array
+from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType, native
+from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, memory_order
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
-from numba_scan.core.problems import Method
-from numba_scan.core.quantile_problem import Cut, Formula, QuantileProblem
+from numba_scan.core.problems import Cut, Formula, Method, QuantileProblem
 from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, part
-from numba_scan.core.sort_problem import SortAddresses
-from numba_scan.cpu import quantile as on_cpu
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, resolve_method
-from numba_scan.functions.planning import rows
+from numba_scan.interop.missing import has_missing_values
+from numba_scan.operations import rows
 
 Axis = int | Sequence[int] | None
+_Mix = list[tuple[int, float]]  # the keys that make one result, each with its share
 
 _ROUNDINGS: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.around}
 _METHODS = "linear", *_ROUNDINGS, "midpoint"
+_NUMPYS_METHODS = (
+    *("inverted_cdf", "averaged_inverted_cdf", "closest_observation", "interpolated_inverted_cdf"),
+    *("hazen", "weibull", "median_unbiased", "normal_unbiased"),
+)
 _FLOAT64 = np.dtype(np.float64)
+_PLACE_ERROR = 2.0**-10  # of the way from one key to the next
 
 
 def median(
-    a: Any, axis: Axis = None, *, keepdims: bool = False, device: Device = None, stream: Any = None
+    a: Any,
+    axis: Axis = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+    *,
+    device: Device = None,
+    stream: Any = None,
 ) -> Any:
     """The middle key, or the mean of the two middle keys, like `numpy.median`.
 
@@ -41,7 +54,9 @@ def median(
     Args:
         a: The keys.
         axis: The axis or axes to reduce. None means all of them.
-        keepdims: Keep those axes in the result, with length 1.
+        out: Where to write the result.
+        overwrite_input: Ignored, as the input is never changed.
+        keepdims: Keep the reduced axes in the result, with length 1.
         device: `"cuda"` sends host data through the GPU.
         stream: The CUDA stream to work on. By default, the current one of the array's library.
 
@@ -52,16 +67,19 @@ def median(
         >>> median([[3, 9, 1, 4], [5, 5, 0, 7]], axis=1)
         array([3.5, 5. ])
     """
-    return _reduce(a, axis, keepdims, "median", 0.5, device, stream)
+    return _reduce((a,), axis, out, keepdims, "median", 0.5, device, stream)
 
 
 def quantile(
     a: Any,
     q: Any,
     axis: Axis = None,
-    *,
+    out: Any = None,
+    overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,
+    *,
+    weights: Any = None,
     device: Device = None,
     stream: Any = None,
 ) -> Any:
@@ -73,7 +91,8 @@ def quantile(
         q: A number from 0 to 1, or a sequence of them on the host. Its axes come first in the
             result. A Python number keeps the type of float keys, and a list counts as float64.
         method: What to give between two keys: `"linear"`, `"lower"`, `"higher"`, `"nearest"` or
-            `"midpoint"`.
+            `"midpoint"`. Host arrays may have any other of NumPy's.
+        weights: As in NumPy, for host arrays.
 
     Examples:
         >>> quantile([3, 9, 1, 4, 7], [0.25, 0.9])
@@ -81,9 +100,11 @@ def quantile(
         >>> quantile([[3, 9, 1], [4, 7, 0]], 0.9, axis=1, method="lower")
         array([3, 4])
     """
-    if method not in _METHODS:
-        raise ValueError(f"{method!r} is not a valid method. Use one of: {', '.join(_METHODS)}")
-    return _reduce(a, axis, keepdims, method, q, device, stream)
+    if method not in _METHODS + _NUMPYS_METHODS:
+        names = ", ".join(_METHODS + _NUMPYS_METHODS)
+        raise ValueError(f"{method!r} is not a valid method. Use one of: {names}")
+    inputs = (a,) if weights is None else (a, weights)
+    return _reduce(inputs, axis, out, keepdims, method, q, device, stream)
 
 
 class QuantileOptions(NamedTuple):
@@ -100,15 +121,22 @@ class QuantileOptions(NamedTuple):
 
 
 def _reduce(
-    a: Any, axis: Axis, keepdims: bool, method: str, q: Any, device: Device, stream: Any
+    inputs: tuple[Any, ...],
+    axis: Any,
+    out: Any,
+    keepdims: bool,
+    method: str,
+    q: Any,
+    device: Device,
+    stream: Any,
 ) -> Any:
     axes = None
     if axis is not None:
-        listed: Any = axis if isinstance(axis, (tuple, list)) else [axis]
-        axes = tuple([operator.index(each) for each in listed])
+        is_listed = isinstance(axis, (tuple, list, range)) or getattr(axis, "ndim", 0) > 0
+        axes = tuple([operator.index(each) for each in (axis if is_listed else [axis])])
     options = QuantileOptions(axes, bool(keepdims), method, resolve_method(None), *_fractions(q))
-    result = apply(QUANTILE, (a,), options, (), device, stream)[0]
-    return result[()] if isinstance(result, np.ndarray) else result
+    result = apply(QUANTILE, inputs, options, () if out is None else (out,), device, stream)[0]
+    return result[()] if type(result) is np.ndarray and out is None else result
 
 
 def _fractions(q: Any) -> tuple[tuple[float, ...], tuple[int, ...], str]:
@@ -118,9 +146,10 @@ def _fractions(q: Any) -> tuple[tuple[float, ...], tuple[int, ...], str]:
     if type(q) in (list, tuple) and all(type(each) is float for each in q):
         return tuple(q), (len(q),), "float64"  # which PyTorch's compiler can trace
     array = np.asarray(q)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"q must be a real number or a sequence of them, not {array.dtype}")
-    return tuple(array.astype(float).ravel().tolist()), array.shape, array.dtype.name
+    if array.dtype.kind not in "biufO" or has_missing_values(q):
+        raise TypeError(f"q must be a real number or a sequence of them, not {q!r}")
+    values = array.astype(float) if dtypes.is_supported(native(array.dtype)) else array
+    return tuple(values.ravel().tolist()), array.shape, array.dtype.name
 
 
 def reduced_axes(options: QuantileOptions, dimensions: int) -> tuple[int, ...]:
@@ -159,21 +188,33 @@ def _result_dtype(keys: DType, options: QuantileOptions) -> DType:
     return np.result_type(widened, _weight_dtype(options))
 
 
+def _can_hold(out: DType, result: DType) -> bool:
+    kinds = dtypes.kind(out), dtypes.kind(result)
+    return out == result or (dtypes.is_supported(out) and kinds[0] == "f" and kinds[1] in "iuf")
+
+
 def cuts_of(options: QuantileOptions, length: int) -> tuple[Formula, tuple[Cut, ...]]:
-    """Where the quantiles lie among `length` sorted keys. NumPy works that out in `q`'s type."""
+    """Where the quantiles lie among `length` sorted keys.
+
+    NumPy works that out in the type of `q`, so that float32(0.1) is exactly 1 among 11 keys. We
+    follow it only where that type is wide enough to find the place.
+    """
     if options.method == "median":
         cut = Cut((length - 1) // 2, length // 2, 0.5)
         return "take" if length % 2 else "mean", (cut,)
-    places = (length - 1) * np.array(options.q, _weight_dtype(options))
+    exact = (length - 1) * np.array(options.q)
+    with np.errstate(all="ignore"):
+        rounded = (length - 1) * np.array(options.q, _weight_dtype(options))
+        places = np.where(abs(rounded - exact) <= _PLACE_ERROR, rounded, exact)
     if options.method in _ROUNDINGS:
         places = _ROUNDINGS[options.method](places)
     elif options.method == "midpoint":
         places = (np.floor(places) + np.ceil(places)) / 2
 
     cuts, takes_keys = [], _takes_keys(options)
-    for place in np.minimum(places.astype(float), length - 1).tolist():
+    for place in np.minimum(places, length - 1).tolist():
         lower, weight = int(place), place % 1
-        upper = lower if takes_keys else min(lower + 1, length - 1)
+        upper = lower + (weight > 0)
         cuts.append(Cut(lower, upper, weight) if weight < 0.5 else Cut(upper, lower, 1 - weight))
     return "take" if takes_keys else "lerp", tuple(cuts)
 
@@ -185,7 +226,15 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         self, inputs: Any, options: QuantileOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
         dtype, shape, _ = rows.check_keys(inputs[0])
+        if len(inputs) > 1 or options.method in _NUMPYS_METHODS:
+            methods = ", ".join(_METHODS)
+            raise UnsupportedInputError(f"only host arrays take weights, or methods but {methods}")
+        if not dtypes.is_supported(_q_dtype(options)):
+            raise UnsupportedInputError(f"only host arrays take a q of dtype {options.q_type}")
         dtype, widen = _result_dtype(native(dtype), options), inputs[0].adapter.widen
+        if outs and not _can_hold(native(outs[0]), dtype):
+            names = dtypes.name(outs[0]), dtypes.name(dtype)
+            raise UnsupportedInputError(f"out has dtype {names[0]}, which cannot hold {names[1]}")
         if not all(0 <= fraction <= 1 for fraction in options.q):
             raise ValueError("Quantiles must be in the range [0, 1]")
         if len(options.q_shape) > 2:  # NumPy takes two, whatever it says
@@ -204,7 +253,7 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
             results.append(dense(widen(rows.INDEX), (*options.q_shape, 2, *kept)))
         return results
 
-    def plan(self, plan: Any, call: Call, options: QuantileOptions) -> None:
+    def plan(self, plan: Planner, call: Call, options: QuantileOptions) -> None:
         (keys,), (values, *indices) = call.inputs, call.results
         if keys is None or not values.layout.size:
             return
@@ -224,17 +273,22 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         formula, cuts = cuts_of(options, length)
         sort = rows.problem_of(table, (0, 1), False, None, options.sort_method)
         problem = QuantileProblem(sort, cuts, formula, _result_dtype(dtype, options))
-        targets = [_dense_target(plan, values, problem.dtype, (len(cuts), count))]
-        if indices:
-            targets.append(_dense_target(plan, indices[0], rows.INDEX, (len(cuts), 2, count)))
-        if plan.device == HOST:
-            plan.on_host(functools.partial(on_cpu.quantiles, problem), source, *targets)
-        else:
-            from numba_scan.cuda.select import plan as on_gpu
+        if values.overlaps(source):
+            values = plan.stand_in(plan.writable(values), dense(problem.dtype, values.layout.shape))
+        target = _dense_target(plan, values, problem.dtype, (len(cuts), count))
+        places = [_dense_target(plan, x, rows.INDEX, (len(cuts), 2, count)) for x in indices]
+        plan.quantiles(problem, source, target, places[0] if places else None)
 
-            index_address = targets[1].address if indices else 0
-            at = SortAddresses(source.address, targets[0].address, index_address)
-            on_gpu.quantiles(plan, problem, at)
+    def in_numpy(self, inputs: Values, outs: Values, options: QuantileOptions) -> Values | None:
+        if has_missing_values(inputs):  # which NumPy would read as data
+            return None
+        given: Any = {"out": outs[0] if outs else None, "keepdims": options.keepdims}
+        if options.method == "median":
+            return [numpy_median(inputs[0], options.axes, **given)]
+        q: Any = np.array(options.q, _q_dtype(options)).reshape(options.q_shape)
+        q = q.item() if options.q_type.startswith("Python") else q
+        given |= {"method": options.method, "weights": inputs[1] if len(inputs) > 1 else None}
+        return [numpy_quantile(inputs[0], q, options.axes, **given)]
 
     def chunked_algorithm(self) -> ChunkedAlgorithm:
         from numba_scan.dask.quantile import quantile
@@ -248,8 +302,8 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         places, mixes = _sources(xp, at.inputs[0], options)
         taken = xp.take_along_axis(tangent.reshape((-1,)), places.reshape((-1,)), 0)
         taken = xp.asarray(taken, xp.dtype(result), result).reshape(places.shape)
-        mixed = [taken[near] * (1 - weight) + taken[far] * weight for near, far, weight in mixes]
-        return [xp.concat(mixed, 0).reshape(result.shape), *[None] * len(indices)]
+        mixed = xp.concat([sum([taken[n] * share for n, share in mix]) for mix in mixes], 0)
+        return [xp.where(result != result, 0, mixed.reshape(result.shape)), *[None] * len(indices)]
 
     def vjp(
         self,
@@ -263,18 +317,19 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         if 0 in (*shape, *cotangent.shape):
             return [xp.full(shape, 0, cotangent)]
         places, mixes = _sources(xp, at.inputs[0], options)
-        cotangent = cotangent.reshape((len(mixes), -1))
+        cotangent = xp.where(at.results[0] != at.results[0], 0, cotangent).reshape((len(mixes), -1))
         shares: list[Value] = [0] * places.shape[0]
-        for number, (near, far, weight) in enumerate(mixes):
-            shares[near] = shares[near] + cotangent[number] * (1 - weight)
-            shares[far] = shares[far] + cotangent[number] * weight
+        for number, mix in enumerate(mixes):
+            for source, share in mix:
+                shares[source] = shares[source] + cotangent[number] * share
         gradient = xp.add_along_axis(
             xp.concat(shares, 0), places.reshape((-1,)), 0, math.prod(shape)
         )
         return [gradient.reshape(shape)]
 
     def saves(self, at: Point, wanted: Sequence[bool], options: QuantileOptions) -> Saved:
-        return Saved((0,))
+        """A NaN result depends on no finite key, so it gives no gradient."""
+        return Saved((0,), (0,))
 
     def batch(
         self,
@@ -287,19 +342,22 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         axes = tuple(axis + 1 for axis in reduced_axes(options, inputs[0].ndim - 1))
         results = xp.apply(self, tuple(inputs), options._replace(axes=axes))
         return [
-            _moved_to_front(xp, result, len(options.q_shape) + number)
+            xp.moveaxis(result, len(options.q_shape) + number, 0)
             for number, result in enumerate(results)
         ]
 
 
-def _sources(xp: Namespace, keys: Value, options: QuantileOptions) -> tuple[Value, list[Cut]]:
+def _sources(xp: Namespace, keys: Value, options: QuantileOptions) -> tuple[Value, list[_Mix]]:
     """Where the keys that make the results lie in the flattened input, and how they are mixed.
 
-    The first has shape (ranks, rows), and the cuts point into its first axis. It has each rank only
-    once, because a GPU adds several shares of a gradient to one key in no fixed order.
+    The first has shape (ranks, rows), and the mixes point into its first axis. It has each rank
+    only once, because a GPU adds several shares of a gradient to one key in no fixed order.
     """
     shape, reduced = keys.shape, reduced_axes(options, keys.ndim)
-    _, cuts = cuts_of(options, math.prod(shape[axis] for axis in reduced))
+    # A median takes half of each of two keys, which may be one. So its length can stay symbolic.
+    cuts: Sequence[Cut] = [Cut(0, 1, 0.5)]
+    if options.method != "median":
+        _, cuts = cuts_of(options, operator.index(math.prod(shape[axis] for axis in reduced)))
     ranks = [rank for cut in cuts for rank in (cut.near, cut.far)]
     slots = {rank: slot for slot, rank in enumerate(ranks)}
     numbers = {rank: number for number, rank in enumerate(slots)}
@@ -315,17 +373,8 @@ def _sources(xp: Namespace, keys: Value, options: QuantileOptions) -> tuple[Valu
         else:
             coordinate, row = row % shape[axis], row // shape[axis]
         places, stride = places + coordinate * stride, stride * shape[axis]
-    return places, [Cut(numbers[cut.near], numbers[cut.far], cut.weight) for cut in cuts]
-
-
-def _moved_to_front(xp: Namespace, x: Value, axis: int) -> Value:
-    """`x` with `axis` first. The axes before it are short."""
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    count, width = math.prod(before), math.prod(after)
-    if count > 1:
-        table = x.reshape((count, size, width))
-        x = xp.concat([part(table, 0, n, 1).reshape((size, width)) for n in range(count)], 1)
-    return x.reshape((size, *before, *after))
+    pairs = [((near, 1 - weight), (far, weight)) for near, far, weight in cuts]
+    return places, [[(numbers[rank], share) for rank, share in pair if share] for pair in pairs]
 
 
 def _dense_target(plan: Planner, result: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -338,7 +387,7 @@ def _fill_with_nan(plan: Planner, medians: Array) -> None:
     with np.errstate(invalid="ignore"):
         dtypes.assign(nan, np.array(np.nan))
     plan.step(errors.warn, "Median of an empty slice", RuntimeWarning)
-    plan.copy(plan.writable(medians), plan.constant(nan).broadcast_to(medians.layout.shape))
+    plan.fill(plan.writable(medians), nan)
 
 
 QUANTILE = QuantilePrimitive()

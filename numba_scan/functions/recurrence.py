@@ -12,23 +12,21 @@ from numba_scan.core import dtypes
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from numba_scan.core.layout import Layout, broadcast_shapes, dense, memory_order
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Namespace, Point, Saved, Values
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, as_dtype, resolve_method
-from numba_scan.functions.planning.initial import (
+from numba_scan.functions.arguments import Device, as_dtype, refuse_columns, resolve_method
+from numba_scan.functions.scan import LONGEST_WHOLE_SCAN
+from numba_scan.functions.scan_types import supported
+from numba_scan.interop import NUMBERS
+from numba_scan.operations.initial import (
     check_initial,
     initial_shape,
     is_host_scalar,
 )
-from numba_scan.functions.planning.lines import Scan, plan_scan
-from numba_scan.functions.planning.scan_types import supported
-from numba_scan.functions.planning.segments import check_segments
-from numba_scan.functions.scan import LONGEST_WHOLE_SCAN
-from numba_scan.functions.sequences import boundaries
-from numba_scan.interop import NUMBERS
+from numba_scan.operations.lines import Scan, plan_scan
+from numba_scan.operations.segments import check_segments
 from numba_scan.operators.algebra import Operator
 
 
@@ -71,8 +69,9 @@ def linear_recurrence(
         >>> linear_recurrence(0.5, [4.0, 0.0, 1.0])
         array([4., 2., 2.])
     """
-    if keys is not None and initial is not None and offsets is None:
-        offsets, keys = boundaries(keys, initial, (a, b), axis, device=device, stream=stream)
+    if type(a) is tuple or type(b) is tuple:
+        for name, value in {"a": a, "b": b}.items():
+            refuse_columns(value, name, "stack them, or make a call for each")
     options = RecurrenceOptions(operator.index(axis), bool(reverse), dtype, resolve_method(method))
     outs = () if out is None else (out,)
     return apply(RECURRENCE, (a, b, initial, offsets, keys), options, outs, device, stream)[0]
@@ -83,10 +82,14 @@ class RecurrenceOptions(NamedTuple):
     reverse: bool
     dtype: Any  # as it was given
     method: Method
+    gated: bool = False  # whether each factor is 0 or 1, and a 0 stops even an infinity or a NaN
 
 
 class RecurrencePrimitive(Primitive[RecurrenceOptions]):
-    """The inputs are `a`, `b`, `initial`, `offsets` and `keys`."""
+    """The inputs are `a`, `b`, `initial`, `offsets` and `keys`.
+
+    Its derivatives and its batching are in `rules/recurrence.py`.
+    """
 
     name, options_type = "linear_recurrence", RecurrenceOptions
 
@@ -107,7 +110,7 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
             raise TypeError(f"out has dtype {names[0]}, which cannot hold {names[1]}")
         shape = broadcast_shapes(a.layout.shape, b.layout.shape)
         axis = normalize_axis_index(options.axis, len(shape))
-        segment_count = check_segments(offsets, keys, shape, axis)
+        segment_count = check_segments(offsets, keys, shape, axis, [initial])
         if initial:
             check_initial(initial, dtype, initial_shape(shape, axis, segment_count))
         return [dense(dtype, shape, memory_order(b.layout.broadcast_to(shape)))]
@@ -119,8 +122,9 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
             coefficients(plan, array, dtype).broadcast_to(shape) for array in (a, b) if array
         ]
         given = tuple([dtypes.native(source.layout.dtype) for source in sources])
+        written = (dtypes.native(result.layout.dtype),)
         scan = Scan(
-            Operator("recurrence", given, (dtype,), (dtypes.native(result.layout.dtype),)),
+            Operator("recurrence", given, (dtype,), written, gated=options.gated),
             options.axis % len(shape),
             options.method,
             options.reverse,
@@ -145,38 +149,6 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
     def always_goes_in_pieces(self, inputs: Operands) -> bool:
         shapes = [operand.layout.shape for operand in inputs[:2] if operand]
         return bool(np.prod(np.broadcast_shapes(*shapes)) > LONGEST_WHOLE_SCAN)
-
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: RecurrenceOptions) -> Values:
-        from numba_scan.functions.rules import recurrence as rules
-
-        return rules.jvp(xp, at, tangents, options)
-
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: RecurrenceOptions,
-    ) -> Values:
-        from numba_scan.functions.rules import recurrence as rules
-
-        return rules.vjp(xp, at, cotangents, wanted, options)
-
-    def saves(self, at: Point, wanted: Sequence[bool], options: RecurrenceOptions) -> Saved:
-        return Saved((0, 2, 3, 4), (0,)) if wanted[0] else Saved((0, 3, 4))
-
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: RecurrenceOptions,
-    ) -> Values | None:
-        from numba_scan.functions.rules import recurrence as rules
-
-        return rules.batch(self, xp, inputs, batched, size, options)
 
 
 RECURRENCE = RecurrencePrimitive()

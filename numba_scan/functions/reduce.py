@@ -9,18 +9,27 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Operands, Primitive
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Values, resized
+from numba_scan.core.rules import (
+    Namespace,
+    NoDerivativeError,
+    Point,
+    Saved,
+    Values,
+    batch_lines,
+    resized,
+)
 from numba_scan.dispatch import apply
 from numba_scan.functions import operands
 from numba_scan.functions.arguments import Device, resolve_method
-from numba_scan.functions.planning.initial import check_initial, initial_shape
-from numba_scan.functions.planning.lines import Scan
-from numba_scan.functions.planning.reduction import Reduce, plan_reduction
-from numba_scan.functions.planning.segments import check_offset_values, check_segments
-from numba_scan.functions.scan import SCAN, ScanOptions, check_associativity
+from numba_scan.functions.scan import SCAN, ScanOptions
+from numba_scan.operations.associativity import check_associativity
+from numba_scan.operations.initial import check_initial, initial_shape
+from numba_scan.operations.lines import Scan
+from numba_scan.operations.reduction import Reduce, plan_reduction
+from numba_scan.operations.segments import check_offset_values, check_segments
 from numba_scan.operators.snapshot import Snapshot
 
 
@@ -153,8 +162,6 @@ class ReducePrimitive(Primitive[ReduceOptions]):
         size: int,
         options: ReduceOptions,
     ) -> Values | None:
-        from numba_scan.functions.rules.lines import batch_lines
-
         count = len(options.dtypes)
         call = batch_lines(xp, (*inputs, None), (*batched, False), size, count, options.axis)
         return call and xp.apply(self, call[0][:-1], options._replace(axis=call[1]))

@@ -6,30 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_scan.core.dtypes import DType
-from numba_scan.core.group_problems import Compaction, KeyedReduction
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Operands, Primitive
-from numba_scan.core.problems import Method
+from numba_scan.core.problems import Compaction, KeyedReduction, Method
 from numba_scan.core.rules import Namespace, Point, Saved, Value, Values
+from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions import operands
 from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.compress import COMPRESS, CompressOptions, element_dtype, scatter_back
-from numba_scan.functions.planning.compaction import compact, pad
-from numba_scan.functions.planning.lines import Scan
-from numba_scan.functions.planning.reduction import plan_by_key
 from numba_scan.functions.reduce import check_is_sum
-from numba_scan.functions.scan import check_associativity
-from numba_scan.functions.sized import (
+from numba_scan.functions.sizes import (
     ZERO,
     Fill,
-    apply_sized,
     fill_as,
     index_dtype,
     resolve_fill,
     resolve_size,
 )
 from numba_scan.interop import Operand
+from numba_scan.operations.associativity import check_associativity
+from numba_scan.operations.lines import Scan
 from numba_scan.operators.snapshot import Snapshot
 
 
@@ -125,10 +122,10 @@ class RunLengthPrimitive(Primitive[RunOptions]):
         assert a is not None
         a = plan.readable(a)
         size, method = values.layout.size, options.method
-        compact(plan, Compaction(a, length, size, method, True, [a], [values], counts=counts))
+        plan.compact(Compaction(a, length, size, method, True, [a], [values], counts=counts))
         if options.size is not None:
-            pad(plan, values, 0, length, fill_as(options.fill, values.layout.dtype))
-            pad(plan, counts, 0, length, fill_as(ZERO, counts.layout.dtype))
+            plan.pad(values, 0, length, fill_as(options.fill, values.layout.dtype))
+            plan.pad(counts, 0, length, fill_as(ZERO, counts.layout.dtype))
 
     def jvp(self, xp: Namespace, at: Point, tangents: Values, options: RunOptions) -> Values:
         return [_keys_tangent(xp, at.inputs[0], tangents[0], options), None, None]
@@ -173,12 +170,11 @@ class ReduceByKeyPrimitive(Primitive[ReduceByKeyOptions]):
         firsts, *totals, length = map(plan.writable, call.results)
         chosen = operands.operator_of(plan, options, sources, totals, call.inferred[1:-1])
         check_associativity(plan, Scan(chosen, 0, options.method, keys=keys), sources)
-        plan_by_key(
-            plan, KeyedReduction(chosen, options.method, keys, sources, firsts, totals, length)
-        )
+        job = KeyedReduction(chosen, options.method, keys, sources, firsts, totals, length)
+        plan.reduce_by_key(job)
         if options.size is not None:
             for result in (firsts, *totals):
-                pad(plan, result, 0, length, fill_as(options.fill, result.layout.dtype))
+                plan.pad(result, 0, length, fill_as(options.fill, result.layout.dtype))
 
     def like(self, inputs: Operands, options: ReduceByKeyOptions, result: int) -> int:
         return min(result, 1)
@@ -211,6 +207,25 @@ class ReduceByKeyPrimitive(Primitive[ReduceByKeyOptions]):
 
     def saves(self, at: Point, wanted: Sequence[bool], options: ReduceByKeyOptions) -> Saved:
         return Saved((0,))
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: ReduceByKeyOptions,
+    ) -> Values | None:
+        """With the same keys for all, a batch is more columns."""
+        if batched[0]:
+            return None
+        arrays = [
+            None if x is None else xp.moveaxis(xp.with_batch(x, has, size), 0, 1)
+            for x, has in zip(inputs[1:], batched[1:], strict=True)
+        ]
+        firsts, *totals, length = xp.apply(self, (inputs[0], *arrays), options)
+        firsts, length = (xp.with_batch(each, False, size) for each in (firsts, length))
+        return [firsts, *[xp.moveaxis(total, 1, 0) for total in totals], length]
 
 
 def _keys_and_length(

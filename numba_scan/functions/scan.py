@@ -2,37 +2,27 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core import dtypes
-from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, memory_order
-from numba_scan.core.plan import Planner
-from numba_scan.core.primitive import Call, ChunkedAlgorithm, NumpyCall, Operands, Primitive
+from numba_scan.core.planner import Planner
+from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Namespace, Point, Saved, Values
+from numba_scan.core.rules import Values
 from numba_scan.dispatch import apply
-from numba_scan.functions import operands
-from numba_scan.functions.arguments import (
-    Device,
-    check_out_for_numpy,
-    numpy_may_answer,
-    resolve_method,
-)
-from numba_scan.functions.planning import numpy_scans
-from numba_scan.functions.planning.initial import check_initial, initial_shape
-from numba_scan.functions.planning.lines import Scan, flattened, plan_scan
-from numba_scan.functions.planning.segments import check_segments
-from numba_scan.functions.sequences import boundaries
-from numba_scan.interop.host import has_missing_values
-from numba_scan.operators import associativity
-from numba_scan.operators.builtin import UFUNCS
+from numba_scan.functions import numpy_scans, operands
+from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.interop.missing import has_missing_values
+from numba_scan.operations.associativity import check_associativity
+from numba_scan.operations.initial import check_initial, initial_shape
+from numba_scan.operations.lines import Scan, flattened, plan_scan
+from numba_scan.operations.segments import check_segments
 from numba_scan.operators.snapshot import Snapshot
 
 # A longer host scan always goes through the GPU in pieces, so that the memory that happens to be
@@ -104,8 +94,6 @@ def scan(
     arrays, starts, wanted, outs, tuples = operands.as_groups(
         x, chosen, mapped, initial, dtype, out
     )
-    if keys is not None and initial is not None and offsets is None:
-        offsets, keys = boundaries(keys, starts[0], arrays[:1], axis, device=device, stream=stream)
     options = ScanOptions(
         chosen,
         operator.index(axis),
@@ -120,20 +108,11 @@ def scan(
     )
     try:
         results = apply(SCAN, (*arrays, *starts, offsets, keys), options, outs, device, stream)
-    except UnsupportedInputError:
-        is_plain = initial is offsets is keys is transform is None and not (
-            exclusive or include_initial or reverse
-        )
-        is_custom = not isinstance(chosen, str)
-        if is_custom or not is_plain or not numpy_may_answer(x, out) or has_missing_values(x):
-            raise
-        check_out_for_numpy(out, np.shape(x))
-        return UFUNCS[str(chosen)].accumulate(x, axis, dtype, out)
     except Exception as error:
         raise operands.explained(chosen, error) from error.__cause__
     if tuples or len(results) > 1:
         return operands.as_returned(results, options)
-    if hasattr(x, "iloc") and out is None and not include_initial:  # a pandas Series
+    if hasattr(type(x), "iloc") and out is None and not include_initial:  # a pandas Series
         return type(x)(results[0], index=x.index, name=x.name, copy=False)
     return results[0]
 
@@ -149,10 +128,14 @@ class ScanOptions(NamedTuple):
     tuples: bool = False  # whether `x` was a tuple
     skip_nan: bool = False  # read NaN as the identity
     transform: Snapshot | None = None
+    drop_in: str = ""  # the name of NumPy's function, if the call stands in for one
 
 
 class ScanPrimitive(Primitive[ScanOptions]):
-    """The inputs are n arrays, their n initial values, `offsets` and `keys`."""
+    """The inputs are n arrays, their n initial values, `offsets` and `keys`.
+
+    Its derivatives and its batching are in `rules/scan.py`.
+    """
 
     name, options_type = "scan", ScanOptions
 
@@ -160,13 +143,15 @@ class ScanPrimitive(Primitive[ScanOptions]):
         count, is_custom = len(options.dtypes), isinstance(options.op, Snapshot)
         sources, (offsets, keys) = [source for source in inputs[:count] if source], inputs[-2:]
         lead = sources[0].layout
+        if options.drop_in and sources[0].adapter.is_labelled:
+            raise UnsupportedInputError("cannot scan a labelled array into a GPU array")
         if options.exclusive and options.include_initial:
             raise ValueError("include_initial cannot be combined with exclusive")
         shape = (lead.size,) if options.axis is None else lead.shape
         axis = normalize_axis_index(options.axis or 0, len(shape))
         own = operands.result_dtypes(options, sources, outs)  # NumPy too checks the axis first
 
-        segment_count = check_segments(offsets, keys, shape, axis)
+        segment_count = check_segments(offsets, keys, shape, axis, inputs[count:-2])
         if options.include_initial and segment_count is not None:
             raise ValueError("include_initial cannot be combined with offsets or keys")
         initial = operands.given_initial(inputs[count:-2], len(own))
@@ -209,79 +194,28 @@ class ScanPrimitive(Primitive[ScanOptions]):
     def like(self, inputs: Operands, options: ScanOptions, result: int) -> int:
         return 0 if options.transform else len(options.dtypes) - 1
 
-    def in_numpy(self, inputs: Any, options: ScanOptions, result: Layout) -> NumpyCall | None:
-        if any(inputs[1:]) or options.exclusive or options.reverse:
+    def in_numpy(self, inputs: Values, outs: Values, options: ScanOptions) -> Values | None:
+        x = inputs[0]
+        if not _is_numpys(inputs, options) or (not options.drop_in and has_missing_values(x)):
             return None
-        if isinstance(options.op, Snapshot) or options.transform:
-            return None
-        ends = options.include_initial, options.skip_nan
-        return numpy_scans.small_scan(options.op, inputs[0].layout, options.axis, result, *ends)
+        return [numpy_scans.scan(x, outs[0] if outs else None, options)]
+
+    def suits_numpy(self, inputs: Any, options: ScanOptions, results: Sequence[Layout]) -> bool:
+        return _is_numpys(inputs, options) and numpy_scans.is_small(
+            str(options.op), inputs[0].layout, results[0].dtype
+        )
 
     def always_goes_in_pieces(self, inputs: Any) -> bool:
         return inputs[0].layout.size > LONGEST_WHOLE_SCAN
-
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: ScanOptions) -> Values:
-        from numba_scan.functions.rules import scan as rules
-
-        return rules.jvp(xp, at, tangents, options)
-
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: ScanOptions,
-    ) -> Values:
-        from numba_scan.functions.rules import scan as rules
-
-        return rules.vjp(xp, at, cotangents, wanted, options)
-
-    def saves(self, at: Point, wanted: Sequence[bool], options: ScanOptions) -> Saved:
-        from numba_scan.functions.rules import scan as rules
-
-        return rules.saves(options)
-
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: ScanOptions,
-    ) -> Values | None:
-        from numba_scan.functions.rules import scan as rules
-
-        return rules.batch(xp, inputs, batched, size, options)
 
 
 SCAN = ScanPrimitive()
 
 
-def check_associativity(plan: Planner, scan: Scan, sources: Sequence[Array]) -> None:
-    """On every call, try a custom operator on the first elements that it will combine."""
-    is_on_host = sources[0].device == HOST and sources[0].layout.size
-    if not (scan.operator.function and is_on_host) or scan.operator.transform:
-        return
-    axis, boundaries = scan.axis, scan.offsets or scan.keys
-    lines = [
-        source.view(Layout(dtype, (shape[axis],), (strides[axis],)))
-        for source in sources
-        for dtype, shape, strides in [source.layout]
-    ]
-    if boundaries is None or boundaries.device == HOST:
-        plan.on_host(partial(_try_operator, scan), *lines, *[boundaries] if boundaries else ())
-
-
-def _try_operator(scan: Scan, *arrays: np.ndarray) -> None:
-    few = associativity.ELEMENTS
-    if scan.offsets:  # of the first few segments, the longest
-        *lines, offsets = arrays
-        longest = int(np.diff(offsets[: few + 1], append=0).argmax())
-        arrays = tuple(line[slice(*offsets[longest : longest + 2])] for line in lines)
-    elif scan.keys:
-        *lines, keys = arrays
-        changes = np.append(keys[1:few] != keys[:1], True)
-        arrays = tuple(line[: changes.argmax() + 1] for line in lines)
-    step = -1 if scan.reverse else 1
-    associativity.check(scan.operator, [array[::step][:few] for array in arrays])
+def _is_numpys(inputs: Sequence[Any], options: ScanOptions) -> bool:
+    """Whether NumPy has such a scan."""
+    if options.transform or options.exclusive or options.reverse or type(options.op) is not str:
+        return False
+    if options.include_initial and options.op not in numpy_scans.WITH_IDENTITY:
+        return False
+    return inputs[1] is inputs[2] is inputs[3] is None

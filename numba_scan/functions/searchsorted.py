@@ -3,30 +3,28 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy import searchsorted as numpy_searchsorted  # so that a program may put ours in its place
 
 from numba_scan.core import dtypes
-from numba_scan.core.array import HOST, Array
+from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType, native
 from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import Planner
+from numba_scan.core.layout import Layout, dense, merge_axes
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Operands, Primitive
-from numba_scan.core.problems import Method
-from numba_scan.cpu import search as on_cpu
-from numba_scan.cpu.search import Side
+from numba_scan.core.problems import Method, Search
+from numba_scan.core.rules import Namespace, Values
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, is_labelled, numpy_may_answer, resolve_method
-from numba_scan.functions.planning.lexsort import comparable
-from numba_scan.functions.planning.numpy_sorts import are_small
-from numba_scan.functions.planning.rows import INDEX, source_rows
-from numba_scan.functions.sized import index_dtype
+from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.numpy_sorts import are_small
+from numba_scan.functions.sizes import index_dtype
+from numba_scan.interop import NUMBERS
+from numba_scan.operations.rows import check_sorter, refuse_own_order, source_rows
 
-if TYPE_CHECKING:
-    from numba_scan.cuda.runtime.planner import GpuPlanner
+Side = Literal["left", "right"]
 
 
 def searchsorted(
@@ -44,7 +42,8 @@ def searchsorted(
     Args:
         a: The keys, in the order that `sort` gives. With shape (..., n), each row is searched for
             that row of `v`, which must have shape (..., m).
-        v: The queries. They may be on the host while `a` is on a GPU.
+        v: The queries. They may be on the host while `a` is on a GPU. Real numbers of any two
+            dtypes are compared exactly.
         side: `"left"` gives the place before any equal keys, and `"right"` the place after them.
         sorter: The indices that sort `a`, if it is not sorted itself.
 
@@ -58,16 +57,7 @@ def searchsorted(
         [[2], [0]]
     """
     options = SearchOptions(_parse_side(side), resolve_method(method))
-    if device is stream is sorter is None and _is_quick_in_numpy(a, v):
-        return numpy_searchsorted(a, v, options.side)
-    try:
-        if is_labelled(a):
-            raise UnsupportedInputError(f"cannot search a {type(a).__name__} for a GPU array")
-        (result,) = apply(SEARCHSORTED, (a, v, sorter), options, (), device, stream)
-    except UnsupportedInputError:
-        if not numpy_may_answer(a, v, sorter):
-            raise
-        return numpy_searchsorted(a, v, options.side, sorter)
+    (result,) = apply(SEARCHSORTED, (a, v, sorter), options, (), device, stream)
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
@@ -85,6 +75,9 @@ class SearchPrimitive(Primitive[SearchOptions]):
         keys, queries, sorter = inputs
         if keys is None or queries is None:
             raise UnsupportedInputError("a and v must be arrays, not None")
+        if keys.adapter.is_labelled:
+            raise UnsupportedInputError("cannot search a labelled array for a GPU array")
+        refuse_own_order(keys)
         _common_dtype(keys.layout.dtype, queries.layout.dtype)
         shape, wanted = keys.layout.shape, queries.layout.shape
         if not shape:
@@ -100,7 +93,7 @@ class SearchPrimitive(Primitive[SearchOptions]):
                 raise TypeError("could not parse sorter argument: it needs the dimensions of a")
             if sorter.layout.shape != shape:
                 raise ValueError(f"sorter has shape {sorter.layout.shape}, but a has {shape}")
-            sorter.check_values(_check_sorter)
+            sorter.check_values(partial(check_sorter, shape[-1]))
         return [dense(index_dtype(keys.adapter, shape[-1]), wanted)]
 
     def plan(self, plan: Planner, call: Call, options: SearchOptions) -> None:
@@ -110,37 +103,63 @@ class SearchPrimitive(Primitive[SearchOptions]):
         if not results.layout.size:
             return
         if not keys.layout.size:
-            zero = plan.constant(np.zeros((), results.layout.dtype))
-            plan.copy(results, zero.broadcast_to(results.layout.shape))
+            plan.fill(results)
             return
-        dtype = _common_dtype(keys.layout.dtype, queries.layout.dtype)
-        rows = math.prod(keys.layout.shape[:-1])
-        if plan.device == HOST:
-            dtype = dtypes.FLOAT32 if dtype == dtypes.BFLOAT16 else dtype
-        if sorter and sorter.device == HOST:
-            plan.on_host(_check_sorter, sorter)
-        sorter = sorter and _table(plan, sorter, INDEX, rows)
-        keys, queries = (comparable(plan, _table(plan, x, dtype, rows)) for x in (keys, queries))
-        results = results.view(dense(results.layout.dtype, queries.layout.shape))
-        if plan.device == HOST:
-            arrays = filter(None, (results, keys, queries, sorter))
-            plan.on_host(partial(on_cpu.search, options.side), *arrays)
-        else:
-            from numba_scan.cuda.search import plan as on_gpu
-
-            is_right = options.side == "right"
-            on_gpu.search(cast("GpuPlanner", plan), results, keys, queries, is_right, sorter)
+        dtype, rows = native(keys.layout.dtype), math.prod(keys.layout.shape[:-1])
+        if _is_rounded_to_the_keys(call.operands):
+            queries = plan.duplicate(queries, dense(dtype, ()))
+        if sorter and sorter.device != plan.device:
+            plan.on_host(partial(check_sorter, keys.layout.shape[-1]), sorter)
+        queries = _dense_rows(plan, queries, rows)
+        job = Search(
+            keys=_as_rows(plan, keys, rows),
+            queries=queries,
+            common=_common_dtype(dtype, queries.layout.dtype),
+            right=options.side == "right",
+            sorter=sorter and _as_rows(plan, sorter, rows),
+            results=results.view(dense(results.layout.dtype, queries.layout.shape)),
+        )
+        plan.search(job)
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index > 0
+
+    def in_numpy(self, inputs: Values, outs: Values, options: SearchOptions) -> Values:
+        return [numpy_searchsorted(inputs[0], inputs[1], options.side, inputs[2])]
+
+    def suits_numpy(self, inputs: Any, options: SearchOptions, results: Sequence[Layout]) -> bool:
+        """With two dtypes, NumPy would convert all the keys, and may round."""
+        keys, queries, sorter = inputs
+        is_row = len(keys.layout.shape) == 1 and keys.layout.dtype.isnative and not sorter
+        return is_row and keys.layout.dtype == queries.layout.dtype and are_small([queries])
+
+    def batch(
+        self,
+        xp: Namespace,
+        inputs: Values,
+        batched: Sequence[bool],
+        size: int,
+        options: SearchOptions,
+    ) -> Values | None:
+        keys, queries, sorter = inputs
+        if keys.ndim == 1 and not (batched[0] or batched[2]):  # it is only more queries
+            return xp.apply(self, tuple(inputs), options)
+        if not hasattr(queries, "shape") or getattr(queries, "weak_type", False):
+            return None  # one of Python's numbers, which as an array would no longer adapt
+        keys, queries = (xp.with_batch(inputs[n], batched[n], size) for n in (0, 1))
+        sorter = None if sorter is None else xp.with_batch(sorter, batched[2], size)
+        rows = queries.reshape((size, math.prod(queries.shape[1:]))) if keys.ndim == 2 else queries
+        return [xp.apply(self, (keys, rows, sorter), options)[0].reshape(queries.shape)]
 
 
 SEARCHSORTED = SearchPrimitive()
 
 
-def _is_quick_in_numpy(a: Any, v: Any) -> bool:
-    is_row = type(a) is np.ndarray and a.ndim == 1 and dtypes.is_supported(a.dtype)
-    return is_row and (isinstance(v, int | float | np.number) or are_small(v))
+def _is_rounded_to_the_keys(inputs: Any) -> bool:
+    """PyTorch and JAX give one of Python's real numbers the dtype of the floats beside it."""
+    keys, queries, _ = inputs
+    is_number = queries.adapter is NUMBERS and queries.layout.dtype.kind != "c"
+    return is_number and keys.adapter.rounds_numbers and dtypes.kind(keys.layout.dtype) == "f"
 
 
 def _parse_side(side: Any) -> Side:
@@ -166,14 +185,16 @@ def _common_dtype(keys: DType, queries: DType) -> DType:
     )
 
 
-def _check_sorter(sorter: np.ndarray) -> None:
-    if sorter.size and not 0 <= sorter.min() <= sorter.max() < sorter.shape[-1]:
-        raise ValueError("Sorter index out of range.")
+def _as_rows(plan: Planner, array: Array, rows: int) -> Array:
+    """A view of `array` with two axes if there is one, since a search reads only a few elements."""
+    dtype, shape, strides = array.layout
+    outer = merge_axes([array.layout], range(len(shape) - 1)) or [(1, (0,))]
+    if len(outer) > 1:
+        return _dense_rows(plan, array, rows)
+    return array.view(Layout(dtype, (rows, shape[-1]), (outer[0][1][0], strides[-1])))
 
 
-def _table(plan: Planner, array: Array, dtype: DType, rows: int) -> Array:
-    """`array` as so many dense rows of `dtype`."""
-    if array.device == plan.device and array.layout.dtype != dtype:
-        array = plan.readable(array)  # as a cast needs it
+def _dense_rows(plan: Planner, array: Array, rows: int) -> Array:
+    dtype = native(array.layout.dtype)
     table = source_rows(plan, array, dense(dtype, array.layout.shape))
     return table.view(dense(dtype, (rows, table.layout.size // rows)))

@@ -11,21 +11,20 @@ from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType, native
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, dense_like
-from numba_scan.core.plan import Planner
-from numba_scan.core.primitive import Call, ChunkedAlgorithm, NumpyCall, Operands, Primitive
+from numba_scan.core.planner import Planner
+from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Namespace, Point, Saved, Values
+from numba_scan.core.rules import Values
 from numba_scan.dispatch import apply
+from numba_scan.functions import numpy_sorts
 from numba_scan.functions.arguments import (
     Device,
     as_dtype,
     dimensions,
-    is_labelled,
-    numpy_may_answer,
+    refuse_columns,
     resolve_method,
 )
-from numba_scan.functions.planning import numpy_sorts
-from numba_scan.functions.planning.rows import (
+from numba_scan.operations.rows import (
     INDEX,
     Sort,
     check_index_dtype,
@@ -33,7 +32,7 @@ from numba_scan.functions.planning.rows import (
     check_out_dtype,
     plan_sort,
 )
-from numba_scan.functions.planning.segments import check_offsets
+from numba_scan.operations.segments import check_offsets
 
 _WORTH_THE_GPU = 1 << 20  # host keys; fewer are sorted sooner than they are sent
 
@@ -90,12 +89,13 @@ def sort(
         _parse_bits(bits),
         resolve_method(method),
         indices=bool(return_indices),
+        fields=_parse_fields(order, a),
     )
     if out is None or not return_indices:
         outs = () if out is None else (out,)
     else:
         outs = _pair(out, "(values, indices)")
-    results = _sort(a, offsets, order, options, outs, device, stream)
+    results = apply(SORT, (a, offsets), options, outs, device, stream)
     return tuple(results) if return_indices else results[0]
 
 
@@ -133,9 +133,16 @@ def argsort(
     if along in (0, -1) and _is_scalar(a):
         along = None
     options = SortOptions(
-        along, bool(descending), _parse_bits(bits), resolve_method(method), False, True, dtype
+        along,
+        bool(descending),
+        _parse_bits(bits),
+        resolve_method(method),
+        keys=False,
+        indices=True,
+        index_dtype=dtype,
+        fields=_parse_fields(order, a),
     )
-    return _sort(a, offsets, order, options, () if out is None else (out,), device, stream)[0]
+    return apply(SORT, (a, offsets), options, () if out is None else (out,), device, stream)[0]
 
 
 def sort_by_key(
@@ -167,6 +174,7 @@ def sort_by_key(
         >>> sort_by_key([3, 1, 2], [[30, 31], [10, 11], [20, 21]])[1].tolist()
         [[10, 11], [20, 21], [30, 31]]
     """
+    refuse_columns(keys, "keys", "to sort by several, use lexsort")
     is_tuple = isinstance(values, tuple)
     moved = values if is_tuple else (values,)
     outs: tuple[Any, ...] = ()
@@ -190,12 +198,14 @@ class SortOptions(NamedTuple):
     keys: bool = True  # whether the sorted keys are wanted
     indices: bool = False
     index_dtype: Any = None  # as it was given
+    fields: Any = None  # NumPy's `order`, for structured arrays
 
 
 class SortPrimitive(Primitive[SortOptions]):
     """The inputs are the keys, `offsets`, and any arrays of values.
 
-    The results are the sorted keys if wanted, and then the indices or else the moved values.
+    The results are the sorted keys if wanted, and then the indices or else the moved values. Its
+    derivatives and its batching are in `rules/sort.py`.
     """
 
     name, options_type = "sort", SortOptions
@@ -203,6 +213,10 @@ class SortPrimitive(Primitive[SortOptions]):
 
     def infer(self, inputs: Any, options: SortOptions, outs: Sequence[DType]) -> Sequence[Layout]:
         keys, offsets, *values = inputs
+        if keys and _is_numpys(inputs, options):
+            is_plain_argsort = not (options.keys or options.descending)
+            if keys.adapter.has_own_order or (keys.adapter.is_labelled and is_plain_argsort):
+                raise UnsupportedInputError("cannot sort a labelled array into a GPU array")
         layout = check_keys(keys)
         if options.axis is None:
             layout = dense(layout.dtype, (layout.size,))
@@ -258,80 +272,37 @@ class SortPrimitive(Primitive[SortOptions]):
     def like(self, inputs: Operands, options: SortOptions, result: int) -> int:
         return result + 1 if result and len(inputs) > 2 else 0
 
-    def in_numpy(self, inputs: Any, options: SortOptions, result: Layout) -> NumpyCall | None:
-        if any(inputs[1:]) or options.descending or options.bits or options.keys == options.indices:
+    def in_numpy(self, inputs: Values, outs: Values, options: SortOptions) -> Values | None:
+        if not _is_numpys(inputs, options):
             return None
-        return numpy_sorts.small_sort(inputs[0].layout, options.axis, options.indices, result.dtype)
+        wanted = options.keys, options.indices, options.index_dtype
+        order = options.axis, options.fields, options.descending
+        return numpy_sorts.answer(inputs[0], *order, *wanted, outs)
+
+    def suits_numpy(self, inputs: Any, options: SortOptions, results: Sequence[Layout]) -> bool:
+        is_one_sort = not options.descending and options.keys != options.indices
+        return is_one_sort and _is_numpys(inputs, options) and numpy_sorts.are_small(inputs[:1])
 
     def is_worth_the_gpu(self, inputs: Any) -> bool:
         return math.prod(inputs[0].layout.shape) >= _WORTH_THE_GPU
-
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: SortOptions) -> Values:
-        from numba_scan.functions.rules import sort as rules
-
-        return rules.jvp(xp, at, tangents, options)
-
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: SortOptions,
-    ) -> Values:
-        from numba_scan.functions.rules import sort as rules
-
-        return rules.vjp(xp, at, cotangents, wanted, options)
-
-    def saves(self, at: Point, wanted: Sequence[bool], options: SortOptions) -> Saved:
-        return Saved((), (len(at.results) - 1,)) if options.indices else Saved((0, 1))
-
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: SortOptions,
-    ) -> Values | None:
-        from numba_scan.functions.rules import sort as rules
-
-        return rules.batch(xp, inputs, batched, size, options)
 
 
 SORT = SortPrimitive()
 
 
-def _sort(
-    a: Any,
-    offsets: Any,
-    order: Any,
-    options: SortOptions,
-    outs: tuple[Any, ...],
-    device: Device,
-    stream: Any,
-) -> Sequence[Any]:
-    """The primitive, or NumPy for host input that only NumPy understands."""
-    is_numpys = offsets is None and options.bits is None
-    try:
-        if is_labelled(a) and is_numpys and not (options.descending or options.keys):
-            raise UnsupportedInputError(f"cannot sort a {type(a).__name__} into a GPU array")
-        if order is not None:
-            raise UnsupportedInputError("order= needs a structured array on the host")
-        return apply(SORT, (a, offsets), options, outs, device, stream)
-    except UnsupportedInputError as error:
-        if order is not None and not getattr(getattr(a, "dtype", None), "names", None):
-            raise ValueError("Cannot specify order when the array has no fields.") from None
-        if not is_numpys:
-            raise TypeError(f"cannot sort with offsets or bits: {error}") from None
-        if not numpy_may_answer(a, *outs):
-            raise
-    wanted = options.keys, options.indices, options.index_dtype
-    return numpy_sorts.answer(a, options.axis, order, options.descending, *wanted, outs)
+def _is_numpys(inputs: Sequence[Any], options: SortOptions) -> bool:
+    """Whether NumPy has such a sort: one with no offsets, values or bits."""
+    return len(inputs) == 2 and inputs[1] is None and options.bits is None
 
 
 def _is_scalar(a: Any) -> bool:
-    return not isinstance(a, list | tuple) and not is_labelled(a) and not dimensions(a)
+    return not isinstance(a, list | tuple) and not dimensions(a)
+
+
+def _parse_fields(order: Any, a: Any) -> Any:
+    if order is not None and not getattr(getattr(a, "dtype", None), "names", None):
+        raise ValueError("Cannot specify order when the array has no fields.")
+    return tuple(order) if isinstance(order, list) else order
 
 
 def _pair(out: Any, members: str) -> tuple[Any, ...]:

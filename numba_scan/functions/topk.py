@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Primitive
-from numba_scan.core.problems import Method
+from numba_scan.core.problems import Method, SortAddresses
 from numba_scan.core.rules import Namespace, Point, Saved, Values
-from numba_scan.core.sort_problem import SortAddresses
-from numba_scan.cpu import topk as on_cpu
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, as_size, resolve_method
-from numba_scan.functions.planning import rows
+from numba_scan.functions.arguments import Device, as_size, refuse_columns, resolve_method
+from numba_scan.operations import rows
 
 
 class TopK(NamedTuple):
@@ -43,6 +41,7 @@ def topk(
         >>> topk([3, 9, 1, 9, 4], 3)
         TopK(values=array([9, 9, 4]), indices=array([1, 3, 4]))
     """
+    refuse_columns(a, "a", "stack them, or make a call for each")
     options = TopkOptions(as_size(k), operator.index(axis), bool(largest), resolve_method(method))
     return TopK(*apply(TOPK, (a,), options, (), device, stream))
 
@@ -72,7 +71,7 @@ class TopkPrimitive(Primitive[TopkOptions]):
     def row_axis(self, options: TopkOptions) -> int:
         return options.axis
 
-    def plan(self, plan: Any, call: Call, options: TopkOptions) -> None:
+    def plan(self, plan: Planner, call: Call, options: TopkOptions) -> None:
         (keys,), (values, indices), k = call.inputs, call.results, options.k
         if keys is None or not values.layout.size:
             return
@@ -82,16 +81,7 @@ class TopkPrimitive(Primitive[TopkOptions]):
         source = rows.source_rows(plan, keys, dense(problem.dtype, keys.layout.shape, axes))
         values = rows.target_rows(plan, values, dense(problem.dtype, shape, axes))
         indices = rows.target_rows(plan, indices, dense(rows.INDEX, shape, axes))
-        addresses = source.address, values.address, indices.address
-        if plan.device == HOST:
-            numpy_allowed = plan.numpy_allowed
-            plan.step(
-                lambda *at: on_cpu.topk(problem, k, SortAddresses(*at), numpy_allowed), *addresses
-            )
-        else:
-            from numba_scan.cuda.select import plan as on_gpu
-
-            on_gpu.topk(plan, problem, k, SortAddresses(*addresses))
+        plan.topk(problem, k, SortAddresses(source.address, values.address, indices.address))
 
     def jvp(self, xp: Namespace, at: Point, tangents: Values, options: TopkOptions) -> Values:
         return [xp.take_along_axis(tangents[0], at.results[1], options.axis), None]
@@ -113,17 +103,6 @@ class TopkPrimitive(Primitive[TopkOptions]):
 
     def saves(self, at: Point, wanted: Sequence[bool], options: TopkOptions) -> Saved:
         return Saved((), (1,))
-
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: TopkOptions,
-    ) -> Values | None:
-        axis = normalize_axis_index(options.axis, inputs[0].ndim - 1)
-        return xp.apply(self, tuple(inputs), options._replace(axis=axis + 1))
 
 
 TOPK = TopkPrimitive()

@@ -3,44 +3,32 @@
 import math
 import operator
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import unique as numpy_unique  # so that a program may put ours in its place
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan.core.array import HOST, Array
+from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType, native
-from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.group_problems import Compaction
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
-from numba_scan.core.problems import Method
-from numba_scan.core.rules import resized
-from numba_scan.cpu import search as on_cpu
-from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, numpy_may_answer, resolve_method
-from numba_scan.functions.planning.compaction import compact, pad, take
-from numba_scan.functions.planning.lexsort import Key, comparable, narrowest_index, plan_lexsort
-from numba_scan.functions.planning.lines import Scan, plan_scan
-from numba_scan.functions.planning.numpy_sorts import are_small
-from numba_scan.functions.planning.rows import Sort, check_keys, plan_sort, source_rows
-from numba_scan.functions.sized import (
+from numba_scan.core.problems import Compaction, Method
+from numba_scan.core.rules import Values, resized
+from numba_scan.dispatch.sized import apply_sized
+from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.numpy_sorts import are_small
+from numba_scan.functions.sizes import (
     ZERO,
     Fill,
-    apply_sized,
     fill_as,
     index_dtype,
     resolve_fill,
     resolve_size,
 )
-from numba_scan.interop.host import library_of
-from numba_scan.operators.algebra import Operator
-
-if TYPE_CHECKING:
-    from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.operations.lexsort import comparable, narrowest_index, order_of_rows
+from numba_scan.operations.rows import Sort, check_keys, plan_sort, source_rows
 
 _FLAG = np.dtype(np.uint8)
 
@@ -69,7 +57,7 @@ def unique(
         return_counts: Also return how often each occurs.
         axis: The axis whose slices are compared as wholes.
         equal_nan: Whether all NaNs are one element. Slices that hold a NaN always differ.
-        sorted: With False, the order is left open. Only NumPy makes use of that.
+        sorted: Ignored, as the results are always in order.
         size: Cut or pad the results to this length, so that the call need not wait for the GPU.
         fill_value: What to pad the values with. Indices and counts are padded with 0.
 
@@ -83,22 +71,17 @@ def unique(
         >>> unique([7, 2, 7], size=3, fill_value=-1)
         (array([ 2,  7, -1]), array(2))
     """
-    axis = None if axis is None else operator.index(axis)
-    wanted = bool(return_index), bool(return_inverse), bool(return_counts)
-    sizing = resolve_size(size), resolve_fill(fill_value)
-    options = UniqueOptions(axis, *wanted, bool(equal_nan), *sizing, resolve_method(method))
-    axes = [axis or 0, *[0] * options.first_index, *[None] * options.inverse, *[0] * options.counts]
-    if size is device is stream is None and are_small(ar):
-        return _in_numpy(ar, options, sorted)
-    try:
-        if library_of(ar) == "dask":  # whose arrays can have a length that is not known yet
-            results = apply(UNIQUE, (ar,), options, (), device, stream)
-        else:
-            results = apply_sized(UNIQUE, (ar,), options, device, stream, axes)
-    except UnsupportedInputError:
-        if size is not None or not numpy_may_answer(ar):
-            raise
-        return _in_numpy(ar, options, sorted)
+    options = UniqueOptions(
+        axis=None if axis is None else operator.index(axis),
+        first_index=bool(return_index),
+        inverse=bool(return_inverse),
+        counts=bool(return_counts),
+        equal_nan=bool(equal_nan),
+        size=resolve_size(size),
+        fill=resolve_fill(fill_value),
+        method=resolve_method(method),
+    )
+    results = apply_sized(UNIQUE, (ar,), options, device, stream)
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -150,15 +133,32 @@ class UniquePrimitive(Primitive[UniqueOptions]):
         results, shape = _Results(values, index, inverse, counts, length), values.layout.shape
         axis = (options.axis or 0) % len(shape)
         if (ar.layout.shape[axis] if len(shape) > 1 else ar.layout.size) == 0:
-            plan.copy(length, plan.constant(np.zeros((), length.layout.dtype)))
+            plan.fill(length)
         elif len(shape) > 1:
             _unique_slices(plan, plan.readable(ar), axis, options.method, results)
         else:
             _unique_elements(plan, ar, options, results)
         if options.size is not None:
-            pad(plan, values, axis, length, fill_as(options.fill, values.layout.dtype))
+            plan.pad(values, axis, length, fill_as(options.fill, values.layout.dtype))
             for numbers in filter(None, (index, counts)):
-                pad(plan, numbers, 0, length, fill_as(ZERO, numbers.layout.dtype))
+                plan.pad(numbers, 0, length, fill_as(ZERO, numbers.layout.dtype))
+
+    def varying_axes(self, options: UniqueOptions) -> Sequence[int | None]:
+        others = *[0] * options.first_index, *[None] * options.inverse, *[0] * options.counts
+        return options.axis or 0, *others
+
+    def in_numpy(self, inputs: Values, outs: Values, options: UniqueOptions) -> Values | None:
+        if options.size is not None:
+            return None
+        wanted: Any = options.first_index, options.inverse, options.counts
+        others: Any = {"axis": options.axis, "equal_nan": options.equal_nan}
+        found = numpy_unique(inputs[0], *wanted, **others)
+        return [*found, None] if any(wanted) else [found, None]
+
+    def suits_numpy(self, inputs: Any, options: UniqueOptions, results: Sequence[Layout]) -> bool:
+        """Of floats that are equal, NumPy may keep any, and its releases differ about NaN."""
+        is_plain = options.size is options.axis is None and inputs[0].layout.dtype.isnative
+        return is_plain and results[0].dtype.kind in "iu" and are_small(inputs)
 
     def chunked_algorithm(self) -> ChunkedAlgorithm:
         from numba_scan.dask.groups import unique
@@ -167,12 +167,6 @@ class UniquePrimitive(Primitive[UniqueOptions]):
 
 
 UNIQUE = UniquePrimitive()
-
-
-def _in_numpy(ar: Any, options: UniqueOptions, is_sorted: bool) -> Any:
-    newer: Any = {} if is_sorted else {"sorted": False}  # NumPy takes it from 2.3 on
-    wanted: Any = options.first_index, options.inverse, options.counts
-    return numpy_unique(ar, *wanted, axis=options.axis, equal_nan=options.equal_nan, **newer)
 
 
 def _unique_elements(plan: Planner, ar: Array, options: UniqueOptions, to: _Results) -> None:
@@ -187,11 +181,11 @@ def _unique_elements(plan: Planner, ar: Array, options: UniqueOptions, to: _Resu
     job = Compaction(keys, to.length, to.values.layout.size, method, True, [keys], [to.values])
     if to.first_index and order:  # the sort is stable, so a run starts with its first occurrence
         job = job._replace(sources=[keys, order], targets=[to.values, to.first_index])
-    compact(plan, job._replace(counts=to.counts, equal_nan=options.equal_nan))
+    plan.compact(job._replace(counts=to.counts, equal_nan=options.equal_nan))
     if to.inverse and order:
         ranks = _ranks(plan, keys.view(dense(dtype, (count, 1))), None, options.equal_nan, method)
-        _scatter(
-            plan, to.inverse.view(dense(to.inverse.layout.dtype, (count,))), order, ranks, method
+        plan.scatter(
+            to.inverse.view(dense(to.inverse.layout.dtype, (count,))), order, ranks, method
         )
 
 
@@ -204,23 +198,18 @@ def _unique_slices(plan: Planner, ar: Array, axis: int, method: Method, to: _Res
         items = items.view(dense(dtype, (count, width)))
     else:  # empty slices are all alike
         items = plan.temporary(dense(_FLAG, (count, 1)))
-        plan.copy(items, plan.constant(np.zeros((), _FLAG)).broadcast_to((count, 1)))
+        plan.fill(items)
 
-    column = Layout(items.layout.dtype, (count,), items.layout.strides[:1])
-    starts = range(0, column.strides[0], column.dtype.itemsize)
-    order = plan.temporary(dense(narrowest_index(count), (count,)))
-    keys = [Key(items.view(column, start)) for start in reversed(starts)]
-    plan_lexsort(plan, keys, 0, method, order)
-
+    order = order_of_rows(plan, items, method)
     ranks, size = _ranks(plan, items, order, False, method), to.values.layout.shape[axis]
     number = to.length.layout.dtype
     firsts = to.first_index or plan.temporary(dense(number, (min(size, count),)))
     wide = plan.duplicate(order, dense(number, (count,)))
     job = Compaction(ranks, to.length, size, method, True, [wide], [firsts], counts=to.counts)
-    compact(plan, job)
-    take(plan, to.values, ar, axis, firsts, to.length)
+    plan.compact(job)
+    plan.take(to.values, ar, axis, firsts, to.length)
     if to.inverse:
-        _scatter(plan, to.inverse, order, ranks, method)
+        plan.scatter(to.inverse, order, ranks, method)
 
 
 def _ranks(
@@ -229,23 +218,5 @@ def _ranks(
     """For each row of `items` in `order`, which sorts them, how many distinct rows are less."""
     count = items.layout.shape[0]
     ranks = plan.temporary(dense(narrowest_index(count), (count,)))
-    if plan.device == HOST:
-        plan.on_host(partial(on_cpu.rank, equal_nan), *filter(None, (ranks, items, order)))
-        return ranks
-    from numba_scan.cuda.search import plan as on_gpu
-
-    with plan.phase():
-        flags = plan.temporary(dense(_FLAG, (count,)))
-        on_gpu.flag_changes(cast("GpuPlanner", plan), flags, items, order, equal_nan)
-        add = Operator("add", (_FLAG,), (ranks.layout.dtype,), (ranks.layout.dtype,))
-        plan_scan(plan, Scan(add, 0, method), [flags], [ranks])
+    plan.rank(ranks, items, order, equal_nan, method)
     return ranks
-
-
-def _scatter(plan: Planner, target: Array, order: Array, source: Array, method: Method) -> None:
-    if plan.device == HOST:
-        plan.on_host(on_cpu.scatter, target, order, source)
-    else:
-        from numba_scan.cuda.search import plan as on_gpu
-
-        on_gpu.scatter(cast("GpuPlanner", plan), target, order, source, method)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numba_scan.core.adapter import Adapter, Description, Operand
-from numba_scan.interop import dlpack
+from numba_scan.interop import dlpack, versions
 from numba_scan.interop.host import ARRAY_LIKES, NUMBERS
 from numba_scan.interop.numpy import NUMPY
 
@@ -37,15 +37,18 @@ def adapter_for(value: Any) -> Adapter:
     for base in type(value).__mro__:
         module = _LIBRARIES.get((base.__module__.partition(".")[0], base.__name__))
         if module:
-            adapter = ADAPTERS[type(value)] = importlib.import_module(
-                f"{__name__}.{module}"
-            ).ADAPTER
+            adapter = ADAPTERS[type(value)] = _load(module)
             return adapter
     if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):  # which is no base class
-        return importlib.import_module(f"{__name__}.jax").ADAPTER
+        return _load("jax")
     if hasattr(value, "__cuda_array_interface__"):
         return importlib.import_module(f"{__name__}.numba").INTERFACE
     return dlpack.ADAPTER if dlpack.is_needed(value) else ARRAY_LIKES
+
+
+def _load(library: str) -> Adapter:
+    versions.require(library)
+    return importlib.import_module(f"{__name__}.{library}").ADAPTER
 
 
 def describe(value: Any) -> Description:

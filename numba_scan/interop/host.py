@@ -1,6 +1,7 @@
 """Host input other than NumPy's arrays: numbers, lists, and the columns of data frames."""
 
 import ctypes
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from numba_scan.core.adapter import Description, Operand
 from numba_scan.core.array import HOST
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import dense
+from numba_scan.interop.categories import own_ranks
+from numba_scan.interop.missing import has_missing_values
 from numba_scan.interop.numpy import NUMPY, NumpyAdapter
 
 _COLUMN_LIBRARIES = frozenset(["pandas", "polars", "pyarrow", "xarray"])
@@ -18,28 +21,10 @@ def library_of(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def has_missing_values(value: Any) -> bool:
-    """Whether a mask or a null marks some element as absent. A float's NaN is a value."""
-    library = library_of(value)
-    if isinstance(value, list | tuple):
-        nested = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value)))
-        return nested and any(map(np.ma.is_masked, value))
-    if library == "pandas" and hasattr(value, "columns"):
-        return any(has_missing_values(column) for _, column in value.items())
-    if library == "pandas":
-        is_nullable = not isinstance(getattr(value, "dtype", np.dtype(bool)), np.dtype)
-        return is_nullable and bool(value.isna().any())
-    if library == "polars":
-        return bool(np.any(np.asarray(value.null_count())))
-    if library == "pyarrow":
-        return bool(getattr(value, "null_count", 0))
-    return isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)
-
-
 def _is_more_than_its_elements(value: Any) -> bool:
     """As a masked array, a matrix, a table or a quantity with units is."""
     if library_of(value) in _COLUMN_LIBRARIES:
-        return hasattr(value, "columns")
+        return hasattr(type(value), "columns")  # the type, since a label is an attribute too
     overrides = hasattr(value, "__array_ufunc__") or hasattr(value, "__array_function__")
     return overrides and not isinstance(value, np.generic)
 
@@ -53,7 +38,23 @@ class ArrayLikeAdapter(NumpyAdapter):
             raise UnsupportedInputError(f"the {kind} has missing values; fill or drop them first")
         if _is_more_than_its_elements(array):
             raise UnsupportedInputError(f"cannot take a {kind} here; pass a plain array")
-        return NUMPY.describe(np.asarray(array))
+        return _adapter_of(array).describe(np.asarray(array))
+
+
+class _ColumnAdapter(NumpyAdapter):
+    def __init__(self, is_labelled: bool, has_own_order: bool) -> None:
+        self.is_labelled, self.has_own_order = is_labelled, has_own_order
+
+
+_column_adapter = functools.cache(_ColumnAdapter)
+
+
+def _adapter_of(value: Any) -> NumpyAdapter:
+    library = library_of(value)
+    if library not in _COLUMN_LIBRARIES:
+        return NUMPY
+    is_labelled = library != "pyarrow" and hasattr(type(value), "to_numpy")
+    return _column_adapter(is_labelled, own_ranks(value) is not None)
 
 
 class NumberAdapter(NumpyAdapter):

@@ -32,6 +32,8 @@ class JaxAdapter(dlpack.DlpackAdapter):
     Result types depend on JAX's 64-bit mode, so each mode has its own adapter and its own plans.
     """
 
+    rounds_numbers = True
+
     def __init__(self, wide: bool) -> None:
         self._wide = wide
 

@@ -39,6 +39,7 @@ class Operator(NamedTuple):
     delayed: bool = False  # whether a recurrence applies each `a` one step late, as in its adjoint
     # Maps the sources' elements to the operands. `tuples` then says whether it takes a tuple.
     transform: Snapshot | None = None
+    gated: bool = False  # whether each `a` of a recurrence is 0 or 1, and selects
 
     @property
     def initials(self) -> tuple[DType, ...]:
@@ -188,7 +189,11 @@ def _custom(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
 
 def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
     (dtype,), (initial,) = operator.dtypes, operator.initials
-    group, one = recurrence.affine_maps(dtype, dialect, regrouped), dtypes.working(dtype).type(1)
+    one = dtypes.working(dtype).type(1)
+    if operator.gated:
+        group = recurrence.gated_sums(dtype, dialect)
+    else:
+        group = recurrence.affine_maps(dtype, dialect, regrouped)
     if operator.delayed:
         group = recurrence.delayed(group, dtype, dialect)
     start, write = reader(initial, initial, dialect), _leave(operator, group, dialect, regrouped)

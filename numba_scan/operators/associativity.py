@@ -16,7 +16,7 @@ from numba import types
 from numba_scan.core import _compat, dtypes
 from numba_scan.core.dtypes import BFLOAT16, DType
 from numba_scan.core.reuse import inline_on_cpu
-from numba_scan.operators import custom
+from numba_scan.operators import custom, transform
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.casts import working_type
 from numba_scan.operators.dialect import Dialect
@@ -51,6 +51,12 @@ def check(operator: Operator, first_elements: Sequence[np.ndarray]) -> None:
     """
     if len(first_elements[0]) < 3:
         return
+    if operator.transform:
+        try:
+            first_elements = _transformed(operator, operator.transform, first_elements)
+        except Exception:  # the transform's own, which is for the scan to raise
+            return
+        operator = operator._replace(tuples=len(operator.dtypes) > 1)
     columns = list(map(_as_operands, first_elements, operator.dtypes))
     is_exact = all(dtypes.kind(dtype) not in "fc" for dtype in operator.dtypes)
     failure = _counterexample(operator, operator.dtypes, columns, is_exact)
@@ -70,6 +76,18 @@ def check(operator: Operator, first_elements: Sequence[np.ndarray]) -> None:
         f"op(op({x}, {y}), {z}) is {from_left}, but op({x}, op({y}, {z})) is {from_right}. "
         "For h = a * h + b, use linear_recurrence."
     )
+
+
+def _transformed(
+    operator: Operator, function: Snapshot, arrays: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    facts = function, operator.sources, operator.tuples
+    apply, returned = transform.on_host(*facts), transform.operand_dtypes(*facts)
+    shown = [bool if dtype.kind == "b" else dtypes.working(dtype) for dtype in operator.sources]
+    columns = map(np.array, map(_as_operands, arrays, operator.sources), shown)
+    results = [apply(row if operator.tuples else row[0]) for row in zip(*columns, strict=True)]
+    parts = zip(*results, strict=True) if len(returned) > 1 else [results]
+    return list(map(np.array, parts, returned))
 
 
 def _as_operands(elements: np.ndarray, dtype: DType) -> list[Any]:

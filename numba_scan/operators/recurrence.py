@@ -52,6 +52,16 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
     )
 
 
+def gated_sums(dtype: DType, dialect: Dialect) -> Semigroup:
+    """`affine_maps` in which each `a` is 0 or 1. A 0 stops even an infinity or a NaN."""
+    jit, number = dialect.jit, working_type(dtype)
+
+    def compose(left: Any, right: Any) -> Any:
+        return (left[0], left[1] + right[1]) if right[0] != 0 else (right[0], right[1])
+
+    return Semigroup(types.UniTuple(number, 2), jit(compose), leave=jit(lambda state: state[1]))
+
+
 def delayed(maps: Semigroup, dtype: DType, dialect: Dialect) -> Semigroup:
     """h[i] = a[i - 1] * h[i - 1] + b[i]. A state is one of `maps`, and the `a` not yet applied."""
     jit, number, same = dialect.jit, working_type(dtype), dialect.chain()

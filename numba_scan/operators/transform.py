@@ -1,6 +1,7 @@
 """A user's function that maps each element, or each tuple of elements, to the operand."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -9,19 +10,14 @@ from numba_scan.core import _compat, dtypes
 from numba_scan.core.dtypes import DType
 from numba_scan.core.reuse import inline_on_cpu
 from numba_scan.operators import custom
-from numba_scan.operators.casts import decoder, encoder, working_type
+from numba_scan.operators.casts import decoder, working_type
 from numba_scan.operators.dialect import Compiled, Dialect
 from numba_scan.operators.snapshot import Snapshot
 
 
 @functools.lru_cache(256)
-def operand_dtypes(
-    function: Snapshot, sources: tuple[DType, ...], tuples: bool
-) -> tuple[DType, ...]:
-    """The dtype of each number that `function` returns.
-
-    Numba makes `2 * x` a float64 for a float32 `x`. So floats keep the arrays' own precision.
-    """
+def on_host(function: Snapshot, sources: tuple[DType, ...], tuples: bool) -> Any:
+    """`function`, compiled for an element or a tuple of them, so that Python can call it."""
     call = function.compile_with(inline_on_cpu)
     shown = [types.boolean if dtype.kind == "b" else working_type(dtype) for dtype in sources]
     wrapper = _compat.jit(lambda elements: call(elements))
@@ -29,7 +25,15 @@ def operand_dtypes(
         wrapper.compile((types.Tuple(shown) if tuples else shown[0],))
     except Exception as error:
         raise custom.explain(function, error, "transform") or error from None
-    result = wrapper.nopython_signatures[0].return_type
+    wrapper.disable_compile()
+    return wrapper
+
+
+def operand_dtypes(
+    function: Snapshot, sources: tuple[DType, ...], tuples: bool
+) -> tuple[DType, ...]:
+    """The dtype of each number that `function` returns."""
+    result = on_host(function, sources, tuples).nopython_signatures[0].return_type
     is_tuple = isinstance(result, types.BaseTuple) and len(result) > 1
     parts = [types.unliteral(part) for part in (result if is_tuple else [result])]
     if not all(isinstance(part, types.Number | types.Boolean) for part in parts):
@@ -37,10 +41,14 @@ def operand_dtypes(
             f"the transform {function.name} must return a number or a tuple of several, "
             f"not {result}"
         )
-    return tuple([_in_precision(np.dtype(str(part)), sources) for part in parts])
+    return tuple([np.dtype(str(part)) for part in parts])
 
 
-def _in_precision(dtype: DType, sources: tuple[DType, ...]) -> DType:
+def in_precision(dtype: DType, sources: tuple[DType, ...]) -> DType:
+    """The default result type for operands of `dtype`.
+
+    Numba makes `2 * x` a float64 for a float32 `x`. So floats keep the arrays' own precision.
+    """
     floats = {source for source in sources if dtypes.kind(source) in "fc"}
     if dtype.kind not in "fc" or not floats:
         return dtype
@@ -59,12 +67,7 @@ def mapper(
     show = dialect.each(
         [dialect.chain(decoder(dtype, dialect), custom.shown(dtype, dialect)) for dtype in sources]
     )
-    keep = dialect.each(
-        [
-            dialect.chain(custom.cast_back(dtype, dialect), encoder(dtype, dialect))
-            for dtype in operands
-        ]
-    )
+    keep = dialect.each([custom.cast_back(dtype, dialect) for dtype in operands])
     only = None if tuples else jit(lambda elements: elements[0])
     as_tuple = None if len(operands) > 1 else jit(lambda value: (value,))
     return dialect.chain(show, only, call, as_tuple, keep)

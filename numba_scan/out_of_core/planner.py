@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from numba_scan.core.problems import ScanProblem
-from numba_scan.core.sort_problem import SortAddresses, SortProblem
+from numba_scan.core.problems import ScanProblem, SortAddresses, SortProblem
 from numba_scan.cpu.planner import CpuPlanner
 from numba_scan.out_of_core.scan import PiecewiseScan
 from numba_scan.out_of_core.sort import PiecewiseSort

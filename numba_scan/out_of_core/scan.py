@@ -10,7 +10,7 @@ from numba_scan.core.array import Array, as_numpy
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, collapse, dense
 from numba_scan.core.problems import ScanProblem
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.planner import GpuPlanner
 from numba_scan.cuda.scan.segments import heads_from_offsets
 from numba_scan.out_of_core.trip import Capacity, GpuFullError, download, trip
 

@@ -19,9 +19,9 @@ import numpy as np
 
 from numba_scan.core.array import Array, as_numpy
 from numba_scan.core.layout import dense
-from numba_scan.core.sort_problem import Offsets, SortAddresses, SortProblem
+from numba_scan.core.problems import Offsets, SortAddresses, SortProblem
 from numba_scan.cpu.numpy_sort import comparable
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.planner import GpuPlanner
 from numba_scan.out_of_core.trip import Capacity, GpuFullError, download, trip
 
 _PIECE_BYTES = 16 << 30

@@ -8,8 +8,8 @@ import numpy as np
 from numba_scan.core.array import Array
 from numba_scan.core.errors import GpuUnavailableError
 from numba_scan.core.layout import dense_like
+from numba_scan.cuda.planner import GpuPlanner
 from numba_scan.cuda.runtime import driver
-from numba_scan.cuda.runtime.planner import GpuPlanner
 
 _LEAST_PIECE = 256
 

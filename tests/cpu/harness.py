@@ -4,8 +4,7 @@ import numpy as np
 
 from numba_scan.core.keys import key_orders
 from numba_scan.core.layout import Layout, collapse
-from numba_scan.core.problems import ScanProblem
-from numba_scan.core.sort_problem import Offsets, SortAddresses, SortProblem
+from numba_scan.core.problems import Offsets, ScanProblem, SortAddresses, SortProblem
 from numba_scan.cpu import scan as cpu_scan
 from numba_scan.cpu import sort as cpu_sort
 from numba_scan.operators.algebra import Operator

@@ -295,3 +295,17 @@ def test_a_training_step_replays_from_a_cuda_graph():
         graph.replay()
         expected = gradients(model, model(x, by_loop))
         torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_size_and_the_length_of_a_median_may_be_symbolic():
+    def function(x):
+        return numba_scan.compress(x > 1, x, size=x.shape[0] - 1)[0] + numba_scan.median(x)
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend="aot_eager", dynamic=True, fullgraph=True)
+    for number, length in enumerate((4, 7, 10)):
+        x = torch.arange(float(length), requires_grad=True)
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            found = compiled(x)
+        assert torch.equal(found, function(x))
+        assert torch.equal(*[torch.autograd.grad(y.sum(), x)[0] for y in (found, function(x))])

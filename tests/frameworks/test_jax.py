@@ -371,3 +371,50 @@ def test_several_devices():
                 assert_array_equal(sums, np.cumsum(rows, 1) + rows)
     """
     run_python(program, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+
+
+def test_gradients_under_strict_promotion(put):
+    def total(x):
+        offsets = jnp.array([0, 20, 50])
+        peaks = scan(x, "maximum", offsets=offsets, initial=x[0, :2])
+        return median(x, axis=1).sum() + peaks.sum() + linear_recurrence(x[0] / 9, x).sum()
+
+    want = jax.grad(total)(put(X))
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        np.testing.assert_array_equal(jax.grad(total)(put(X)), want)
+
+
+ON_TWO_CPUS = """
+    import jax, numpy as np, numba_scan as ns
+
+    jax.config.update("jax_num_cpu_devices", 2)
+    jax.set_mesh(jax.make_mesh((2,), ("x",), axis_types=(jax.sharding.AxisType.Explicit,)))
+"""
+
+
+def test_sharded_batches_of_offsets_and_partial_sums():
+    script = """
+        x = jax.device_put(np.float32([[3, 1, 2], [6, 5, 4]]), jax.P("x"))
+        offsets = jax.device_put(np.int32([[0, 2, 3], [0, 1, 3]]), jax.P("x"))
+        print(jax.jit(jax.vmap(lambda x, cuts: ns.sort(x, offsets=cuts)))(x, offsets).tolist())
+        partial_sums = lambda x: ns.sort(jax.lax.pcast(x, "x", to="unreduced"))
+        try:
+            jax.shard_map(partial_sums, in_specs=jax.P("x"), out_specs=jax.P(unreduced={"x"}))(x)
+        except (TypeError, NotImplementedError) as error:
+            print("unreduced" in str(error))
+    """
+    said = run_python(ON_TWO_CPUS, script, JAX_PLATFORMS="cpu")
+    assert said == "[[1.0, 3.0, 2.0], [6.0, 4.0, 5.0]]\nTrue\n"
+
+
+def test_a_program_ends_while_a_call_waits_for_its_input():
+    script = """
+        import faulthandler
+
+        faulthandler.dump_traceback_later(200, exit=True)
+        work = jax.jit(lambda m: ns.sort(jax.numpy.linalg.matrix_power(m, 8)[0]))
+        matrix = jax.numpy.eye(1200)
+        print(work(matrix)[-1])
+        work(matrix)
+    """
+    assert run_python(ON_TWO_CPUS, script, JAX_PLATFORMS="cpu") == "1.0\n"

@@ -142,3 +142,14 @@ assert [result.tolist() for result in results] == [
 def test_a_saved_program_loads_in_a_new_process():
     saved = Path(__file__).with_name("saved_program.pt2")
     subprocess.run([sys.executable, "-c", LOAD, saved], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+def test_numpys_keywords_and_pytorchs_strides(device, name):
+    whole = torch.randperm(120, device=device).double().reshape(4, 6, 5) / 50
+    for x in (whole.permute(2, 0, 1), whole[:, ::2].transpose(0, 2), whole[:1].expand(3, 6, 5)):
+        for extra in (
+            [{}, {"descending": True}] if "sort" in name else [{"k": 2} if name == "topk" else {}]
+        ):
+            found, want = (getattr(module, name)(x=x, axis=1, **extra) for module in (ours, torch))
+            torch.testing.assert_close(found, want, check_stride=True)

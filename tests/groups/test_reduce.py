@@ -261,3 +261,17 @@ def test_more_than_four_billion_elements(real_gpu):
     keys[3 : 2**32 + 4] = 1
     assert reduce_by_key(keys, ones, size=3)[1].tolist() == [3, 2**32 + 1, 1]
     assert reduce(ones, offsets=[0, 3, 2**32 + 4, length]).tolist() == [3, 2**32 + 1, 1]
+
+
+def test_a_transforms_result_is_rounded_only_to_dtype(place):
+    x = np.float16([300, 400])
+    assert call(place, reduce, x, transform=lambda v: v * v, dtype="f4") == 250_000
+    assert call(place, reduce, x.astype("f4"), transform=lambda v: v / 3.0, dtype="f8") == 700 / 3
+
+
+def test_every_total_of_a_tuple_is_padded(native):
+    x = np.ones((4, 2), "i4")
+    _, totals, _ = call(
+        native, reduce_by_key, x[:, 0], (x, x), lambda a, b: b, size=3, fill_value=9
+    )
+    assert [total.tolist() for total in totals] == [[[1, 1], [9, 9], [9, 9]]] * 2

@@ -210,7 +210,9 @@ def test_searchsorted_rows_and_sorter(place, rng):
 
 def test_bad_sorter_on_gpu_reads_nothing_outside(gpu):
     a, sorter = gpu.put(np.arange(3, dtype="i4")), gpu.put(np.array([-(2**40), 1, 2**40]))
-    same(gpu.get(searchsorted(a, a, sorter=sorter)), np.arange(3))
+    assert set(gpu.get(searchsorted(a, a, sorter=sorter))) <= {0, 1, 2, 3}
+    with pytest.raises(ValueError, match=r"an earlier searchsorted .* sorter"):
+        searchsorted(a, a)
 
 
 # All three
@@ -293,3 +295,25 @@ X = np.arange(6, dtype="i4")
 def test_errors_name_the_cause(call, error, cause):
     with pytest.raises(error, match=cause):
         call()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("count", [1, 37])
+def test_wide_rows(place, rng, dtype, count):
+    """The rows first differ in any column, or in none."""
+    table = np.repeat(awkward(rng, dtype, (1, 70)), count, 0)
+    table[np.arange(count), rng.integers(0, 70, count)] = awkward(rng, dtype, count)
+    order = np.lexsort(table.T[::-1])
+    assert np.array_equal(place(lexsort, table.T[::-1]), order)
+    is_new = np.append(True, (table[order[1:]] != table[order[:-1]]).any(1))
+    _, first, inverse = place(unique, table, True, True, axis=0)
+    assert np.array_equal(first, order[is_new])
+    assert np.array_equal(inverse[order], is_new.cumsum() - 1)
+
+
+@pytest.mark.parametrize("repeats", [1, 1000])
+def test_unique_on_the_host_does_not_depend_on_the_size(repeats):
+    x = np.tile([np.nan, -0.0, 0.0, np.nan], repeats)
+    assert str(unique(x, sorted=False)) == str(np.array([-0.0, np.nan]))
+    assert len(unique(x, equal_nan=False)) == 1 + 2 * repeats
+    assert len(unique(x, axis=0)) == 2

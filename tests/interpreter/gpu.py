@@ -126,6 +126,9 @@ class InterpretedGpu:
         if stream in self.capturing:
             raise RuntimeError("cannot wait for a stream that is being captured")
 
+    def finish(self):
+        pass
+
     def record(self, stream):
         event = next(self._event_numbers)
         self._events.add(event)

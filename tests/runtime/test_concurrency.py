@@ -225,3 +225,17 @@ def test_pinned_host_offsets_may_change_once_the_call_returns(cp, busy):
         sums = scan(x, offsets=offsets)
         offsets[1] = 4
         assert sums.tolist() == [1, 2, 1, 2, 3, 4]
+
+
+def test_a_graph_with_an_initial_for_each_run_of_keys_owns_all_that_it_writes(cp):
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        x, keys, initial = cp.ones(9, "i8"), cp.arange(9) // 3, cp.arange(3) * 10
+        out = scan(x, keys=keys, initial=initial)
+        stream.begin_capture()
+        scan(x, keys=keys, initial=initial, out=out)
+        graph = stream.end_capture()
+        bystanders = [cp.full(32, -1) for _ in range(50)]
+        keys[2] = 1
+        graph.launch(stream)
+        assert out.tolist() == [1, 2, 11, 12, 13, 14, 21, 22, 23]
+        assert cp.stack(bystanders).max() == -1

@@ -198,7 +198,7 @@ def test_segments_with_values(size):
 @pytest.mark.parametrize("descending", [False, True])
 def test_buckets_are_cut_in_the_order_of_the_keys(dtype, bits, descending):
     from numba_scan.core.layout import dense
-    from numba_scan.functions.planning.rows import problem_of
+    from numba_scan.operations.rows import problem_of
     from numba_scan.out_of_core.sort import PiecewiseSort
 
     keys, options = awkward(dtype, (5, 1000)), {"descending": descending, "bits": bits}

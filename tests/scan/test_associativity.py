@@ -11,6 +11,7 @@ from numba_scan.core.dtypes import BFLOAT16
 from numba_scan.operators import associativity
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.snapshot import snapshot
+from tests.scan.reference import slow
 
 
 def check(function, *arrays, dtype=None):
@@ -105,3 +106,33 @@ def test_an_operator_that_raises_or_does_not_compile_is_left_to_the_scan():
 
     assert check(refuses, np.arange(5)) is None
     assert check(lambda a, b: (a - b, b), np.arange(5)) is None
+
+
+def test_a_transform_is_applied_before_the_operator_is_tried(place):
+    x = np.arange(1, 900, dtype="f4")
+    with pytest.raises(ValueError, match="moving_average is not associative"):
+        place(scan, x, moving_average, transform=lambda value: -value)
+    # It is associative on operands that are all one, though not on the elements.
+    assert place(scan, x, lambda a, b: a**b, transform=lambda value: value / value)[-1] == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{}, *slow({"offsets": np.array([0, 1, 99])}, {"keys": np.arange(99) // 9})]
+)
+def test_an_operator_is_refused_on_a_gpu_too_and_nothing_is_written(gpu, options):
+    x, options = gpu.put(np.arange(99.0)), {name: gpu.put(v) for name, v in options.items()}
+    for _ in range(2):
+        with pytest.raises(ValueError, match="moving_average is not associative"):
+            scan(x, moving_average, out=x, **options)
+    assert gpu.get(x).tolist() == list(range(99))
+
+
+def test_only_an_operators_first_use_outside_a_graph_waits_for_the_gpu(interpreter, monkeypatch):
+    x, waits = interpreter.put(np.arange(9, dtype="i4")), []
+    monkeypatch.setattr(interpreter.gpu, "synchronize", waits.append)
+    interpreter.gpu.capturing.add(7)
+    for stream, must_wait in ((7, False), (0, True), (0, False)):
+        interpreter.adapter.current_stream = stream
+        assert interpreter.get(scan(x, lambda a, b: a + b + 23))[-1] == 36 + 8 * 23
+        assert bool(waits) == must_wait
+        waits.clear()

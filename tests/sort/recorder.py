@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.planner import GpuPlanner
 
 
 class Recorder(GpuPlanner):

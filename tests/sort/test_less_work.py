@@ -39,3 +39,25 @@ def test_narrow_integers(on_gpu, dtype, distribution):
     in_place = on_gpu.put(keys)
     numba_scan.sort(in_place, out=in_place)
     assert_same_bits(on_gpu.get(in_place), np.sort(keys))
+
+
+def steps_for(interpreted, keys):
+    """The instructions that the interpreter runs for a sort, which no timing disturbs."""
+    machine = interpreted.device.machine
+    before = machine.steps
+    check_sort(interpreted, keys)
+    return machine.steps - before
+
+
+def test_digits_that_never_vary_are_skipped(interpreted):
+    narrow, full = (between(0, 2**bits, interpreted.long, "uint32") for bits in (8, 32))
+    assert steps_for(interpreted, narrow) < 0.6 * steps_for(interpreted, full)
+
+
+@pytest.mark.slow
+def test_well_spread_keys_are_finished_within_blocks(interpreted):
+    keys = between(0, 2**64, 3 * interpreted.longer, "uint64")
+    interpreted.device.tune("sort", large_bucket=1e-9)  # or so few keys would look crowded
+    in_buckets = steps_for(interpreted, keys)
+    interpreted.device.tune("sort", hybrid_from=(2**40, 2**40))
+    assert in_buckets < 0.75 * steps_for(interpreted, keys)

@@ -8,6 +8,7 @@ from numba_scan.core import dtypes
 from numba_scan.core.dtypes import BFLOAT16
 from numba_scan.dispatch import apply
 from numba_scan.functions.quantile import QUANTILE, QuantileOptions, cuts_of
+from tests.groups.reference import call
 from tests.interpreter import ORDERS
 from tests.places import Cpu, Place
 from tests.sort.inputs import DISTRIBUTIONS, awkward, random_bits
@@ -50,7 +51,11 @@ def test_distributions(place, distribution):
     check(place, "median", keys)
     check(place, "median", keys[1:])
     for q in (0.0, 0.123, 0.9999, 1.0):
-        check(place, "quantile", keys, q)
+        beside = [np.quantile(keys, q, method=method) for method in ("lower", "higher")]
+        if np.isfinite(beside).all():
+            check(place, "quantile", keys, q)
+        else:  # NumPy gives NaN beside an infinity
+            assert call(place, numba_scan.quantile, keys, q) == sum(beside)
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 100, 257, 1000, 1026, 4096, 40_000])

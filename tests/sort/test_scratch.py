@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from numba_scan.core.keys import key_orders
-from numba_scan.core.sort_problem import Offsets, SortAddresses, SortProblem
+from numba_scan.core.problems import Offsets, SortAddresses, SortProblem
 
 pytest.importorskip("numba_cuda", reason="the GPU back end needs numba-cuda")
 from numba_scan.cuda.tuning import ARCHITECTURES

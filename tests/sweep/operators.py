@@ -8,7 +8,7 @@ from tests.sweep.stage import BFLOAT16, kind
 OPERATORS = [*UFUNCS, "custom", "tuple"]
 _KINDS = {"add": "biufcm", "multiply": "biufc", "logaddexp": "f", "tuple": "iuf"}
 _KINDS |= {name: "biu" if "bit" in name else "biufc" for name in UFUNCS if "_" in name}
-_WIDER = {"b": "int32", "i": "int64", "u": "uint64", "f": "float64", "c": "complex128"}
+WIDER = {"b": "int32", "i": "int64", "u": "uint64", "f": "float64", "c": "complex128"}
 
 
 def latest(left, right):
@@ -46,9 +46,9 @@ class Operation:
         self.dtype = self.source
         if cast == "transform":
             self.options["transform"] = cube
-            self.dtype = np.dtype(_WIDER[family]) if family in "iu" else self.source
+            self.dtype = np.dtype(WIDER[family]) if family in "iu" else self.source
         if cast == "wider":
-            self.dtype = np.dtype(_WIDER[family])
+            self.dtype = np.dtype(WIDER[family])
             self.options["dtype"] = self.returned((self.dtype,) * self.count)
         elif name.startswith("logical"):
             self.dtype = np.dtype(bool)
@@ -90,7 +90,7 @@ class Operation:
 
     def operands(self, arrays):
         if self.cast == "transform":
-            wide = np.dtype(_WIDER[kind(self.source)])
+            wide = np.dtype(WIDER[kind(self.source)])
             arrays = [cube(array.astype(wide)) for array in arrays]
         return tuple(array.astype(self.dtype).astype(self.exact) for array in arrays)
 

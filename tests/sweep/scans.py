@@ -156,11 +156,12 @@ def check_drop_in(stage, rng, name, dtype, flattens, out, lines, size, layout, m
     sweep_shapes(stage, rng, lines, size, check)
 
 
-def _coefficients(rng, shape, dtype, factors):
+def _coefficients(rng, shape, dtype, factors, gated=False):
     """The argument `a`, and `a` and `b` as whole arrays of an exact type."""
     exact = np.dtype("c16" if dtype in COMPLEX else "f8")
     own_shape = {"array": shape, "broadcast": shape[-1:], "scalar": ()}[factors]
-    a = rng.choice([-1, 1, 1j] if dtype in COMPLEX else [-1, 1], own_shape).astype(exact)
+    units = [-1, 1, 1j] if dtype in COMPLEX else [-1, 1]
+    a = rng.choice([0, *[1] * 300] if gated else units, own_shape).astype(exact)
     given = a.astype(dtype) if own_shape else a.item()
     return given, np.broadcast_to(a, shape), rng.integers(-3, 4, shape).astype(exact)
 
@@ -187,15 +188,16 @@ def check_recurrence(stage, rng, dtype, factors, reverse, initial, segments, out
     sweep_shapes(stage, rng, how["lines"], how["size"], check)
 
 
-def check_backward_pass(stage, rng, dtype, factors, reverse, initial, segments, products, **how):
-    """The frameworks reach this primitive through their gradients of recurrences and products."""
+def check_backward_pass(stage, rng, dtype, factors, reverse, initial, segments, results, **how):
+    """The frameworks reach this primitive through their gradients of scans and recurrences."""
+    products, gated = results == "products", results == "gated"
 
     def backward(a, g, h, initial, axis, reverse, offsets=None, keys=None, device=None):
-        options = RecurrenceOptions(axis, reverse, None, how["method"])
+        options = RecurrenceOptions(axis, reverse, None, how["method"], gated)
         return tuple(apply(ADJOINT, (a, g, h, initial, offsets, keys), options, (), device))
 
     def check(shape, axis):
-        given, a, g = _coefficients(rng, shape, dtype, factors)
+        given, a, g = _coefficients(rng, shape, dtype, factors, gated)
         parts, h = Segments(rng, segments, shape, axis, reverse), rng.integers(-1, 2, shape)
         first, starts = _initial(rng, initial, parts, dtype)
         late = np.roll(parts.in_order(a), -1, -1)[..., ::-1], parts.in_order(g)[..., ::-1]
@@ -237,7 +239,10 @@ TABLES = {
     ),
     "backward": Table(
         check_backward_pass,
-        _RECURRENCE | {"products": EITHER},
-        lambda case: case.segments == "keys" and case.initial == "array",
+        _RECURRENCE | {"results": ["adjoint", "products", "gated"]},
+        lambda case: (
+            (case.segments == "keys" and case.initial == "array")
+            or (case.results == "gated" and case.factors == "scalar")
+        ),
     ),
 }

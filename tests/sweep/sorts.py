@@ -6,10 +6,11 @@ import numba_scan as ns
 from numba_scan.cuda.search import tuning as search_tuning
 from numba_scan.cuda.select import tuning as select_tuning
 from numba_scan.cuda.sort import tuning as sort_tuning
+from numba_scan.operations.lexsort import WIDE_ROW
 from tests.groups.reference import fitted, run_offsets
 from tests.sort.inputs import expected_order
 from tests.sweep.groups import hard_keys
-from tests.sweep.operators import cut
+from tests.sweep.operators import WIDER, cut
 from tests.sweep.stage import (
     BFLOAT16,
     COMPLEX,
@@ -20,6 +21,7 @@ from tests.sweep.stage import (
     METHODS,
     TIMES,
     around,
+    kind,
 )
 from tests.sweep.tables import Table
 
@@ -174,8 +176,10 @@ def _with_repeats(rng, dtype, shape, distinct):
 
 def check_unique(stage, rng, dtype, size, wanted, slices, equal_nan, room, **how):
     for length in _grouping_lengths(stage, size):
-        shape, distinct = ((length, 3), 5) if slices else ((length,), length // 3 + 1)
-        ar = _with_repeats(rng, dtype, shape, distinct)
+        ar = _with_repeats(rng, dtype, length, length // 3 + 1)
+        if slices:
+            kinds = _with_repeats(rng, dtype, (length // 3 + 1, slices), 2)
+            ar = rng.choice(kinds, length)
         table = _comparable(ar).reshape(length, -1)
         order = np.lexsort(table.T[::-1])
         differs = table[order[1:]] != table[order[:-1]]
@@ -210,16 +214,20 @@ def check_lexsort(stage, rng, dtype, others, size, descending, lines, **how):
         stage.same(stage.run(ns.lexsort, keys, axis, descending=directions, **how), want)
 
 
-def check_searchsorted(stage, rng, dtype, size, side, sorter, rows, **how):
+def check_searchsorted(stage, rng, dtype, queries, size, side, sorter, rows, **how):
     for count in _grouping_lengths(stage, size):
         for length in {1, 17, count // 2 + 1, 3 * count}:
             pool = hard_keys(rng, dtype, length // 2 + 4)
             a, v = (rng.choice(pool, (2, n) if rows else n) for n in (length, count))
+            if queries == "wider":
+                v = v.astype(WIDER[kind(v.dtype)])
             order = _order(a)
             ordered = np.take_along_axis(a, order, -1)
             pairs = zip(*(np.atleast_2d(_comparable(each)) for each in (ordered, v)), strict=True)
             want = np.reshape([np.searchsorted(*pair, side) for pair in pairs], v.shape)
-            arguments = (a, v, side, order) if sorter else (ordered, v, side)
+            arguments = (
+                (a, v, side, order.astype(sorter)) if sorter != "none" else (ordered, v, side)
+            )
             stage.same(stage.run(ns.searchsorted, *arguments, **how), want)
 
 
@@ -259,7 +267,11 @@ TABLES = {
         check_unique,
         {"dtype": DTYPES, "size": ["short", "blocks", "windows"]}
         | {"wanted": ["values", "index", "inverse", "index inverse counts"]}
-        | {"slices": EITHER, "equal_nan": EITHER, "room": ["any", "too little", "to spare"]}
+        | {
+            "slices": [0, 3, WIDE_ROW],
+            "equal_nan": EITHER,
+            "room": ["any", "too little", "to spare"],
+        }
         | _HOW,
         lambda case: case.size == "windows" and case.slices,
     ),
@@ -273,6 +285,8 @@ TABLES = {
     "searchsorted": Table(
         check_searchsorted,
         {"dtype": DTYPES, "size": ["short", "a tree"], "side": ["left", "right"]}
-        | {"sorter": EITHER, "rows": EITHER, "layout": LAYOUTS},
+        | {"sorter": ["none", "int32", "int64"], "queries": ["alike", "wider"]}
+        | {"rows": EITHER, "layout": LAYOUTS},
+        lambda case: case.queries == "wider" and case.dtype in TIMES,
     ),
 }

@@ -10,6 +10,8 @@ from tests.places import Cpu, Place
 
 pytest.importorskip("numba_cuda", reason="the sizes come from the GPU's tunings")
 
+from numba_scan.cuda.runtime import compiler, driver
+from tests.machine_code import abandoned_barriers, disassemble
 from tests.sweep import groups, scans, sorts
 from tests.sweep.stage import Stage
 from tests.sweep.tables import Table, cases
@@ -34,10 +36,20 @@ def _parameters():
                 yield pytest.param(device, name, case, marks=marks, id=title)
 
 
+def _compile_and_read(kernels, architecture):
+    """A lost barrier shows only under some data and timing, so look for it in the code as well."""
+    binaries = compiler.compile_together(kernels, architecture)
+    for (build, spec), binary in zip(kernels, binaries, strict=True):
+        assert abandoned_barriers(disassemble(binary.code)) == [], (build, spec)
+    return binaries
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, in the references
 @pytest.mark.parametrize(("device", "name", "case"), list(_parameters()))
 def test_case(device, name, case, request, monkeypatch):
     place = Place(Cpu() if device == "cpu" else request.getfixturevalue(device))
+    if device == "real_gpu":
+        monkeypatch.setattr(driver, "compile_together", _compile_and_read)
     # A plan holds on to its allocators, and the stage has its own.
     eager.plan_for.cache_clear()
     request.addfinalizer(eager.plan_for.cache_clear)

@@ -12,12 +12,12 @@ from numba_scan.cuda.copy import strided, transpose
 from numba_scan.cuda.runtime.compiler import flatten
 
 if TYPE_CHECKING:
-    from numba_scan.cuda.runtime.planner import GpuPlanner
+    from numba_scan.cuda.runtime.recorder import Recorder
 
 _LEAST_PLANE = 512  # elements; smaller planes would leave most of a transposed tile empty
 
 
-def copy(plan: "GpuPlanner", target: Array, source: Array) -> None:
+def copy(plan: "Recorder", target: Array, source: Array) -> None:
     """Copy between arrays of one shape that do not overlap. Only a cast needs them aligned."""
     to, of = target.layout, source.layout
     if to == of and to.is_dense():
@@ -34,7 +34,7 @@ def copy(plan: "GpuPlanner", target: Array, source: Array) -> None:
     _launch(plan, target, (source.address, 0), source.layout, fill=False)
 
 
-def fill(plan: "GpuPlanner", target: Array, dtype: DType, words: Sequence[int]) -> None:
+def fill(plan: "Recorder", target: Array, dtype: DType, words: Sequence[int]) -> None:
     """Set every element of an aligned array to the cast of a value, whose bits are two words."""
     value = Layout(dtype, (), ()).broadcast_to(target.layout.shape)
     _launch(plan, target, words, value, fill=True)
@@ -59,7 +59,7 @@ def _in_native_bytes(array: Array) -> Array:
 
 
 def _launch(
-    plan: "GpuPlanner", target: Array, origin: Sequence[int], source: Layout, fill: bool
+    plan: "Recorder", target: Array, origin: Sequence[int], source: Layout, fill: bool
 ) -> None:
     to = target.layout
     merged = merge_axes((to, source), memory_order(to)) or [(1, (0, 0))]
@@ -69,7 +69,7 @@ def _launch(
     plan.launch(strided.build, spec, blocks, target.address, *origin, to.size, *flatten(axes))
 
 
-def _try_transpose(plan: "GpuPlanner", target: Array, source: Array) -> bool:
+def _try_transpose(plan: "Recorder", target: Array, source: Array) -> bool:
     """Plan the copy if it changes which axis is innermost, and say whether it does."""
     size = target.layout.dtype.itemsize
     axes = merge_axes((target.layout, source.layout), memory_order(target.layout))

@@ -9,33 +9,38 @@ import numpy as np
 from numba_scan.core import dtypes
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
-from numba_scan.core.group_problems import Compaction, KeyedReduction, Reduction
-from numba_scan.core.layout import dense, merge_axes, widest_access
-from numba_scan.core.problems import Method
+from numba_scan.core.layout import Layout, dense, memory_order, merge_axes, widest_access
+from numba_scan.core.plan import as_arguments
+from numba_scan.core.problems import Compaction, KeyedReduction, Method, Reduction
 from numba_scan.cuda.dialect import dialect
-from numba_scan.cuda.groups import by_key, compaction, merge_path, reduction, tails, tuning
+from numba_scan.cuda.groups import by_key, compaction, kernels, merge_path, reduction, tails, tuning
 from numba_scan.cuda.groups.by_key import ByKeySpec
 from numba_scan.cuda.groups.compaction import CompactionSpec
 from numba_scan.cuda.groups.merge_path import PathSpec, Segments
 from numba_scan.cuda.groups.reduction import ReductionSpec
 from numba_scan.cuda.ptx.words import register_count, word_count
-from numba_scan.cuda.runtime.compiler import Kernel, as_arguments, flatten
+from numba_scan.cuda.runtime.compiler import flatten
 from numba_scan.cuda.runtime.driver import MOST_BLOCKS
-from numba_scan.cuda.runtime.planner import GpuPlanner
-from numba_scan.cuda.scan import kernel, two_pass
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.scan import tuning as scan_tunings
+from numba_scan.cuda.scan import two_pass
 from numba_scan.cuda.scan.head_flags import Report, Vector
 from numba_scan.cuda.scan.tile_state import tile_state_bytes
 from numba_scan.cuda.scan.tiling import fit_state
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import hardware
+from numba_scan.operations.initial import as_kernel_arguments
+from numba_scan.operations.lines import flattened
+from numba_scan.operations.reduction import by_offsets_of_runs
 from numba_scan.operators.algebra import Operator, algebra
 
-Spec = ByKeySpec | CompactionSpec | ReductionSpec
 _INT64 = np.dtype(np.int64)
 
 
-def compact(plan: GpuPlanner, job: Compaction) -> None:
+def compact(plan: Recorder, job: Compaction) -> None:
+    if not job.flags.layout.size:
+        plan.fill(job.length)
+        return
     architecture = plan.gpu.architecture
     tuned = tuning.groups_tuning(architecture)
     flags, *sources = [_readable(plan, array) for array in (job.flags, *job.sources)]
@@ -70,8 +75,44 @@ def compact(plan: GpuPlanner, job: Compaction) -> None:
     _launch(plan, spec, job.method, tiles, compaction.carry_words(spec), addresses, setup)
 
 
-def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
-    """`scalars` has the initial values as `as_arguments` makes them, if they are not arrays."""
+def reduce(plan: Recorder, job: Reduction) -> None:
+    """The kernel takes rows that lie end to end. Any other arrays are copied to be so."""
+    lead, axis, initial = job.sources[0].layout, job.axis, job.initial
+    order = (*[other for other in memory_order(lead) if other != axis], axis)
+
+    def by_rows(array: Array) -> Array:
+        dtype, shape, strides = array.layout
+        if not array.layout.size:
+            return array.view(dense(dtype, (0,)))
+        shape, strides = (tuple([values[each] for each in order]) for values in (shape, strides))
+        return flattened(plan, array.view(Layout(dtype, shape, strides)))
+
+    offsets = job.offsets and plan.readable(job.offsets)
+    read = [*job.sources, *initial, *([offsets] if offsets else [])]
+    written = [
+        plan.temporary(dense(target.layout.dtype, target.layout.shape, order))
+        if len(merge_axes([target.layout], order)) > 1 or any(map(target.overlaps, read))
+        else target
+        for target in job.targets
+    ]
+    scalars: Sequence[int] = ()
+    if not initial[0].layout.shape:
+        scalars, initial = as_kernel_arguments(plan, initial, job.operator.initials), ()
+    sources, targets, initial = (
+        list(map(by_rows, each)) for each in (job.sources, written, initial)
+    )
+    flat = job._replace(sources=sources, targets=targets, initial=initial, offsets=offsets)
+    rows = written[0].layout.size // written[0].layout.shape[axis]
+    _reduce_rows(plan, flat, rows, lead.shape[axis], scalars)
+    for target, temporary in zip(job.targets, written, strict=True):
+        if temporary is not target:
+            plan.copy(target, temporary)
+
+
+def _reduce_rows(
+    plan: Recorder, job: Reduction, rows: int, length: int, scalars: Sequence[int]
+) -> None:
+    """The arrays have one axis. `scalars` has the initial values, if they are not arrays."""
     architecture, offsets = plan.gpu.architecture, job.offsets
     tuned, offset = tuning.groups_tuning(architecture), offsets.layout.dtype if offsets else _INT64
     strip, lookback, carry_words = _strips(
@@ -80,9 +121,9 @@ def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
     spec = ReductionSpec(
         job.operator, offset, bool(scalars), strip, tuned.prefetches, lookback, architecture
     )
-    room, steps = job.targets[0].layout.size // job.rows, spec.tuning.threads * spec.strip
-    tiles = -(-job.rows * (job.length + room) // steps)
-    segments, report = Segments(job.rows, job.length, room), Report(0, 0)
+    room, steps = job.targets[0].layout.size // rows, spec.tuning.threads * spec.strip
+    tiles = -(-rows * (length + room) // steps)
+    segments, report = Segments(rows, length, room), Report(0, 0)
     if offsets:
         segments = segments._replace(
             offsets=offsets.address,
@@ -111,7 +152,11 @@ def reduce(plan: GpuPlanner, job: Reduction, scalars: Sequence[int]) -> None:
     _launch(plan, spec, job.method, tiles, carry_words, addresses, setup)
 
 
-def reduce_by_key(plan: GpuPlanner, job: KeyedReduction) -> None:
+def reduce_by_key(plan: Recorder, job: KeyedReduction) -> None:
+    if len(job.sources[0].layout.shape) > 1 or not job.keys.layout.size:
+        by_offsets_of_runs(plan, job)
+        return
+    job = job._replace(sources=[plan.readable(source) for source in job.sources])
     architecture, keys = plan.gpu.architecture, _readable(plan, job.keys)
     tuned, count = tuning.groups_tuning(architecture), keys.layout.size
     strip, lookback, words = _strips(
@@ -135,54 +180,39 @@ def reduce_by_key(plan: GpuPlanner, job: KeyedReduction) -> None:
     _launch(plan, spec, job.method, tiles, words + 1 + is_long, addresses, setup)
 
 
-def pad(plan: GpuPlanner, array: Array, axis: int, length: Array, fill: np.ndarray) -> None:
+def pad(plan: Recorder, target: Array, axis: int, length: Array, fill: np.ndarray) -> None:
+    if not target.layout.size:
+        return
     spec = tails.TailSpec(_as_bits(fill.itemsize), length.layout.dtype, plan.gpu.architecture)
-    target, bits = _tail_target(array, axis, length), as_arguments([fill.tobytes()])
-    plan.launch(tails.build_pad, spec, _tail_blocks(plan, array), *target, *bits)
+    tail, bits = _tail_target(target, axis, length), as_arguments([fill.tobytes()])
+    plan.launch(tails.build_pad, spec, _tail_blocks(plan, target), *tail, *bits)
 
 
-def take(
-    plan: GpuPlanner, array: Array, source: Array, axis: int, at: Array, length: Array
-) -> None:
+def take(plan: Recorder, target: Array, source: Array, axis: int, at: Array, length: Array) -> None:
+    if not (target.layout.size and source.layout.size):
+        return
     source, ndim = _readable(plan, source), len(source.layout.shape)
     sides = range(axis), range(axis + 1, ndim)
     if any(len(merge_axes([source.layout], axes)) > 1 for axes in sides):
         source = plan.duplicate(source, dense(source.layout.dtype, source.layout.shape))
     outer, inner = ((merge_axes([source.layout], axes) or [(1, (0,))])[0][1][0] for axes in sides)
-    strides, size = (outer, source.layout.strides[axis], inner), array.layout.dtype.itemsize
-    target = _tail_target(array, axis, length)
+    strides, size = (outer, source.layout.strides[axis], inner), target.layout.dtype.itemsize
+    tail = _tail_target(target, axis, length)
     if inner == size:  # neighbours move together, in the widest pieces that fit
-        piece = widest_access(array.address, source.address, target.inner * size, *strides[:2])
-        target, strides, size = (
-            target._replace(inner=target.inner * size // piece),
+        piece = widest_access(target.address, source.address, tail.inner * size, *strides[:2])
+        tail, strides, size = (
+            tail._replace(inner=tail.inner * size // piece),
             (*strides[:2], piece),
             piece,
         )
     spec = tails.TailSpec(_as_bits(size), length.layout.dtype, plan.gpu.architecture)
-    arguments = *target, source.address, *strides, at.address
-    plan.launch(tails.build_take, spec, _tail_blocks(plan, array), *arguments)
-
-
-def build_single_pass(spec: Spec) -> Kernel:
-    return kernel.single_pass(spec.parts())
-
-
-def build_first_pass(spec: Spec) -> Kernel:
-    return two_pass.first_pass(spec.parts())
-
-
-def build_checkpoints(spec: Spec) -> Kernel:
-    batch = min(spec.tuning.checkpoint_batch, spec.tuning.threads)
-    return two_pass.checkpoints(spec.parts().algebra, batch)
-
-
-def build_second_pass(spec: Spec) -> Kernel:
-    return two_pass.second_pass(spec.parts())
+    arguments = *tail, source.address, *strides, at.address
+    plan.launch(tails.build_take, spec, _tail_blocks(plan, target), *arguments)
 
 
 def _launch(
-    plan: GpuPlanner,
-    spec: Spec,
+    plan: Recorder,
+    spec: kernels.Spec,
     method: Method,
     tiles: int,
     carry_words: int,
@@ -194,12 +224,12 @@ def _launch(
     states = plan.tile_states(tile_state_bytes(carry_words, tiles, 1)) if tiles > 1 else (0, 0)
     arguments = *addresses, *states, *flatten(setup)
     if tiles == 1 or method != "two_pass":
-        plan.launch(build_single_pass, spec, tiles, *arguments)
+        plan.launch(kernels.build_single_pass, spec, tiles, *arguments)
         return
-    plan.launch(build_first_pass, spec, tiles, *arguments)
+    plan.launch(kernels.build_first_pass, spec, tiles, *arguments)
     if tiles > two_pass.SPACING:
-        plan.launch(build_checkpoints, spec, 1, *states, tiles, 1)
-    plan.launch(build_second_pass, spec, tiles, *arguments)
+        plan.launch(kernels.build_checkpoints, spec, 1, *states, tiles, 1)
+    plan.launch(kernels.build_second_pass, spec, tiles, *arguments)
 
 
 @functools.lru_cache(256)
@@ -224,7 +254,7 @@ def _strips(
     return strip, lookback, word_count(rules.State)
 
 
-def _readable(plan: GpuPlanner, array: Array) -> Array:
+def _readable(plan: Recorder, array: Array) -> Array:
     if not dtypes.is_supported(dtypes.native(array.layout.dtype)):
         raise TypeError(f"the GPU cannot take arrays of dtype {dtypes.name(array.layout.dtype)}")
     return plan.readable(array)
@@ -257,6 +287,6 @@ def _tail_target(array: Array, axis: int, length: Array) -> tails.Target:
     return tails.Target(array.address, outer, shape[axis], inner, length.address)
 
 
-def _tail_blocks(plan: GpuPlanner, array: Array) -> int:
+def _tail_blocks(plan: Recorder, array: Array) -> int:
     resident = plan.gpu.multiprocessors * hardware(plan.gpu.architecture).threads
     return -(-min(array.layout.size, resident) // tails.THREADS)

@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-import struct
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -191,14 +190,6 @@ def flatten(arguments: tuple[Any, ...]) -> tuple[int, ...]:
         for part in arguments
         for leaf in (flatten(part) if isinstance(part, tuple) else [part])
     )
-
-
-def as_arguments(values: Sequence[bytes]) -> tuple[int, ...]:
-    """Scalars as kernel arguments, two for each, laid out as `words.pack` lays out a tuple."""
-    packed = b""
-    for value in values:
-        packed += bytes(-len(packed) % min(len(value), 4)) + value
-    return struct.unpack(f"{2 * len(values)}q", packed.ljust(16 * len(values), b"\0"))
 
 
 def check_toolchain(driver_version: int) -> None:

@@ -31,7 +31,7 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Recording(NamedTuple):
-    """What a `GpuPlanner` has recorded."""
+    """What a `Recorder` has recorded."""
 
     gpu: Gpu
     steps: list[Step]

@@ -1,5 +1,6 @@
 """What is kept on a GPU from one call to the next."""
 
+import atexit
 import ctypes
 import threading
 from collections import deque
@@ -17,6 +18,7 @@ from numba_scan.core.plan import (
     aligned,
     replay,
 )
+from numba_scan.cuda.runtime import driver
 from numba_scan.cuda.runtime.driver import Gpu
 
 LAST_EPOCH = 2**29 - 1
@@ -113,10 +115,10 @@ class Resources:
         self.workspaces: dict[int, Workspace] = {}
         # For each stream, oldest first: an event, and what to keep until it has happened.
         self.held: dict[int, deque[tuple[int, Any]]] = {}
-        # A kernel that finds bad offsets writes here the number of its call's name, from 1.
+        # A kernel that finds its input bad writes here the number of a message, from 1.
         self.report = (ctypes.c_int64 * 1).from_address(gpu.allocate_on_host(8))
         self.report[0] = 0
-        self._names: list[str] = []
+        self.messages: list[str] = []
 
     def workspace(self, stream: int) -> Workspace | None:
         """The stream's workspace, or None if this call must bring and clear its own memory.
@@ -131,11 +133,11 @@ class Resources:
             workspace = self.workspaces.setdefault(identity, Workspace(self._gpu))
         return workspace
 
-    def offsets_report(self, name: str) -> tuple[int, int]:
+    def report_code(self, message: str) -> tuple[int, int]:
         with self._lock:
-            if name not in self._names:
-                self._names.append(name)
-        return ctypes.addressof(self.report), self._names.index(name) + 1
+            if message not in self.messages:
+                self.messages.append(message)
+        return ctypes.addressof(self.report), self.messages.index(message) + 1
 
     def hold(self, stream: int, arrays: Any) -> None:
         """Keep `arrays` until the work now queued on `stream` is done, and a later call notices.
@@ -159,10 +161,7 @@ class Resources:
                     del self.held[stream]
         if code := self.report[0]:
             self.report[0] = 0
-            raise ValueError(
-                f"an earlier {self._names[code - 1]} on this GPU was given offsets that do not "
-                "rise from 0 to the length of its axis, so its result is wrong"
-            )
+            raise ValueError(self.messages[code - 1])
 
 
 def resources_of(gpu: Gpu) -> Resources:
@@ -170,3 +169,15 @@ def resources_of(gpu: Gpu) -> Resources:
         with gpu.current(), _first_use:
             gpu.resources = gpu.resources or Resources(gpu)
     return gpu.resources
+
+
+@atexit.register
+def _report_at_exit() -> None:
+    """No later call will raise the error of a program's last one."""
+    for gpu in list(driver.GPUS.values()):
+        if gpu.resources and gpu.resources.messages:
+            try:
+                gpu.finish()
+            except RuntimeError:  # it was reset or has failed, or this is a forked child
+                continue
+            gpu.resources.catch_up()

@@ -6,9 +6,13 @@ bus's speed. For a large array, we do the same in chunks on many threads.
 
 import ctypes
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from numba_scan.core import threads
+from numba_scan.core.layout import Layout
 from numba_scan.cuda.runtime import pinned
 from numba_scan.cuda.runtime.driver import Gpu
 
@@ -39,6 +43,26 @@ def download(gpu: Gpu, stream: int, target: int, source: int, size: int) -> None
         return
     gpu.copy(target, source, size, stream)
     gpu.synchronize(stream)
+
+
+@dataclass(frozen=True)
+class DeviceLine:
+    """A 1-D array on the GPU, of which the host can read a short slice. That waits for `stream`."""
+
+    gpu: Gpu
+    stream: int
+    layout: Layout
+    address: int
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        dtype, (length,), (stride,) = self.layout
+        places = range(length)[part]
+        values = np.empty(len(places), dtype)
+        with self.gpu.beside_captures():
+            for number, place in enumerate(places):
+                target, source = values[number:].ctypes.data, self.address + place * stride
+                download(self.gpu, self.stream, target, source, dtype.itemsize)
+        return values
 
 
 def _staged(

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 from numba import cuda, int64, uint32
 
 from numba_scan.core import dtypes
-from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, store
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.operators.casts import reader, stored_types, working_type, writer
 
 THREADS = 128
@@ -41,18 +39,7 @@ class Spec(NamedTuple):
     architecture: int
 
 
-_ABSENT = Lines(0, 0, 0, 0)
-
-
-def finish_segments(plan: GpuPlanner, arrays: list[Array], heads: int) -> None:
-    """`arrays` are the fields of `Arrays`, and `heads` is the scan's bitmap, or 0."""
-    dtype, (outer, length, inner), _ = arrays[0].layout
-    fields = [field for array in arrays for field in (array.address, *array.layout.strides)]
-    fields += _ABSENT * (len(Arrays._fields) - len(arrays))
-    words = -(-length // 32) if heads else 1
-    count = outer * words * inner
-    spec = Spec(dtype, arrays[2].layout.dtype, plan.gpu.architecture)
-    plan.launch(build, spec, -(-count // THREADS), *fields, heads, count, words, length, inner)
+ABSENT = Lines(0, 0, 0, 0)
 
 
 def build(spec: Spec) -> Kernel:
@@ -101,4 +88,4 @@ def build(spec: Spec) -> Kernel:
             flags >>= 1
             end += 1
 
-    return Kernel(finish_adjoint_segments, (Arrays(*[_ABSENT] * 5), 0, 0, 0, 0, 0), THREADS)
+    return Kernel(finish_adjoint_segments, (Arrays(*[ABSENT] * 5), 0, 0, 0, 0, 0), THREADS)

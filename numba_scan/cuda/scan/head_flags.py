@@ -40,7 +40,7 @@ class Strided(NamedTuple):
 
 
 class Report(NamedTuple):
-    """Where to store which code if the offsets are bad."""
+    """Where a kernel stores which code if its input is bad. A later call raises the error."""
 
     address: int
     code: int
@@ -175,11 +175,23 @@ def spread(dtypes: tuple[DType, DType]) -> Kernel:
 
     @cuda.jit
     def spread_to_heads(
-        target: Strided, values: Strided, count: int64, columns: int64, segments: Segments
+        target: Strided,
+        values: Strided,
+        count: int64,
+        columns: int64,
+        segments: Segments,
+        runs: int64,
+        report: Report,
     ) -> None:
-        """One thread for each of the `count` values copies it to its segment's head."""
+        """One thread for each of the `count` values copies it to its segment's head.
+
+        If the offsets were found from keys, `runs` is the address of the number of their runs.
+        """
         number, offsets = int64(cuda.blockIdx.x) * THREADS + thread_index(), segments.offsets
         if number >= count:
+            return
+        if runs and load(runs, int64) != offsets.length - 1:
+            store(report.address, report.code)
             return
         rest, inner = divide(number, columns)
         outer, segment = divide(rest, offsets.length - 1)
@@ -190,4 +202,4 @@ def spread(dtypes: tuple[DType, DType]) -> Kernel:
             store(element(target, outer, end - 1 if segments.reverse else start, inner), value)
 
     strided = Strided(0, 0, 0, 0)
-    return Kernel(spread_to_heads, (strided, strided, 0, 0, _SEGMENTS), THREADS)
+    return Kernel(spread_to_heads, (strided, strided, 0, 0, _SEGMENTS, 0, Report(0, 0)), THREADS)

@@ -4,8 +4,8 @@ import numpy as np
 
 from numba_scan.core.array import Array
 from numba_scan.core.layout import dense
+from numba_scan.cuda.planner import GpuPlanner
 from numba_scan.cuda.runtime.driver import Gpu
-from numba_scan.cuda.runtime.planner import GpuPlanner
 from numba_scan.cuda.scan import litmus_kernel as kernel
 from numba_scan.cuda.scan.litmus_kernel import Outcomes
 

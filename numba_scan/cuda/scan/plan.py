@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from numba_scan.core.problems import ScanProblem, Strides
 from numba_scan.cuda.runtime.compiler import Resized
 from numba_scan.cuda.runtime.driver import MOST_BLOCKS
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.scan import kernel, tuning, two_pass
 from numba_scan.cuda.scan.prefetch import Prefetch
 from numba_scan.cuda.scan.row_layout import RowShape
@@ -19,11 +19,11 @@ _WIDEST_LOOKBACK = 16  # words of state, beyond which polling costs more than a 
 
 
 def scan(
-    plan: GpuPlanner,
+    plan: Recorder,
     problem: ScanProblem,
     sources: Sequence[int],
     targets: Sequence[int],
-    initial: Sequence[int] | None,
+    initial: Sequence[int],
     heads: int,
 ) -> None:
     """`initial` holds addresses if `problem.initial` is set, and else what `as_arguments` makes."""
@@ -39,8 +39,7 @@ def scan(
         tiling.value_words, tiling.tiles, tiling.columns, tiling.spare_words
     )
     states = plan.tile_states(state_bytes) if state_bytes else (0, 0)
-    if initial is None:
-        initial = (0, 0) * len(operator.dtypes)
+    initial = initial or (0, 0) * len(operator.dtypes)
     arguments = (
         *sources,
         *targets,

@@ -1,4 +1,4 @@
-"""A binary search for each query, in rows of keys of any dtype."""
+"""A binary search for each query, in rows of keys that are read where they lie."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ from numba_scan.core.dtypes import DType
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx.memory import load, store
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.search.keys import pair_loader
+from numba_scan.cuda.scan.head_flags import Report
+from numba_scan.cuda.search.keys import converting_loader, precedes
 from numba_scan.operators.casts import stored_types
 
 THREADS = 256
@@ -16,11 +17,15 @@ THREADS = 256
 
 class SearchSpec(NamedTuple):
     key: DType
+    query: DType
+    common: DType  # in which those two are compared
+    sorter: DType
     result: DType
+    architecture: int
 
 
 class Search(NamedTuple):
-    """Count the keys that come before each query. All arrays are dense."""
+    """Count the keys that come before each query. The queries and the results are dense."""
 
     keys: int = 0
     length: int = 0  # of a row of keys
@@ -30,29 +35,42 @@ class Search(NamedTuple):
     results: int = 0
 
 
+class Strides(NamedTuple):
+    """In bytes, from one row of a table to the next, and along a row."""
+
+    down: int = 0
+    along: int = 0
+
+
+class Sorter(NamedTuple):
+    address: int = 0  # or 0 if the keys are in order
+    strides: Strides = Strides()
+    report: Report = Report(0, 0)  # for an index that is out of range
+
+
 def build(spec: SearchSpec) -> Kernel:
-    pair_at, (Index,), INDEX = (
-        pair_loader(spec.key),
-        stored_types((spec.result,)),
-        spec.result.itemsize,
-    )
+    key_at = converting_loader(spec.key, spec.common, spec.architecture)
+    query_at = converting_loader(spec.query, spec.common, spec.architecture)
+    Place, Index = stored_types((spec.sorter, spec.result))
+    QUERY, INDEX = spec.query.itemsize, spec.result.itemsize
 
     @cuda.jit
-    def binary_search(search: Search, per_row: int64, sorter: int64) -> None:
+    def binary_search(search: Search, per_row: int64, strides: Strides, sorter: Sorter) -> None:
         number = int64(cuda.blockIdx.x) * THREADS + thread_index()
         if number >= search.size:
             return
-        major, minor = pair_at(search.queries, number)
-        row = divide(number, per_row)[0] * search.length
+        query, row = query_at(search.queries + number * QUERY), divide(number, per_row)[0]
+        keys, places = search.keys + row * strides.down, sorter.address + row * sorter.strides.down
         low, high = 0, search.length
         while low < high:
             place = middle = (low + high) >> 1
-            if sorter:
-                place = max(min(load(sorter + 8 * (row + middle), int64), search.length - 1), 0)
-            key = pair_at(search.keys, row + place)
-            wins_tie = key[1] <= minor if search.right else key[1] < minor
-            is_before = (key[0] < major) | ((key[0] == major) & wins_tie)
+            if sorter.address:
+                place = int64(load(places + middle * sorter.strides.along, Place))
+                if place < 0 or place >= search.length:
+                    store(sorter.report.address, sorter.report.code)
+                    place = 0
+            is_before = precedes(key_at(keys + place * strides.along), query, search.right != 0)
             low, high = (middle + 1, high) if is_before else (low, middle)
         store(search.results + number * INDEX, Index(low))
 
-    return Kernel(binary_search, (Search(), 0, 0), THREADS)
+    return Kernel(binary_search, (Search(), 0, Strides(), Sorter()), THREADS)

@@ -1,5 +1,6 @@
 """The last step of a quantile: NumPy's arithmetic on the two keys on either side of it."""
 
+import math
 import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from numba import cuda, float64, int64, uint64
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
-from numba_scan.core.quantile_problem import Formula
+from numba_scan.core.problems import Formula
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
@@ -59,37 +60,60 @@ def float_bits(value: float) -> int:
     return int(struct.unpack("q", struct.pack("d", value))[0])
 
 
+@device
+def _distance(near: Any, far: Any) -> uint64:
+    """Between two integers, which may not fit in their own type."""
+    return uint64(max(near, far)) - uint64(min(near, far))
+
+
 def _formula(spec: InterpolateSpec) -> Callable[..., Any]:
-    """Make `combine(near, far, weight)`. Each step is rounded to the type that NumPy gives it."""
+    """Make `combine(near, far, weight)`. Each step is rounded to the type that NumPy gives it.
+
+    Where NumPy's sum or difference would not be finite, each key is weighted first.
+    """
     source, target, language = spec.source, spec.target, dialect(spec.architecture)
 
     def cast(dtype: DType, to: DType) -> Any:
         return language.chain(casts.converter(dtype, to, language))
 
     widen, Result = cast(source, target), casts.working_type(target)
+    Real = getattr(Result, "underlying_float", Result)
     round_key, round_result = (cast(dtypes.accumulated(d), d) for d in (source, target))
     from_float, from_unsigned = (cast(np.dtype(name), target) for name in ("float64", "uint64"))
 
     def take(near: Any, far: Any, weight: float64) -> Any:
         return widen(near)
 
+    @device
+    def halfway(near: Any, far: Any) -> Any:
+        middle = (near + far) * Real(0.5)
+        return middle if math.isfinite(middle) else near * Real(0.5) + far * Real(0.5)
+
     def mean(near: Any, far: Any, weight: float64) -> Any:
-        return Result((widen(near) + widen(far)) * Result(0.5))
+        return Result(halfway(widen(near), widen(far)))
+
+    def mean_of_complex(near: Any, far: Any, weight: float64) -> Any:
+        return complex(halfway(near.real, far.real), halfway(near.imag, far.imag))
 
     def mean_of_times(near: int64, far: int64, weight: float64) -> int64:
-        total = near + far
-        return (total + (total < 0)) >> 1
+        floor = (near >> 1) + (far >> 1) + (near & far & 1)  # their sum may overflow
+        return floor + ((near ^ far) & 1 if floor < 0 else 0)
 
     def lerp_floats(near: Any, far: Any, weight: float64) -> Any:
-        return widen(near) + round_result(widen(round_key(far - near)) * from_float(weight))
+        if near == far:
+            return widen(near)
+        difference = round_key(far - near)
+        if math.isfinite(difference):
+            return widen(near) + round_result(widen(difference) * from_float(weight))
+        return from_float(float64(near) * (1 - weight) + float64(far) * weight)
 
     def lerp_integers(near: Any, far: Any, weight: float64) -> Any:
-        distance = from_unsigned(uint64(max(near, far)) - uint64(min(near, far)))
-        step = round_result(distance * from_float(weight))
+        step = round_result(from_unsigned(_distance(near, far)) * from_float(weight))
         return widen(near) + (step if near <= far else -step)
 
     def lerp_times(near: int64, far: int64, weight: float64) -> int64:
-        return near + int64(float64(far - near) * weight)
+        step = int64(uint64(float64(_distance(near, far)) * weight))
+        return near + step if near <= far else near - step
 
     kind = dtypes.kind(source)
     if spec.formula == "take":
@@ -97,7 +121,7 @@ def _formula(spec: InterpolateSpec) -> Callable[..., Any]:
     if kind in "mM":
         return device(mean_of_times if spec.formula == "mean" else lerp_times)
     if spec.formula == "mean":
-        return device(mean)
+        return device(mean_of_complex if kind == "c" else mean)
     return device(lerp_floats if kind == "f" else lerp_integers)
 
 

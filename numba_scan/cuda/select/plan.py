@@ -9,11 +9,10 @@ from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.keys import KeyFormat, KeyOrder
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.quantile_problem import QuantileProblem
-from numba_scan.core.sort_problem import SortAddresses, SortProblem
+from numba_scan.core.problems import QuantileProblem, SortAddresses, SortProblem
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.runtime.compiler import flatten
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.select import compact, interpolate, rank, short_rows, tournament
 from numba_scan.cuda.select import tuning as tunings
 from numba_scan.cuda.select.runs import Rows, TopK, long_run_length, run_length
@@ -23,8 +22,7 @@ from numba_scan.cuda.sort.plan import index_size_for, sort
 _INDEX = np.dtype(np.int64)
 
 
-def topk(plan: GpuPlanner, problem: SortProblem, k: int, at: SortAddresses) -> None:
-    """Fill `at.target` and `at.indices`, of shape (rows, k), with what a sort would put first."""
+def topk(plan: Recorder, problem: SortProblem, k: int, at: SortAddresses) -> None:
     tuning = tunings.select_tuning(plan.gpu.architecture)
     keys, length = problem.orders[0].format, problem.length
     rows, top = _rows(problem, at.source), TopK(k, at.target, at.indices)
@@ -43,8 +41,14 @@ def topk(plan: GpuPlanner, problem: SortProblem, k: int, at: SortAddresses) -> N
             _sort_and_cut(plan, problem, rows, top)
 
 
-def quantiles(plan: GpuPlanner, problem: QuantileProblem, at: SortAddresses) -> None:
-    """Fill `at.target`, and `at.indices` unless it is 0."""
+def quantiles(
+    plan: Recorder, problem: QuantileProblem, keys: Array, target: Array, indices: Array | None
+) -> None:
+    at = SortAddresses(keys.address, target.address, indices.address if indices else 0)
+    _quantiles(plan, problem, at)
+
+
+def _quantiles(plan: Recorder, problem: QuantileProblem, at: SortAddresses) -> None:
     tuning = tunings.select_tuning(plan.gpu.architecture)
     keys, ranks = problem.keys, problem.lower_ranks
     rows, size = _rows(keys, at.source), keys.dtype.itemsize
@@ -69,7 +73,7 @@ def quantiles(plan: GpuPlanner, problem: QuantileProblem, at: SortAddresses) -> 
 
 
 def _interpolate(
-    plan: GpuPlanner,
+    plan: Recorder,
     problem: QuantileProblem,
     table: interpolate.Table,
     columns: dict[int, int],
@@ -99,20 +103,20 @@ def _rows(problem: SortProblem, source: int) -> Rows:
     return Rows(source, problem.rows, problem.length, order.flip, order.padding)
 
 
-def _row_blocks(plan: GpuPlanner, shape: Shape, rows: int, runs: int) -> int:
+def _row_blocks(plan: Recorder, shape: Shape, rows: int, runs: int) -> int:
     """How many blocks share each row, so that they fill the GPU once."""
     filling = shape.blocks_per_sm * plan.gpu.multiprocessors // rows
     return max(min(filling, -(-runs // shape.threads)), 1)
 
 
-def _short_rows(plan: GpuPlanner, spec: short_rows.ShortSpec, rows: Rows, top: TopK) -> None:
+def _short_rows(plan: Recorder, spec: short_rows.ShortSpec, rows: Rows, top: TopK) -> None:
     lane_bits = ((rows.length - 1) // spec.items).bit_length()
     blocks = -(-(rows.total << lane_bits) // short_rows.THREADS)
     plan.launch(short_rows.build, spec, blocks, *rows, *top, lane_bits)
 
 
 def _tournament(
-    plan: GpuPlanner, tuning: SelectTuning, keys: KeyFormat, rows: Rows, top: TopK
+    plan: Recorder, tuning: SelectTuning, keys: KeyFormat, rows: Rows, top: TopK
 ) -> None:
     *smaller, largest = tuning.tournament_shapes
     shape = next((shape for shape in smaller if 2 * top.k <= shape.capacity), largest)
@@ -148,7 +152,7 @@ def _tree_shape(length: int, k: int, run: int, most_read: int) -> tuple[int, int
 
 
 def _find_rank(
-    plan: GpuPlanner, tuning: SelectTuning, order: KeyOrder, rows: Rows, search: rank.Search
+    plan: Recorder, tuning: SelectTuning, order: KeyOrder, rows: Rows, search: rank.Search
 ) -> None:
     """`search` has the rank and the results, and this fills in the rest."""
     shape = tuning.rank_shape
@@ -170,7 +174,7 @@ def _find_rank(
 
 
 def _compact_and_sort(
-    plan: GpuPlanner, tuning: SelectTuning, problem: SortProblem, rows: Rows, top: TopK
+    plan: Recorder, tuning: SelectTuning, problem: SortProblem, rows: Rows, top: TopK
 ) -> None:
     """Find the k-th key, copy out those up to it in their order, and sort them."""
     keys, shape = problem.orders[0].format, tuning.rank_shape
@@ -188,7 +192,7 @@ def _compact_and_sort(
     sort(plan, chosen, SortAddresses(top.values, top.values, 0, (top.indices,), (top.indices,)))
 
 
-def _sort_and_cut(plan: GpuPlanner, problem: SortProblem, rows: Rows, top: TopK) -> None:
+def _sort_and_cut(plan: Recorder, problem: SortProblem, rows: Rows, top: TopK) -> None:
     if top.k == rows.length:
         whole = dataclasses.replace(problem, keys=True, index_size=8)
         sort(plan, whole, SortAddresses(rows.address, top.values, top.indices))
@@ -202,7 +206,7 @@ def _sort_and_cut(plan: GpuPlanner, problem: SortProblem, rows: Rows, top: TopK)
 
 
 def _copy_first(
-    plan: GpuPlanner, rows: Rows, k: int, target: int, dtype: DType, source: int, held: DType
+    plan: Recorder, rows: Rows, k: int, target: int, dtype: DType, source: int, held: DType
 ) -> None:
     """Copy the first k elements of each row of `source`, whose type is `held`."""
     shape, device = (rows.total, k), plan.gpu.ordinal

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from numba_scan.cuda.block.digits import BINS, order_arguments
 from numba_scan.cuda.runtime.compiler import flatten
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.sort import histogram, onesweep, shapes, two_pass
 from numba_scan.cuda.sort.histogram import PlanRules
 from numba_scan.cuda.sort.onesweep import PassSpec
@@ -25,7 +25,7 @@ class Passes(NamedTuple):
     most: int  # the number of passes in the longest plan that there could be
 
 
-def prepare(plan: GpuPlanner, tuning: SortTuning, task: Task, shortest: int = 0) -> Passes:
+def prepare(plan: Recorder, tuning: SortTuning, task: Task, shortest: int = 0) -> Passes:
     """The parts are the task's rows or, given `shortest`, segments with at least so many keys."""
     widens = task.makes_indices and task.value_size == 8 and task.length <= 2**32
     value_size, wide = 4 if widens else task.value_size, task.length >= tuning.wide_from
@@ -57,7 +57,7 @@ def prepare(plan: GpuPlanner, tuning: SortTuning, task: Task, shortest: int = 0)
     return Passes(spec, parts, tiles, rules, digits + (digits & rules.even))
 
 
-def allocate_buffers(plan: GpuPlanner, task: Task, passes: Passes) -> Buffers:
+def allocate_buffers(plan: Recorder, task: Task, passes: Passes) -> Buffers:
     """Take the spare keys and values that the passes alternate with."""
 
     def spare(element_size: int) -> int:
@@ -71,7 +71,7 @@ def allocate_buffers(plan: GpuPlanner, task: Task, passes: Passes) -> Buffers:
 
 
 def launch(
-    plan: GpuPlanner, tuning: SortTuning, task: Task, passes: Passes, buffers: Buffers
+    plan: Recorder, tuning: SortTuning, task: Task, passes: Passes, buffers: Buffers
 ) -> None:
     """Launch as many passes as could be needed. Those that the histogram rules out do nothing."""
     spec, parts, tiles, rules, most = passes

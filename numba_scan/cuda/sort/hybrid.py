@@ -4,7 +4,7 @@ import math
 
 from numba_scan.cuda.block.digits import BINS, order_arguments
 from numba_scan.cuda.runtime.compiler import flatten
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.sort import across_blocks, buckets, in_block, sample
 from numba_scan.cuda.sort.buckets import Outlets
 from numba_scan.cuda.sort.parts import LIST_COUNTS
@@ -25,7 +25,7 @@ def may_pay(tuning: SortTuning, task: Task) -> bool:
     return digits - _even_buckets(tuning, task)[0] >= FEWEST_SAVED
 
 
-def sort(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
+def sort(plan: Recorder, tuning: SortTuning, task: Task) -> None:
     """`task` has one row, and a target for its keys."""
     passes = across_blocks.prepare(plan, tuning, task)
     keys = Keys(task.keys, task.length, order_arguments(task.order), passes.parts.control)
@@ -55,7 +55,7 @@ def _even_buckets(tuning: SortTuning, task: Task) -> tuple[int, float]:
     return kept, keys
 
 
-def _sample(plan: GpuPlanner, task: Task, keys: Keys) -> int:
+def _sample(plan: Recorder, task: Task, keys: Keys) -> int:
     """Launch the sample, and return its number of draws.
 
     With 8 √n draws, about 32 repeat for each key in the mean bucket, whatever n is.
@@ -87,7 +87,7 @@ def _usual_segment(tuning: SortTuning, task: Task, window: int) -> int:
     return int(segment + 5 * math.sqrt(segment))
 
 
-def _finish(plan: GpuPlanner, tuning: SortTuning, task: Task, keys: Keys, window: int) -> None:
+def _finish(plan: Recorder, tuning: SortTuning, task: Task, keys: Keys, window: int) -> None:
     """Sort each bucket where it lies: within a block, or if it is too large by more passes."""
     whole = task.again_in_place(task.order)
     low_bits = 8 * (keys.order.digits - FEWEST_KEPT)

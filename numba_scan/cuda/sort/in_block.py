@@ -7,7 +7,7 @@ from numba_scan.cuda.block import sort
 from numba_scan.cuda.block.digits import order_arguments
 from numba_scan.cuda.runtime.compiler import Resized
 from numba_scan.cuda.runtime.driver import MOST_BLOCKS
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.sort import block_sort, offsets, thread_sort
 from numba_scan.cuda.sort.block_sort import BlockSortSpec, slot_bytes
 from numba_scan.cuda.sort.block_tile import Work
@@ -26,7 +26,7 @@ def capacity(tuning: SortTuning, task: Task) -> int:
     return min(sort.ITEMS * threads, tuning.longest_in_block)
 
 
-def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
+def sort_rows(plan: Recorder, tuning: SortTuning, task: Task) -> None:
     """Sort rows of at most `capacity` keys."""
     rows, length = task.rows, task.length
     if rows <= plan.gpu.multiprocessors or length > tuning.longest_in_warp:
@@ -39,13 +39,13 @@ def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
         _sort_in_threads(plan, tuning, task, Segments(0, rows, length), Lists(), Parts())
 
 
-def sort_pieces(plan: GpuPlanner, tuning: SortTuning, task: Task, levels: int) -> None:
+def sort_pieces(plan: Recorder, tuning: SortTuning, task: Task, levels: int) -> None:
     """Cut each row into `2**levels` pieces, and sort each. Indices count from the row's start."""
     work, longest = Work(task.rows, task.length, levels), (task.length - 1 >> levels) + 1
     _sort_in_blocks(plan, tuning, task, work, Lists(), longest, task.rows << levels)
 
 
-def sort_segments(plan: GpuPlanner, tuning: SortTuning, task: Task, parts: Parts) -> None:
+def sort_segments(plan: Recorder, tuning: SortTuning, task: Task, parts: Parts) -> None:
     """Check the offsets, sort the segments that fit a block, and register the others in `parts`."""
     segments = Segments(task.offsets.address, task.segments, task.length, task.offsets.size)
     blocks = -(-task.segments // (offsets.THREADS * offsets.ITEMS))
@@ -57,7 +57,7 @@ def sort_segments(plan: GpuPlanner, tuning: SortTuning, task: Task, parts: Parts
 
 
 def allocate_lists(
-    plan: GpuPlanner, task: Task, counts: int, most: int, shortest: int, usual: int = 2048
+    plan: Recorder, task: Task, counts: int, most: int, shortest: int, usual: int = 2048
 ) -> Lists:
     """Make room to list up to `most` segments, of at least `shortest` keys each.
 
@@ -70,7 +70,7 @@ def allocate_lists(
     return lists._replace(entries=entries, base=usual if usual > 1024 else 2048)
 
 
-def sort_listed(plan: GpuPlanner, tuning: SortTuning, task: Task, lists: Lists) -> None:
+def sort_listed(plan: Recorder, tuning: SortTuning, task: Task, lists: Lists) -> None:
     """Sort the segments that earlier kernels have listed. Only the GPU knows how many they are."""
     if not lists.most:
         return
@@ -96,7 +96,7 @@ def sort_listed(plan: GpuPlanner, tuning: SortTuning, task: Task, lists: Lists) 
 
 
 def _sort_in_threads(
-    plan: GpuPlanner, tuning: SortTuning, task: Task, segments: Segments, lists: Lists, parts: Parts
+    plan: Recorder, tuning: SortTuning, task: Task, segments: Segments, lists: Lists, parts: Parts
 ) -> None:
     keys = task.order.format
     spec = thread_sort.TinySpec(
@@ -108,7 +108,7 @@ def _sort_in_threads(
 
 
 def _sort_in_warps(
-    plan: GpuPlanner, tuning: SortTuning, task: Task, work: Work, lists: Lists, tiles: int
+    plan: Recorder, tuning: SortTuning, task: Task, work: Work, lists: Lists, tiles: int
 ) -> None:
     spec, _ = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
     # A list may be empty, so it gets few blocks, which take its tiles in turn.
@@ -118,7 +118,7 @@ def _sort_in_warps(
 
 
 def _sort_in_blocks(
-    plan: GpuPlanner,
+    plan: Recorder,
     tuning: SortTuning,
     task: Task,
     work: Work,

@@ -16,7 +16,7 @@ from numba_scan.cuda.ptx.instructions import ballot, count_bits, multiply_add_wi
 from numba_scan.cuda.ptx.memory import load, registers, shared, store_if
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.sort import in_block
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import SortTuning
@@ -58,7 +58,7 @@ class Inputs(NamedTuple):
     size: int  # the number of slots with keys
 
 
-def levels_for(plan: GpuPlanner, tuning: SortTuning, task: Task) -> int:
+def levels_for(plan: Recorder, tuning: SortTuning, task: Task) -> int:
     """How often a row that is too long for a block would be merged, or 0 if passes are quicker."""
     levels = ((task.length - 1) // in_block.capacity(tuning, task)).bit_length()
     if task.size <= tuning.small_keys_per_sm * plan.gpu.multiprocessors:
@@ -70,7 +70,7 @@ def levels_for(plan: GpuPlanner, tuning: SortTuning, task: Task) -> int:
     return levels if levels <= share * (task.order.width // 8) else 0
 
 
-def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task, levels: int) -> None:
+def sort_rows(plan: Recorder, tuning: SortTuning, task: Task, levels: int) -> None:
     widens = task.makes_indices and task.value_size == 8
     value_size = 4 if widens else task.value_size
     keys = _buffers(plan, task.size * task.order.format.size, levels, task.key_target)
@@ -98,7 +98,7 @@ def sort_rows(plan: GpuPlanner, tuning: SortTuning, task: Task, levels: int) -> 
         run *= 2
 
 
-def _buffers(plan: GpuPlanner, size: int, levels: int, target: int) -> list[int]:
+def _buffers(plan: Recorder, size: int, levels: int, target: int) -> list[int]:
     """Where an array lies after each step. It alternates between two buffers, up to `target`."""
     spare = plan.scratch(size) if size else 0
     other = target or (plan.scratch(size) if size and levels > 1 else 0)

@@ -1,8 +1,8 @@
 """Plans a sort on the GPU: turns a problem into tasks, and chooses the algorithm for each."""
 
 from numba_scan.core.layout import widest_access
-from numba_scan.core.sort_problem import SortAddresses, SortProblem
-from numba_scan.cuda.runtime.planner import GpuPlanner
+from numba_scan.core.problems import SortAddresses, SortProblem
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.sort import across_blocks, counting, gather, hybrid, in_block, merge, shapes
 from numba_scan.cuda.sort import tuning as tunings
 from numba_scan.cuda.sort.parts import CONTROL_BYTES, Parts
@@ -10,7 +10,7 @@ from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import SortTuning
 
 
-def sort(plan: GpuPlanner, problem: SortProblem, at: SortAddresses) -> None:
+def sort(plan: Recorder, problem: SortProblem, at: SortAddresses) -> None:
     """Plan the whole of `problem`. The scratch that it takes is free again afterwards."""
     arrays = list(zip(problem.values, at.value_sources, at.value_targets, strict=True))
     with plan.phase():
@@ -38,7 +38,7 @@ def _access_size(size: int, source: int, target: int) -> int:
 
 
 def _gather(
-    plan: GpuPlanner,
+    plan: Recorder,
     problem: SortProblem,
     indices: int,
     index_size: int,
@@ -59,7 +59,7 @@ def _gather(
 
 
 def _sort_keys(
-    plan: GpuPlanner,
+    plan: Recorder,
     problem: SortProblem,
     at: SortAddresses,
     values: int,
@@ -89,14 +89,14 @@ def _sort_keys(
             sort_task(plan, task.again_in_place(order))
 
 
-def _keeping_keys(plan: GpuPlanner, task: Task) -> Task:
+def _keeping_keys(plan: Recorder, task: Task) -> Task:
     """`task`, with scratch for the sorted keys if the caller does not want them."""
     if task.key_target:
         return task
     return task._replace(key_target=plan.scratch(task.size * task.order.format.size))
 
 
-def sort_task(plan: GpuPlanner, task: Task) -> None:
+def sort_task(plan: Recorder, task: Task) -> None:
     tuning = tunings.sort_tuning(plan.gpu.architecture)
     with plan.phase():
         if task.segments:
@@ -115,7 +115,7 @@ def sort_task(plan: GpuPlanner, task: Task) -> None:
             across_blocks.launch(plan, tuning, task, passes, buffers)
 
 
-def _sort_segments(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
+def _sort_segments(plan: Recorder, tuning: SortTuning, task: Task) -> None:
     capacity = in_block.capacity(tuning, task)
     if task.length <= capacity:
         in_block.sort_segments(plan, tuning, task, Parts(plan.zeroed(CONTROL_BYTES)))
@@ -134,7 +134,7 @@ def _can_be_counted(tuning: SortTuning, task: Task) -> bool:
     return task.order.width == 8 * size and task.length >= tuning.counting_from[size - 1]
 
 
-def _counting_sort(plan: GpuPlanner, tuning: SortTuning, task: Task) -> None:
+def _counting_sort(plan: Recorder, tuning: SortTuning, task: Task) -> None:
     size = task.order.format.size
     spec = shapes.count_spec(tuning, size)
     arguments = task.length, task.order.flip, plan.zeroed(8 * (256**size + 1))

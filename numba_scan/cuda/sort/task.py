@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from numba_scan.core.keys import KeyOrder
-from numba_scan.core.sort_problem import Offsets
+from numba_scan.core.problems import Offsets
 
 
 class Task(NamedTuple):

@@ -88,9 +88,13 @@ def _for_jax(value: Any, operand: Operand | None) -> Any:
 
 
 def _with_numbers(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The inputs, with each JAX scalar that stands for a Python number turned back into one."""
+    """The inputs, with each scalar that stands for a Python number as one that JAX has rounded."""
     numbers = iter(find_numbers([jax.typeof(value) for value in inputs if value is not None]))
-    return tuple([x if x is None or not next(numbers) else np.asarray(x).item() for x in inputs])
+
+    def rounded(x: Any) -> Any:
+        return np.asarray(x, jax.typeof(x).dtype).item()
+
+    return tuple([x if x is None or not next(numbers) else rounded(x) for x in inputs])
 
 
 def _free_to_move(primitive: Primitive[Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]:

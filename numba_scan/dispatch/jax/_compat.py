@@ -12,6 +12,15 @@ def _varying_axes(array_type: Any) -> frozenset[Any]:
     return array_type.vma if manual is None else manual.varying
 
 
+def is_partial_sum(array_type: Any) -> bool:
+    """Whether each device of a `shard_map` holds only one term of the value."""
+    manual = getattr(array_type, "manual_axis_type", None)
+    if manual is not None:
+        return bool(manual.unreduced)
+    spec, manual_axes = array_type.sharding.spec, array_type.sharding.mesh.manual_axes
+    return any(axis in manual_axes for axis in spec.unreduced)
+
+
 def vary_alike(arrays: Sequence[Any], types: Sequence[Any]) -> Sequence[Any]:
     """The arrays, each marked as varying wherever any of them does. Gradients depend on that."""
     axes = [_varying_axes(each) for each in types]

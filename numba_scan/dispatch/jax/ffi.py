@@ -5,6 +5,8 @@ on them. The structures are the leading fields of those in XLA's `xla/ffi/api/c_
 binary interface is stable.
 """
 
+import atexit
+import contextlib
 import ctypes
 import os
 from collections.abc import Callable, Sequence
@@ -13,6 +15,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.backend import backends
 
 from numba_scan.core.array import HOST
 
@@ -25,6 +28,7 @@ _INVALID_ARGUMENT, _INTERNAL = 3, 13
 _METADATA_EXTENSION = 1
 # XLA never says that a program has run for the last time, so these stay.
 _FUNCTIONS: dict[int, Function] = {}
+_PROCESS = os.getpid()
 
 
 def call(
@@ -33,6 +37,19 @@ def call(
     """Trace a custom call of `function`. Equal 63-bit keys must mean equivalent functions."""
     _FUNCTIONS[key] = function
     return jax.ffi.ffi_call(_TARGET, results)(*arguments, key=np.uint64(key))
+
+
+@atexit.register
+def _finish_pending_calls() -> None:
+    """Once Python has begun to shut down, the handler cannot run, and XLA would wait for ever.
+
+    A device runs its programs in order, so waiting for one more waits for all of them.
+    """
+    if not _FUNCTIONS or os.getpid() != _PROCESS:  # a forked child has none of XLA's threads
+        return
+    for device in [each for backend in backends().values() for each in backend.local_devices()]:
+        with jax.set_mesh(None), contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(jax.numpy.negative)(jax.device_put(np.int32(0), device)).block_until_ready()
 
 
 def _structure(**fields: Any) -> Any:

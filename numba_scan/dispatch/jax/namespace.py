@@ -28,6 +28,9 @@ class JaxNamespace(Namespace):
     def broadcast_to(self, x: Value, shape: Shape) -> Value:
         return jnp.broadcast_to(x, shape)
 
+    def moveaxis(self, x: Value, source: int, target: int) -> Value:
+        return jnp.moveaxis(x, source, target)
+
     def concat(self, arrays: Values, axis: int) -> Value:
         return jnp.concatenate(arrays, axis)
 

@@ -25,13 +25,16 @@ def bind(
     types = [jax.typeof(array) for array in arrays]
     given = tuple([value is not None for value in inputs])
     call = StaticCall(primitive, options, given, find_numbers(types), is_wide(), device)
-    arrays = list(map(_gathered, arrays, types))
+    arrays = list(map(gathered, arrays, types))
     return CALL.bind(*_compat.vary_alike(arrays, types), call=call)
 
 
-def _gathered(array: Any, array_type: Any) -> Any:
+def gathered(array: Any, array_type: Any) -> Any:
     """A custom call needs whole arrays. XLA gathers them, unless their sharding is explicit."""
-    if not any(array_type.sharding.spec.partitions):
+    if _compat.is_partial_sum(array_type):
+        raise TypeError("numba_scan cannot take an unreduced value; apply jax.lax.psum to it first")
+    spec = array_type.sharding.spec
+    if not (spec.unreduced or any(spec.update(reduced=frozenset()))):
         return array
     sharding = array_type.sharding if isinstance(array, jax.core.Tracer) else array.sharding
     return jax.sharding.reshard(array, jax.NamedSharding(sharding.mesh, jax.P()))

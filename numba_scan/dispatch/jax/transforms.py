@@ -4,8 +4,9 @@ JAX takes a gradient by transposing the forward derivative. So the forward deriv
 a JAX primitive of its own, `TANGENT`, which runs as the `jvp` rule and transposes to `vjp`.
 """
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,13 +17,20 @@ from jax.interpreters import ad, batching, mlir
 from numba_scan.core.rules import NoDerivativeError, Point, Value, Values
 from numba_scan.dispatch.jax.lowering import StaticCall
 from numba_scan.dispatch.jax.namespace import XP
-from numba_scan.dispatch.jax.primitive import CALL
+from numba_scan.dispatch.jax.primitive import CALL, gathered
 
 # Its arguments are a call's arrays, its results, and a tangent for each array that is `moving`.
 # It returns a tangent for each result that is a float.
 TANGENT = JaxPrimitive("numba_scan_tangent")
 TANGENT.multiple_results = True
 Mask = tuple[bool, ...]
+
+
+@contextlib.contextmanager
+def _promoting() -> Iterator[None]:
+    """The rules broadcast and mix types as NumPy does, however strict the program's settings."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def _is_float(array: Value) -> bool:
@@ -48,6 +56,7 @@ def _zero_tangent(array: Value) -> ad.Zero:
     return ad.Zero(jax.typeof(array).to_tangent_aval())
 
 
+@_promoting()
 def _gradients(call: StaticCall, at: Point, cotangents: Values, wanted: Mask) -> list[Value]:
     """A gradient for each of the call's arrays that is `wanted`."""
     cotangents = [None if type(each) is ad.Zero else each for each in _as_arrays(cotangents)]
@@ -62,10 +71,11 @@ def _gradients(call: StaticCall, at: Point, cotangents: Values, wanted: Mask) ->
 # The call
 
 
+@_promoting()
 def _batch_call(arrays: Values, axes: Sequence[int | None], *, call: StaticCall) -> Any:
     batched = [axis is not None for axis in axes]
     arrays = [
-        array if axis is None else jnp.moveaxis(array, axis, 0)
+        array if axis is None else jnp.moveaxis(gathered(array, jax.typeof(array)), axis, 0)
         for array, axis in zip(_as_arrays(arrays), axes, strict=True)
     ]
     rows = _chosen(arrays, batched)
@@ -121,6 +131,7 @@ def _unpack(arguments: Values, call: StaticCall, moving: Mask) -> tuple[Point, V
     return Point(inputs, results), arguments[first_tangent:]
 
 
+@_promoting()
 def _tangents(*arguments: Value, call: StaticCall, moving: Mask) -> list[Value]:
     at, tangents = _unpack(arguments, call, moving)
     moved = call.primitive.jvp(XP, at, call.inputs(_spread(tangents, moving)), call.options)

@@ -77,7 +77,7 @@ class _Differentiable(_compat.SingleLevelFunction):
 
 def _point(ctx: Any, saved: Sequence[Tensor | None]) -> Point:
     values = [
-        outline if tensor is None else tensor
+        outline if tensor is None else _compat.after_its_transform(tensor)
         for tensor, outline in zip(saved, ctx.outlines, strict=True)
     ]
     return Point(values[: ctx.input_count], values[ctx.input_count :])

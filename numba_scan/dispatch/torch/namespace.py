@@ -48,6 +48,11 @@ class TorchNamespace(Namespace):
     def broadcast_to(self, x: Tensor, shape: Shape) -> Tensor:
         return x.expand(shape)
 
+    def moveaxis(self, x: Tensor, source: int, target: int) -> Tensor:
+        order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
+        order.insert(target % x.ndim, source % x.ndim)
+        return x.permute(order)  # the older vmap has no `movedim`
+
     def concat(self, arrays: Values, axis: int) -> Tensor:
         return torch.cat(list(arrays), axis)
 

@@ -1,17 +1,16 @@
 """The steps that the rules of scans and recurrences share."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from numpy.lib.array_utils import normalize_axis_index
+from typing import NamedTuple
 
 from numba_scan.core.dtypes import FLOAT32
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Namespace, Value, Values, padded_batch, part, resized
+from numba_scan.core.rules import Namespace, Point, Value, Values, part, resized
 from numba_scan.functions.adjoint import ADJOINT
-from numba_scan.functions.planning.initial import initial_shape
 from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
+from numba_scan.functions.runs import RUN_LENGTH_ENCODE, RunOptions
 from numba_scan.functions.scan import SCAN, ScanOptions
+from numba_scan.functions.sizes import ZERO
+from numba_scan.operations.initial import entries_along, initial_shape
 
 
 class Lines(NamedTuple):
@@ -23,6 +22,7 @@ class Lines(NamedTuple):
     method: Method
     offsets: Value
     keys: Value
+    gated: bool = False  # see `RecurrenceOptions`
 
     @property
     def opposite(self) -> "Lines":
@@ -36,12 +36,14 @@ class Lines(NamedTuple):
 
     def recurrence(self, a: Value, b: Value, initial: Value = None) -> Value:
         """`h[i] = a[i] * h[i - 1] + b[i]`, in the dtype of `b`."""
-        options = RecurrenceOptions(self.axis, self.reverse, self.xp.dtype(b), self.method)
+        options = RecurrenceOptions(
+            self.axis, self.reverse, self.xp.dtype(b), self.method, self.gated
+        )
         return self.xp.apply(RECURRENCE, (a, b, initial, self.offsets, self.keys), options)[0]
 
     def adjoint(self, a: Value, g: Value, h: Value = None, initial: Value = None) -> Values:
         """The transpose of `recurrence` applied to `g`, and given `h`, that times `previous(h)`."""
-        options = RecurrenceOptions(self.axis, self.reverse, None, self.method)
+        options = RecurrenceOptions(self.axis, self.reverse, None, self.method, self.gated)
         return self.xp.apply(ADJOINT, (a, g, h, initial, self.offsets, self.keys), options)
 
     def previous(self, x: Value, initial: Value = None) -> Value:
@@ -82,10 +84,10 @@ class Lines(NamedTuple):
                 initial_shape(x.shape, axis, 1 if self.keys is not None else count), 0, x
             )
         if self.keys is not None:  # all segments share one initial value
-            return xp.sum(xp.where(self._is_head(x), _product(arrays), 0), (axis,))
+            return xp.sum(xp.where(self._is_head(x), self._product(arrays), 0), (axis,))
         if count is None:
             heads = [part(each, axis, length - 1 if self.reverse else 0, 1) for each in arrays]
-            return _product(heads).reshape(initial_shape(x.shape, axis, None))
+            return self._product(heads).reshape(initial_shape(x.shape, axis, None))
 
         bounds = xp.asarray(self.offsets, xp.dtype(xp.arange(0, x)), x)
         starts, ends = self._along(bounds[:-1], x), self._along(bounds[1:], x)
@@ -93,7 +95,13 @@ class Lines(NamedTuple):
         places = xp.where(is_filled, ends - 1 if self.reverse else starts, 0)
         places = xp.broadcast_to(places, resized(x.shape, axis, count))
         heads = [xp.take_along_axis(each, places, axis) for each in arrays]
-        return xp.where(is_filled, _product(heads), 0)
+        return xp.where(is_filled, self._product(heads), 0)
+
+    def scale(self, factors: Value, x: Value) -> Value:
+        return self.xp.where(factors != 0, x, 0) if self.gated else factors * x
+
+    def _product(self, arrays: Values) -> Value:
+        return arrays[0] if len(arrays) == 1 else self.scale(arrays[1], arrays[0])
 
     def _is_head(self, x: Value) -> Value:
         ones = self.xp.broadcast_to(self.xp.asarray(1, FLOAT32, x), (x.shape[self.axis],))
@@ -103,37 +111,21 @@ class Lines(NamedTuple):
         return vector.reshape(resized((1,) * x.ndim, self.axis, vector.shape[0]))
 
 
-def _product(arrays: Values) -> Value:
-    return arrays[0] if len(arrays) == 1 else arrays[0] * arrays[1]
+def lines_of(xp: Namespace, at: Point, axis: int, reverse: bool, method: Method) -> Lines:
+    """Those of a call whose last inputs are `initial`, `offsets` and `keys`.
+
+    Only offsets can say which entry of `initial` a segment takes, so keys may be turned into them.
+    """
+    (initial, offsets, keys), ndim = at.inputs[-3:], at.results[0].ndim
+    count = entries_along(axis % ndim, ndim, [getattr(initial, "shape", ())])
+    if keys is not None and count != 1:
+        lengths = xp.apply(RUN_LENGTH_ENCODE, (keys,), RunOptions(count, ZERO, method))[1]
+        sums = ScanOptions("add", 0, (None,), method, include_initial=True)
+        (offsets,), keys = xp.apply(SCAN, (lengths, None, None, None), sums), None
+    return Lines(xp, axis % ndim, reverse, method, offsets, keys)
 
 
 def total(*terms: Value) -> Value:
     """The sum of the terms that are not None, or None."""
     given = [term for term in terms if term is not None]
     return sum(given[1:], given[0]) if given else None
-
-
-def batch_lines(
-    xp: Namespace,
-    inputs: Values,
-    batched: Sequence[bool],
-    size: int,
-    count: int,
-    axis: int,
-) -> tuple[tuple[Any, ...], int] | None:
-    """The inputs and the axis of one call that does a whole batch.
-
-    The inputs are `count` arrays that broadcast together, their initial values, offsets and keys.
-    """
-    if any(batched[-2:]):
-        return None
-    ndims = [getattr(x, "ndim", 0) - has for x, has in zip(inputs[:count], batched, strict=False)]
-    ndim = max(ndims)
-    initial_ndim = ndim - (inputs[-2] is None and inputs[-1] is None)
-    axis, arrays = normalize_axis_index(axis, ndim), list(inputs)
-    for index, x in enumerate(inputs):
-        if batched[index]:
-            arrays[index] = padded_batch(x, 1 + (ndim if index < count else initial_ndim))
-        elif index < count and ndims[index] == ndim:
-            arrays[index] = xp.with_batch(x, False, size)
-    return tuple(arrays), axis + 1

@@ -8,12 +8,14 @@ and transposing that gives one in the opposite direction, the adjoint.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from numba_scan.core import dtypes
 from numba_scan.core.primitive import Primitive
-from numba_scan.core.rules import Namespace, Point, Value, Values
-from numba_scan.functions.recurrence import RecurrenceOptions
-from numba_scan.functions.rules.lines import Lines, batch_lines, total
+from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, batch_lines
+from numba_scan.functions.adjoint import ADJOINT
+from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
+from numba_scan.functions.rules.lines import Lines, lines_of, total
 
 
 def tangent(lines: Lines, a: Value, h: Value, initial: Value, tangents: Values) -> Value:
@@ -50,6 +52,16 @@ def vjp(
 ) -> Values:
     (a, _, initial, _, _), (h,), (g,) = at.inputs, at.results, cotangents
     return [*gradients(_lines(xp, at, options), a, h, initial, g, wanted[:3]), None, None]
+
+
+def saves(at: Point, wanted: Sequence[bool], options: RecurrenceOptions) -> Saved:
+    """Never `b`. Only the gradient of `a` needs `initial` and `h`."""
+    return Saved((0, 2, 3, 4), (0,)) if wanted[0] else Saved((0, 3, 4))
+
+
+def adjoint_saves(at: Point, wanted: Sequence[bool], options: RecurrenceOptions) -> Saved:
+    """All inputs but `g`, and the adjoint if it is multiplied by anything."""
+    return Saved((0, 2, 3, 4, 5), (0,) if wanted[0] or len(at.results) > 1 else ())
 
 
 def adjoint_jvp(xp: Namespace, at: Point, tangents: Values, options: RecurrenceOptions) -> Values:
@@ -98,8 +110,8 @@ def batch(
 
 
 def _lines(xp: Namespace, at: Point, options: RecurrenceOptions) -> Lines:
-    axis = options.axis % at.results[0].ndim
-    return Lines(xp, axis, options.reverse, options.method, *at.inputs[-2:])
+    lines = lines_of(xp, at, options.axis, options.reverse, options.method)
+    return lines._replace(gated=options.gated)
 
 
 def _on_device(xp: Namespace, a: Value, like: Value) -> Value:
@@ -107,3 +119,7 @@ def _on_device(xp: Namespace, a: Value, like: Value) -> Value:
     if getattr(a, "ndim", 0):
         return a
     return xp.asarray(a, dtypes.accumulated(xp.dtype(like)), like)
+
+
+RECURRENCE.define(jvp=jvp, vjp=vjp, saves=saves, batch=partial(batch, RECURRENCE))
+ADJOINT.define(jvp=adjoint_jvp, vjp=adjoint_vjp, saves=adjoint_saves, batch=partial(batch, ADJOINT))

@@ -5,6 +5,7 @@ Differentiating `y[i] = op(y[i - 1], x[i])` gives a linear recurrence,
     dy[i] = carried[i] * dy[i - 1] + entered[i] * dx[i]
 
 whose factors are the two partial derivatives of `op`. For a sum both are 1, so it is a sum again.
+For a maximum one is 1 and the other 0, so they select and do not multiply: 0 * inf would be NaN.
 """
 
 import math
@@ -13,14 +14,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_scan.core import dtypes
-from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Value, Values
+from numba_scan.core.rules import (
+    Namespace,
+    NoDerivativeError,
+    Point,
+    Saved,
+    Value,
+    Values,
+    batch_lines,
+)
 from numba_scan.functions.rules import recurrence
-from numba_scan.functions.rules.lines import Lines, batch_lines
+from numba_scan.functions.rules.lines import Lines, lines_of
 from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.operators import builtin
 
 
-def saves(options: ScanOptions) -> Saved:
+def saves(at: Point, wanted: Sequence[bool], options: ScanOptions) -> Saved:
     _check_operator(options)
     if options.op == "add":
         return Saved((0, 2, 3) if options.skip_nan else (2, 3))
@@ -43,7 +52,8 @@ def jvp(xp: Namespace, at: Point, tangents: Values, options: ScanOptions) -> Val
     if options.op == "multiply":
         return [recurrence.tangent(lines, x, y, _or(initial, 1), (dx, None, dinitial))]
     carried, entered = _partials(lines, x, y, initial, options)
-    return [xp.asarray(lines.recurrence(carried, entered * dx, dinitial), xp.dtype(y), y)]
+    dy = lines.recurrence(carried, lines.scale(entered, dx), dinitial)
+    return [xp.asarray(dy, xp.dtype(y), y)]
 
 
 def vjp(
@@ -83,7 +93,8 @@ def _other_gradients(
     else:
         carried, entered = _partials(lines, x, y, initial, options)
         (to_y,) = lines.adjoint(carried, lines.xp.asarray(g, lines.xp.dtype(carried), g))
-        to_x, to_initial = entered * to_y, lines.at_heads(to_y, carried) if is_seeded else None
+        to_x = lines.scale(entered, to_y)
+        to_initial = lines.at_heads(to_y, carried) if is_seeded else None
     if wants_initial and not is_seeded:  # it was the first operand
         to_initial = lines.at_heads(to_x)
     return lines.following(to_x) if options.exclusive else to_x, to_initial
@@ -149,8 +160,8 @@ def _check_operator(options: ScanOptions) -> None:
 
 
 def _lines(xp: Namespace, at: Point, options: ScanOptions) -> Lines:
-    axis = (options.axis or 0) % at.results[0].ndim
-    return Lines(xp, axis, options.reverse, options.method, *at.inputs[-2:])
+    lines = lines_of(xp, at, options.axis or 0, options.reverse, options.method)
+    return lines._replace(gated=options.op in builtin.EXTREMES)
 
 
 def _flat(x: Value, options: ScanOptions) -> Value:
@@ -159,3 +170,6 @@ def _flat(x: Value, options: ScanOptions) -> Value:
 
 def _or(initial: Value, identity: float) -> Value:
     return identity if initial is None else initial
+
+
+SCAN.define(jvp=jvp, vjp=vjp, saves=saves, batch=batch)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan.core.rules import Namespace, Point, Value, Values
+from numba_scan.core.rules import Namespace, Point, Saved, Value, Values
 from numba_scan.functions.sort import SORT, SortOptions
 
 
@@ -34,6 +34,10 @@ def vjp(
     to_keys = moved_back(cotangents[0], wanted[0])
     to_values = map(moved_back, cotangents[options.keys + options.indices :], wanted[2:])
     return [None if to_keys is None else to_keys.reshape(at.inputs[0].shape), None, *to_values]
+
+
+def saves(at: Point, wanted: Sequence[bool], options: SortOptions) -> Saved:
+    return Saved((), (len(at.results) - 1,)) if options.indices else Saved((0, 1))
 
 
 def _indices(xp: Namespace, at: Point, options: SortOptions) -> Value:
@@ -74,3 +78,6 @@ def batch(
     flat = xp.apply(SORT, (keys, bounds.reshape((-1,)), *values), options)
     results = [x.reshape((size, length, *x.shape[1:])) for x in flat]
     return [*results[:-1], results[-1] - starts] if options.indices else results
+
+
+SORT.define(jvp=jvp, vjp=vjp, saves=saves, batch=batch)

@@ -66,7 +66,7 @@ def _check_is_dense(tensor: torch.Tensor) -> None:
 
 
 class TorchAdapter(Adapter):
-    has_memory_pool = pool_knows_captures = True
+    has_memory_pool = pool_knows_captures = rounds_numbers = True
 
     def describe(self, array: torch.Tensor) -> Description:
         try:  # checking each tensor in advance would slow every call down

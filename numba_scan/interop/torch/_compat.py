@@ -44,6 +44,11 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def after_its_transform(tensor: torch.Tensor) -> torch.Tensor:
+    """`torch.func.vjp` has returned when the backward pass runs, but what it saved is wrapped."""
+    return torch._C._functorch.unwrap_if_dead(tensor)
+
+
 def is_dynamo_watching() -> bool:
     """Whether `torch.compile` looks at each Python function that this thread calls."""
     return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())

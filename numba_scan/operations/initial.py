@@ -9,12 +9,12 @@ from operator import call
 import numpy as np
 
 from numba_scan.core import dtypes
+from numba_scan.core.adapter import Operand
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, Shape, collapse, dense, memory_order
-from numba_scan.core.plan import Planner
-from numba_scan.functions.planning import segments
-from numba_scan.interop import Operand
+from numba_scan.core.plan import as_arguments
+from numba_scan.core.planner import Planner
 from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
 
@@ -25,6 +25,16 @@ def initial_shape(shape: Shape, axis: int, segment_count: int | None) -> Shape:
     """The shape that `initial` must broadcast to."""
     along = () if segment_count is None else (segment_count,)
     return (*shape[:axis], *along, *shape[axis + 1 :])
+
+
+def entries_along(axis: int, ndim: int, shapes: Sequence[Shape]) -> int:
+    """How many entries initial values of these shapes have along one of `ndim` axes.
+
+    Counting the segments that `keys` make would mean waiting for the GPU. So we assume one for each
+    of these entries, and the work itself checks that.
+    """
+    lengths = [shape[axis - ndim] for shape in shapes if len(shape) >= ndim - axis]
+    return next((length for length in lengths if length != 1), 1)
 
 
 def check_initial(initial: Operand, dtype: DType, shape: Shape) -> None:
@@ -58,9 +68,7 @@ def _cast(target: np.ndarray, values: np.ndarray) -> None:
     if target.dtype.kind in "fc" and values.dtype.kind in "biuf":
         target[...] = values
         return
-    if values.dtype == dtypes.BFLOAT16:  # which NumPy cannot compare
-        values, bits = np.empty(values.shape, np.float32), values
-        dtypes.assign(values, bits)
+    values = dtypes.for_numpy(values)
     with np.errstate(invalid="ignore"):
         dtypes.assign(target, values if target.dtype.kind == "c" else values.real)
     if target.dtype.kind in "fc":
@@ -108,8 +116,6 @@ def as_kernel_arguments(
     plan: Planner, values: Sequence[Array], wanted: Sequence[DType]
 ) -> Sequence[int]:
     """Host scalars, cast and checked, as the integers that a GPU kernel takes in their place."""
-    from numba_scan.cuda.runtime.compiler import as_arguments
-
     given = [value.layout.dtype for value in values]
     views = [(ctypes.c_char * dtype.itemsize).from_address for dtype in given]
     first, is_one = views[0], len(views) == 1
@@ -148,6 +154,7 @@ def per_segment(
     lead: Layout,
     axis: int,
     offsets: Array,
+    runs: Array | None,
     reverse: bool,
 ) -> Array:
     """An array in the shape of `lead`, which holds each segment's value at the segment's head."""
@@ -160,7 +167,7 @@ def per_segment(
     def as_lines(array: Array) -> Array:
         return array.view(dense(dtype, (outer, array.layout.shape[axis], inner)))
 
-    segments.spread(plan, as_lines(heads), as_lines(values), offsets, reverse)
+    plan.spread(as_lines(heads), as_lines(values), offsets, reverse, runs)
     return heads
 
 

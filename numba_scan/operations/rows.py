@@ -7,16 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_scan.core import dtypes
+from numba_scan.core.adapter import Operand
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import DType, native
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.keys import key_orders
 from numba_scan.core.layout import Layout, dense, memory_order
-from numba_scan.core.plan import Planner
-from numba_scan.core.problems import Method
-from numba_scan.core.sort_problem import Offsets, SortAddresses, SortProblem
-from numba_scan.functions.planning.segments import check_offset_values
-from numba_scan.interop import Operand
+from numba_scan.core.planner import Planner
+from numba_scan.core.problems import Method, Offsets, SortAddresses, SortProblem
+from numba_scan.operations.segments import check_offset_values
 
 INDEX = np.dtype(np.int64)
 _NARROW_INDEX = np.dtype(np.int32)
@@ -37,7 +36,15 @@ class Sort(NamedTuple):
     offsets: Array | None = None
 
 
+def refuse_own_order(keys: Operand | None) -> None:
+    if keys is not None and keys.adapter.has_own_order:
+        raise TypeError(
+            "an ordered categorical does not order its values as they compare; pass its codes"
+        )
+
+
 def check_keys(keys: Operand | None) -> Layout:
+    refuse_own_order(keys)
     if keys is None or not dtypes.is_supported(native(keys.layout.dtype)):
         name = "object" if keys is None else dtypes.name(keys.layout.dtype)
         raise UnsupportedInputError(f"cannot sort keys of dtype {name} here")
@@ -56,6 +63,11 @@ def check_out_dtype(out: DType, wanted: DType, name: str = "out") -> None:
         raise TypeError(
             f"{name} has dtype {dtypes.name(out)}, but the result has {dtypes.name(wanted)}"
         )
+
+
+def check_sorter(length: int, places: np.ndarray) -> None:
+    if places.size and not 0 <= places.min() <= places.max() < length:
+        raise ValueError("Sorter index out of range.")
 
 
 def axes_of(keys: Layout, axis: int) -> tuple[int, ...]:

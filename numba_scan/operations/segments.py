@@ -1,18 +1,19 @@
 """The `offsets` and `keys` arguments, which cut an axis into segments."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from numba_scan.core import dtypes
-from numba_scan.core.array import HOST, Array, as_numpy
-from numba_scan.core.plan import Planner
-from numba_scan.cpu import segments as on_cpu
-from numba_scan.interop import Operand
+from numba_scan.core.adapter import Operand
+from numba_scan.core.array import HOST, Array
+from numba_scan.core.layout import dense
+from numba_scan.core.planner import Planner
+from numba_scan.core.problems import Compaction, Method
+from numba_scan.operations.initial import entries_along
 
-if TYPE_CHECKING:
-    from numba_scan.cuda.runtime.planner import GpuPlanner
+_INT64 = np.dtype(np.int64)
 
 
 def check_offsets(operand: Operand, shape: tuple[int, ...], axis: int) -> int:
@@ -29,9 +30,13 @@ def check_offsets(operand: Operand, shape: tuple[int, ...], axis: int) -> int:
 
 
 def check_segments(
-    offsets: Operand | None, keys: Operand | None, shape: tuple[int, ...], axis: int
+    offsets: Operand | None,
+    keys: Operand | None,
+    shape: tuple[int, ...],
+    axis: int,
+    initial: Sequence[Operand | None] = (),
 ) -> int | None:
-    """How many values of `initial` a line may have: None with no segments, and 1 with `keys`."""
+    """How many values of `initial` a line may have, or None if there are no segments."""
     if offsets is not None and keys is not None:
         raise ValueError("offsets and keys cannot be combined")
     if keys is None:
@@ -44,7 +49,10 @@ def check_segments(
     is_comparable = keys.device == HOST and not (dtype.hasobject or dtype.kind == "T")
     if not (is_comparable or dtypes.is_supported(dtypes.native(dtype))):
         raise TypeError(f"keys of dtype {dtypes.name(dtype)} are not supported")
-    return 1
+    count = entries_along(axis, len(shape), [value.layout.shape for value in initial if value])
+    if count != 1 and not min(shape[axis], 1) <= count <= shape[axis]:
+        raise ValueError(f"initial has {count} entries, but there are {shape[axis]} keys")
+    return count
 
 
 def check_offset_values(plan: Planner, offsets: Array, shape: tuple[int, ...], axis: int) -> None:
@@ -66,44 +74,24 @@ def _check_values(shape: tuple[int, ...], axis: int, offsets: np.ndarray) -> Non
         raise ValueError(f"offsets must not decrease, but do at index {falls.argmax() + 1}")
 
 
-def head_flags(plan: Planner, boundaries: Array, by_keys: bool, length: int, reverse: bool) -> int:
-    """The address of a bitmap that marks the first element of each segment, in the scan's order."""
-    if plan.device != HOST:
-        from numba_scan.cuda.scan import segments as on_gpu
+def check_run_count(plan: Planner, keys: Array, initial: Array, count: int) -> None:
+    """On every call, check keys on the host against `initial`. A kernel checks those on a GPU."""
 
-        gpu_plan = cast("GpuPlanner", plan)
-        if by_keys:
-            return on_gpu.heads_from_keys(gpu_plan, boundaries, reverse)
-        return on_gpu.heads_from_offsets(gpu_plan, boundaries, length, reverse)
+    def check(values: np.ndarray) -> None:
+        values = dtypes.for_numpy(values)
+        runs = np.count_nonzero(values[1:] != values[:-1]) + min(len(values), 1)
+        if runs != count:
+            raise ValueError(
+                f"initial has shape {initial.layout.shape}, "
+                f"but keys of shape {values.shape} make {runs} segments"
+            )
 
-    def find(address: int) -> tuple[int, np.ndarray]:
-        values = as_numpy(boundaries.layout, address)
-        if values.dtype == dtypes.BFLOAT16:
-            values, bits = np.empty(length, np.float32), values
-            dtypes.assign(values, bits)
-        if by_keys:
-            flags = on_cpu.heads_from_keys(values, reverse)
-        else:
-            flags = on_cpu.heads_from_offsets(values, length, reverse)
-        return flags.ctypes.data, flags
-
-    return plan.derive(2, find, boundaries.address)[0]
+    if keys.device == HOST:
+        plan.on_host(check, keys)
 
 
-def spread(plan: Planner, target: Array, values: Array, offsets: Array, reverse: bool) -> None:
-    """Write each segment's entry of `values` to `target`, at the element that is scanned first.
-
-    `target` has shape (outer, length, inner), and `values` (outer, segments, inner).
-    """
-    if plan.device != HOST:
-        from numba_scan.cuda.scan import segments as on_gpu
-
-        on_gpu.spread(cast("GpuPlanner", plan), target, values, offsets, reverse)
-        return
-
-    def on_host(target: np.ndarray, values: np.ndarray, offsets: np.ndarray) -> None:
-        filled = offsets[:-1] < offsets[1:]
-        heads = offsets[1:][filled] - 1 if reverse else offsets[:-1][filled]
-        target[:, heads] = values[:, filled]
-
-    plan.on_host(on_host, target, values, offsets)
+def offsets_of_runs(plan: Planner, keys: Array, count: int, method: Method) -> tuple[Array, Array]:
+    """The offsets of the first `count` runs of `keys`, and the 0-d number of all its runs."""
+    offsets, runs = plan.temporary(dense(_INT64, (count + 1,))), plan.temporary(dense(_INT64, ()))
+    plan.compact(Compaction(keys, runs, count, method, runs=True, offsets=offsets))
+    return offsets, runs

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from numba_scan.core import dtypes
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.layout import Layout, collapse, dense, memory_order, merge_axes
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.problems import Method, ScanProblem
-from numba_scan.functions.planning import initial as initials
-from numba_scan.functions.planning import segments
+from numba_scan.operations import initial as initials
+from numba_scan.operations import segments
 from numba_scan.operators.algebra import Operator
 
 
@@ -53,6 +53,9 @@ def plan_scan(
     operator, axis, shape = scan.operator, scan.axis, sources[0].layout.shape
     if scan.offsets:
         segments.check_offset_values(plan, scan.offsets, shape, axis)
+    count = initials.entries_along(axis, len(shape), [v.layout.shape for v in scan.initial])
+    if scan.keys and count != 1:
+        segments.check_run_count(plan, scan.keys, scan.initial[0], count)
     if not results[0].layout.size:
         for value, dtype in zip(scan.initial, operator.initials, strict=False):
             initials.checked_cast(plan, value, dtype)
@@ -65,7 +68,7 @@ def plan_scan(
     heads, boundaries = scan.heads, scan.offsets or scan.keys
     if boundaries:
         boundaries = plan.readable(boundaries)
-        heads = segments.head_flags(plan, boundaries, bool(scan.keys), shape[axis], scan.reverse)
+        heads = plan.head_flags(boundaries, bool(scan.keys), shape[axis], scan.reverse)
     starts = initial_values(plan, scan, targets, boundaries)
     if not scan.include_initial:
         _plan_lines(plan, scan, sources, targets, starts, heads)
@@ -89,16 +92,22 @@ def plan_scan(
 
 
 def initial_values(
-    plan: Planner, scan: Scan, targets: list[Array], offsets: Array | None
+    plan: Planner, scan: Scan, targets: list[Array], boundaries: Array | None
 ) -> Sequence[Array]:
-    """The initial values: host scalars for a GPU, or else arrays in the shape of `targets`."""
+    """The initial values: host scalars for a GPU, or else arrays in the shape of `targets`.
+
+    `boundaries` is the scan's offsets or keys, where the kernels can read them.
+    """
     given, axis, lead = scan.initial, scan.axis, targets[0].layout
     if not given and (scan.exclusive or scan.include_initial):
         given = [plan.constant(initials.identity(scan.operator))]
     if not given or (plan.device != HOST and all(map(initials.is_host_scalar, given))):
         return given
 
-    starts = []
+    count = initials.entries_along(axis, len(lead.shape), [value.layout.shape for value in given])
+    starts, offsets, runs = [], boundaries, None
+    if boundaries and scan.keys and count > 1:
+        offsets, runs = segments.offsets_of_runs(plan, boundaries, count, scan.method)
     for value, dtype in zip(given, scan.operator.initials, strict=False):
         value = initials.checked_cast(plan, value, dtype)
         if offsets is None:  # give it the axis that it lacks
@@ -111,10 +120,10 @@ def initial_values(
             )
             value = value.view(Layout(value.layout.dtype, shape, strides))
         else:
-            count = offsets.layout.size - 1 if scan.offsets else 1
             value = value.broadcast_to(initials.initial_shape(lead.shape, axis, count))
-        if offsets and value.layout.shape[axis] > 1 and value.layout.strides[axis]:
-            value = initials.per_segment(plan, value, dtype, lead, axis, offsets, scan.reverse)
+        if offsets and count > 1 and (runs or value.layout.strides[axis]):
+            where = axis, offsets, runs, scan.reverse
+            value = initials.per_segment(plan, value, dtype, lead, *where)
         else:
             value = initials.per_line(plan, value.part(axis, 0, 1), dtype, targets, axis)
         starts.append(value)

@@ -6,38 +6,19 @@ from typing import Any
 import numpy as np
 from numpy import argsort, sort  # taken on import, so that a program may put ours in their place
 
-from numba_scan.core import dtypes
-from numba_scan.core.dtypes import DType
-from numba_scan.core.layout import Layout
-from numba_scan.core.primitive import NumpyCall
+from numba_scan.core.primitive import Operands
 from numba_scan.functions.arguments import check_out_for_numpy
-from numba_scan.functions.planning.rows import check_index_dtype, check_out_dtype
-from numba_scan.interop.host import has_missing_values
+from numba_scan.interop.categories import own_ranks
+from numba_scan.interop.missing import has_missing_values
+from numba_scan.operations.rows import check_index_dtype, check_out_dtype
 
 _MOST_KEYS = 512  # NumPy sorts so many in less time than our kernels take to start
 
 
-def are_small(*arrays: Any) -> bool:
-    """Whether these are NumPy's own arrays, and so small that it does a whole call sooner."""
-    return all(
-        type(x) is np.ndarray and x.size <= _MOST_KEYS and dtypes.is_supported(x.dtype)
-        for x in arrays
-    )
-
-
-def small_sort(keys: Layout, axis: int | None, indices: bool, dtype: DType) -> NumpyCall | None:
-    if keys.size > _MOST_KEYS or keys.dtype == dtypes.BFLOAT16:
-        return None
-    function: Any = argsort if indices else sort
-
-    def call(x: np.ndarray, out: np.ndarray | None) -> np.ndarray:
-        result = function(x, axis, kind="stable")
-        if out is None:
-            return result.astype(dtype, copy=False)
-        out[...] = result
-        return out
-
-    return call
+def are_small(arrays: Operands) -> bool:
+    """Whether NumPy does a whole call sooner. It has no bfloat16, and tells true bytes apart."""
+    layouts = [array.layout for array in arrays if array]
+    return all(x.size <= _MOST_KEYS and x.dtype.kind in "iufcmM" for x in layouts)
 
 
 def answer(
@@ -53,10 +34,14 @@ def answer(
     """The sorted keys, the indices or both, in `outs` if there are any."""
     if not isinstance(a, np.ndarray) and has_missing_values(a) and (descending or wants_keys):
         raise TypeError(f"the {type(a).__name__} has missing values; fill or drop them first")
-    if descending or (wants_keys and wants_indices):
+    ranks = None if isinstance(a, np.ndarray) else own_ranks(a)
+    if ranks is not None and hasattr(type(a), "iloc") and not (descending or wants_keys):
+        ranks = None  # the `argsort` of a Series knows its order, and gives a Series
+    if descending or (wants_keys and wants_indices) or ranks is not None:
         keys = np.asanyarray(a)
         keys, axis = (keys.flatten(), -1) if axis is None else (keys, axis)
-        indices = (_descending if descending else _ascending)(keys, axis, order)
+        compared = keys if ranks is None else ranks
+        indices = (_descending if descending else _ascending)(compared, axis, order)
         results = [np.take_along_axis(keys, indices, axis)] * wants_keys + [indices] * wants_indices
     else:
         function: Any = argsort if wants_indices else sort

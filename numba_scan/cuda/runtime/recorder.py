@@ -1,15 +1,12 @@
 """What GPU algorithms record their launches with."""
 
-import ctypes
-import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
-from numba_scan.core.array import HOST, Array
-from numba_scan.core.dtypes import assign, is_supported
-from numba_scan.core.plan import COUNTERS, EPOCH, STREAM, TILE_STATES, Arena, Planner, Step, symbol
-from numba_scan.core.problems import ScanProblem
-from numba_scan.core.sort_problem import SortAddresses, SortProblem
-from numba_scan.cuda.copy import plan as copies
+from numba_scan.core.array import HOST, Array, as_numpy
+from numba_scan.core.dtypes import assign
+from numba_scan.core.plan import COUNTERS, EPOCH, STREAM, TILE_STATES, Step, symbol
+from numba_scan.core.planner import Arena, Planner
 from numba_scan.cuda.runtime import staging
 from numba_scan.cuda.runtime.compiler import Builder
 from numba_scan.cuda.runtime.driver import Gpu
@@ -18,10 +15,11 @@ from numba_scan.cuda.runtime.resources import Needs, resources_of
 from numba_scan.interop import Operand
 
 _STREAM = symbol(STREAM)
+_PASSED: set[Hashable] = set()  # the subjects of `inspect`
 
 
-class GpuPlanner(Planner):
-    """`name` is the function's, for the message if a kernel finds that its offsets are bad."""
+class Recorder(Planner):
+    """`cuda/planner.py` adds the operations. `name` is the function's, for error messages."""
 
     def __init__(self, gpu: Gpu, misalignments: Sequence[int] = (), name: str = "call") -> None:
         super().__init__(gpu.ordinal, misalignments)
@@ -60,41 +58,20 @@ class GpuPlanner(Planner):
         """The address of `size` bytes that are zero, and that the call must leave zero."""
         return self._counters.take(size)
 
+    def report(self, fault: str) -> tuple[int, int]:
+        """An address, and the int64 that a kernel stores there if it finds its input so."""
+        message = f"an earlier {self._name} on this GPU was given {fault}, so its result is wrong"
+        return resources_of(self.gpu).report_code(message)
+
     def offsets_report(self) -> tuple[int, int]:
-        """An address, and the int64 that a kernel stores there if it finds the offsets bad."""
-        return resources_of(self.gpu).offsets_report(self._name)
+        return self.report("offsets that do not rise from 0 to the length of its axis")
 
-    def scan(
-        self,
-        problem: ScanProblem,
-        sources: Sequence[int],
-        targets: Sequence[int],
-        initial: Sequence[int],
-        heads: int,
-    ) -> None:
-        from numba_scan.cuda.scan.plan import scan  # which imports this module
-
-        scan(self, problem, sources, targets, initial or None, heads)
-
-    def sort(self, problem: SortProblem, at: SortAddresses) -> None:
-        from numba_scan.cuda.sort.plan import sort
-
-        sort(self, problem, at)
-
-    def copy(self, target: Array, source: Array) -> None:
-        if not target.layout.size:
-            return
-        if target.device == HOST:
-            self._download(target, source)
-        elif source.device != HOST:
-            copies.copy(self, target, source)
-        elif is_supported(target.layout.dtype) and _is_one_small_value(source):
-            # The value travels as an argument of the launch, so a graph can capture it.
-            size = source.layout.dtype.itemsize
-            words = self.derive(2, _as_two_words, source.address, size)
-            copies.fill(self, target, source.layout.dtype, words)
-        else:
-            self._upload(target, source)
+    def inspect(self, check: Callable[..., None], subject: Hashable, *lines: Array) -> None:
+        if all(line.device == HOST for line in lines):
+            self.on_host(check, *lines)
+        elif subject not in _PASSED:
+            step = partial(_inspect_once, self.gpu, check, subject, lines)
+            self.step(step, _STREAM, *[line.address for line in lines])
 
     def _upload(self, target: Array, source: Array) -> None:
         """Copy a host array to a dense one on the GPU, converting it on the host if need be."""
@@ -134,10 +111,22 @@ class GpuPlanner(Planner):
         return Recording(self.gpu, self.steps, needs, self._host_arena.size, self._constants)
 
 
-def _is_one_small_value(array: Array) -> bool:
-    dtype, _, strides = array.layout
-    return not any(strides) and is_supported(dtype)
-
-
-def _as_two_words(address: int, size: int) -> tuple[int, ...]:
-    return struct.unpack("2q", (ctypes.c_char * size).from_address(address).raw.ljust(16, b"\0"))
+def _inspect_once(
+    gpu: Gpu,
+    check: Callable[..., None],
+    subject: Hashable,
+    lines: Sequence[Array],
+    stream: int,
+    *addresses: int,
+) -> None:
+    if subject in _PASSED or gpu.is_capturing(stream):
+        return
+    check(
+        *[
+            as_numpy(layout, address)
+            if device == HOST
+            else staging.DeviceLine(gpu, stream, layout, address)
+            for (_, layout, device), address in zip(lines, addresses, strict=True)
+        ]
+    )
+    _PASSED.add(subject)

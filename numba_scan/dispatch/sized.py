@@ -3,77 +3,29 @@
 Such a primitive has the option `size`, and its last result is the true length. With a `size`, the
 other results are cut or padded to it, so all shapes are known in advance. With None they are as
 long as they could ever be, and unwritten past the true length. `apply_sized` then waits for that
-length, and cuts them.
+length, and cuts them. NumPy and Dask make results of the right length, and give None for it.
 """
 
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_scan.core import dtypes
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import Planner
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Operands, Primitive
 from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, part, resized
 from numba_scan.dispatch import apply, untraced
-from numba_scan.interop import Adapter, describe
+from numba_scan.interop import describe
 from numba_scan.interop.host import library_of
 from numba_scan.interop.streams import stream_handle
-
-# A `fill_value` with its text, which tells apart values that are equal, such as 0.0 and -0.0.
-Fill = tuple[Any, str]
-ZERO: Fill = 0, "0"
 
 _NEEDS_SIZE = (
     "the length of the result of {} depends on the data, which a traced, batched or captured "
     "call cannot wait for; pass size="
 )
-
-
-def resolve_size(size: Any) -> int | None:
-    if size is None:
-        return None
-    size = operator.index(size)
-    if size < 0:
-        raise ValueError(f"size must not be negative, but is {size}")
-    return size
-
-
-def resolve_fill(value: Any) -> Fill:
-    if isinstance(value, (np.generic, np.ndarray)) and not value.ndim:
-        value = np.asarray(value)[()] if value.dtype.kind in "mM" else value.item()
-    if not isinstance(value, (int, float, complex, str, bytes, np.generic)):
-        raise TypeError(f"fill_value must be a scalar on the host, not {type(value).__name__}")
-    return value, str(value)
-
-
-def fill_as(fill: Fill, dtype: DType) -> np.ndarray:
-    """The fill value as a 0-d array. A float may be rounded, but nothing else may be lost."""
-    filled, value, kind = np.zeros((), dtype), np.asarray(fill[0]), dtypes.kind(dtype)
-    if fill == ZERO:
-        return filled
-    may_round = kind in "fc" and np.can_cast(value.dtype, f"{kind}8", "same_kind")
-    kinds = {"m": "mi", "M": "Mi", "S": "S", "U": "U"}.get(kind, "biuf")
-    if may_round or value.dtype.kind in kinds:
-        with np.errstate(all="ignore"):
-            dtypes.assign(filled, value)
-        if may_round or (kind in "mM" and value.dtype.kind == "i"):
-            return filled
-        if filled == value or (filled != filled and value != value):  # as NaT is
-            return filled
-    raise ValueError(f"fill_value {fill[1]} does not fit the dtype {dtypes.name(dtype)}")
-
-
-def index_dtype(adapter: Adapter, longest: int) -> DType:
-    """The dtype of the true length, and of indices and counts, which go up to `longest`."""
-    dtype = adapter.widen(np.dtype(np.int64))
-    if dtype.itemsize < 8 and longest >= 2**31:
-        raise ValueError(f"a length of {longest} does not fit in {dtype}; set jax_enable_x64")
-    return dtype
 
 
 def apply_sized(
@@ -82,29 +34,28 @@ def apply_sized(
     options: Any,
     device: str | None,
     stream: Any,
-    axes: Sequence[int | None] | None = None,
+    outs: tuple[Any, ...] = (),
 ) -> Sequence[Any]:
-    """`apply`. Without a size, the results are cut to the true length, which is then left out.
-
-    `axes` has each result's axis that depends on the data, or None. By default it is the first.
-    """
+    """`apply`. Without a size, the results are cut to the true length, which is then left out."""
     if options.size is not None:
-        return apply(primitive, inputs, options, (), device, stream)
-    return untraced(_apply_and_cut, primitive, inputs, options, device, stream, axes)
+        return apply(primitive, inputs, options, outs, device, stream)
+    return untraced(_apply_and_cut, primitive, inputs, options, outs, device, stream)
 
 
 def _apply_and_cut(
     primitive: Primitive[Any],
     inputs: tuple[Any, ...],
     options: Any,
+    outs: tuple[Any, ...],
     device: str | None,
     stream: Any,
-    axes: Sequence[int | None] | None,
 ) -> Sequence[Any]:
-    *results, length = apply(primitive, inputs, options, (), device, stream)
+    *results, length = apply(primitive, inputs, options, outs, device, stream)
+    if length is None:
+        return results
     count = _wait_for(length, stream, primitive.name)
     copied = {}  # the axis of each result of which a view would waste more than half the memory
-    for index, axis in enumerate(axes or [0] * len(results)):
+    for index, axis in enumerate(primitive.varying_axes(options) or [0] * len(results)):
         shape = results[index].shape
         if axis is None or count == shape[axis]:
             continue
@@ -137,7 +88,7 @@ def _wait_for(length: Any, stream: Any, name: str) -> int:
     operand, address, owner = describe(length)
     if operand.device == HOST:
         return int(length)
-    from numba_scan.cuda.runtime import driver, staging
+    from numba_scan.cuda.runtime import driver, resources, staging
 
     gpu, value = driver.get_gpu(operand.device), np.empty((), operand.layout.dtype)
     with gpu.current():
@@ -146,6 +97,7 @@ def _wait_for(length: Any, stream: Any, name: str) -> int:
         if gpu.is_capturing(handle):
             raise TypeError(_NEEDS_SIZE.format(name))
         staging.download(gpu, handle, value.ctypes.data, address, value.nbytes)
+        resources.resources_of(gpu).catch_up()  # the earlier calls' errors are known now
     return int(value)
 
 

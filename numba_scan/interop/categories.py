@@ -1,0 +1,36 @@
+"""Ordered categoricals, whose order need not be that of their values: low < medium < high."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_scan.interop.missing import has_missing_values
+
+
+def _categories_and_codes(value: Any) -> tuple[Any, Any] | None:
+    library = type(value).__module__.partition(".")[0]
+    dtype = getattr(value, "type" if library == "pyarrow" else "dtype", None)
+    if library == "pandas" and hasattr(dtype, "pyarrow_dtype"):
+        return _categories_and_codes(getattr(value, "array", value).__arrow_array__())
+    if library == "pandas" and getattr(type(dtype), "name", "") == "category":
+        categorical = getattr(value, "array", value)
+        return (categorical.categories, categorical.codes) if categorical.ordered else None
+    if library == "polars" and type(dtype).__name__ == "Enum":
+        return value.dtype.categories, value.to_physical()
+    if library == "pyarrow" and getattr(dtype, "ordered", False):
+        whole = value.combine_chunks() if hasattr(value, "chunks") else value
+        return whole.dictionary, whole.indices
+    return None
+
+
+def own_ranks(value: Any) -> np.ndarray | None:
+    """An ordered categorical's codes, unless its values have the same order. Otherwise None."""
+    found = _categories_and_codes(value)
+    if found is None:
+        return None
+    categories = np.asarray(found[0])
+    if (categories[:-1] < categories[1:]).all():
+        return None
+    if has_missing_values(value):
+        raise TypeError(f"the {type(value).__name__} has missing values; fill or drop them first")
+    return np.asarray(found[1])
