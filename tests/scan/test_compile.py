@@ -30,8 +30,9 @@ CALLS = {
     "exclusive int64": (scan, "i8", LONG, {"exclusive": True}, 0),
     "float16": (scan, "f2", LONG, {}, 0),
     "two-pass": (scan, "f4", 10 * LONG, {"method": "two_pass"}, 0),
-    # Its last step has branches within branches, which reuse the look-back's convergence barriers.
+    # Its last step has branches within branches, which reuse earlier convergence barriers.
     "two-pass rows": (scan, "f8", (999, 31), EXCLUSIVE_PRODUCT | {"method": "two_pass"}, 0),
+    "exclusive rows": (scan, "f8", (999, 31), EXCLUSIVE_PRODUCT, 0),
     "columns": (scan, "f4", (999, 512), {"axis": 0}, 0),
     "segments": (scan, "f4", LONG, {"offsets": [0, LONG]}, 8),
     "product": (cumprod, "f4", LONG, {}, 0),

@@ -12,6 +12,7 @@ from numba_scan.cuda.sort.plan import sort_task
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import sort_tuning
 from numba_scan.cuda.tuning import ARCHITECTURES, hardware
+from tests.machine_code import abandoned_barriers, disassemble
 from tests.sort.checks import check_argsort, check_sort
 from tests.sort.inputs import DTYPES, random_bits
 from tests.sort.recorder import Recorder
@@ -45,6 +46,7 @@ def assert_fits(build, spec, architecture):
     assert blocks * (shared + RESERVED_BYTES) - RESERVED_BYTES <= limits.shared_bytes, name
     assert blocks * binary.threads <= limits.threads, name
     assert binary.local_bytes <= MOST_LOCAL_BYTES, name
+    assert abandoned_barriers(disassemble(binary.code)) == [], name
 
 
 @pytest.mark.slow

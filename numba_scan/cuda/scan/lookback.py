@@ -17,7 +17,6 @@ from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import atomic_reference, load_relaxed, offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.scan.tile import Tile, TileCode
 from numba_scan.cuda.scan.tile_state import TileStates, descriptors, is_valid, tagged
 from numba_scan.cuda.scan.tuning import ScanTuning
@@ -26,17 +25,14 @@ from numba_scan.operators.dialect import Compiled
 
 _FOLD_STEP = 8  # aggregates that are loaded together, ahead of the serial fold
 _INVALID, _INCLUSIVE = 0, 2  # what a descriptor holds; 1 is an aggregate
-_SEARCHING, _FOUND, _GAVE_UP = 0, 1, 2  # how a look-back stands
 
 
-def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compiled:
-    """Make `find_prefix`. A descriptor's *depth* in a window is 0 for the nearest predecessor."""
+def window_steps(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> tuple[Compiled, Compiled]:
+    """Make `read_window` and `fold`. A descriptor's *depth* in a window is 0 for the nearest."""
     combine, (Carry, _, restore, settle, spare_words) = algebra.combine, algebra.carrying
     access = descriptors(Carry, spare_words)
     address_of, read = access.address_of, access.read
-    THREADS, COLUMNS, READS = tuning.threads, code.columns, code.reads
-    SPIN_LIMIT, SHORT_SPIN_LIMIT = tuning.spin_limit, tuning.short_spin_limit
-    CAPACITY = THREADS * READS
+    THREADS, READS = tuning.threads, code.reads
 
     @device
     def read_window(
@@ -85,6 +81,16 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
             prefix = combine(prefix, restore(values[int32(depth * width)]))
         return settle(prefix)
 
+    return read_window, fold
+
+
+def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compiled:
+    """Make `find_prefix`. No barrier may directly follow it: docs/protocol.md says why."""
+    read_window, fold = window_steps(algebra, tuning, code)
+    Carry, restore = algebra.carrying.Carry, algebra.carrying.restore
+    COLUMNS, CAPACITY = code.columns, tuning.threads * code.reads
+    SPIN_LIMIT, SHORT_SPIN_LIMIT = tuning.spin_limit, tuning.short_spin_limit
+
     @device
     def gives_up(states: TileStates, polls: int32, fallback_flag: uint64) -> bool:
         """One block that reaches the spin limit sets a flag, and all others then give up sooner.
@@ -117,8 +123,7 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
         skipped, polls, returning = max(resume - 1, 0), int32(0), False
         if skipped:
             skipped -= skipped % window
-        outcome, invalid, inclusive = int32(_SEARCHING), window, int32(0)
-        while outcome == _SEARCHING:
+        while True:
             fallback_flag = uint64(0)
             if polls >= SHORT_SPIN_LIMIT and thread == 0:
                 fallback_flag = load_relaxed(states.address, uint64)
@@ -131,7 +136,7 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
 
             if cuda.syncthreads_or(int32(invalid < inclusive)):  # a value is missing: poll again
                 if polls >= SHORT_SPIN_LIMIT and gives_up(states, polls, fallback_flag):
-                    outcome = int32(_GAVE_UP)
+                    break
                 polls = int32(polls + 1)
             elif not returning and cuda.syncthreads_or(int32(inclusive == window)):
                 skipped += window  # there are only aggregates here: step back
@@ -142,16 +147,11 @@ def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compi
                     start = restore(own[int32(inclusive * width)]) if found else prefixes[thread]
                     prefixes[thread] = fold(start, own, width, inclusive)
                 if skipped == 0:
-                    outcome = int32(_FOUND)
-                else:  # return through the nearer windows. A valid descriptor stays valid.
-                    skipped, returning = skipped - window, True
-                    cuda.syncthreads()
-            # The lanes meet at this shuffle, so the loop can only be left from here. `ptxas`
-            # miscompiles an exit from the branches above: see docs/protocol.md.
-            outcome = shuffle(outcome, 0)
+                    return int64(0)
+                # Return through the nearer windows. A valid descriptor never becomes invalid.
+                skipped, returning = skipped - window, True
+                cuda.syncthreads()
 
-        if outcome == _FOUND:
-            return int64(0)
         if thread == 0:
             stalled[0] = 0
         cuda.syncthreads()

@@ -3,7 +3,8 @@
 1. `reduce_tiles` publishes the aggregate of every tile.
 2. `fold_checkpoints` folds the aggregates from left to right. This is the one serial step, so it
    publishes an inclusive prefix only for every `SPACING`th tile.
-3. `scan_tiles` reads the input again. Its look-back finds every descriptor valid.
+3. `scan_tiles` reads the input again. Every descriptor is valid by then, so it does not poll: it
+   folds the aggregates from the last checkpoint on.
 
 The tiles and the order of the fold are those of the single pass, so the bits are the same too.
 """
@@ -19,7 +20,7 @@ from numba_scan.cuda.ptx.instructions import ballot
 from numba_scan.cuda.ptx.memory import offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.scan.lookback import prefix_finder
+from numba_scan.cuda.scan.lookback import window_steps
 from numba_scan.cuda.scan.protocol import protocol
 from numba_scan.cuda.scan.spec import (
     KernelParts,
@@ -29,9 +30,10 @@ from numba_scan.cuda.scan.spec import (
     scan_kernel,
     stream_waiter,
 )
-from numba_scan.cuda.scan.tile import Items
+from numba_scan.cuda.scan.tile import Items, Tile
 from numba_scan.cuda.scan.tile_state import TileStates, descriptors
 from numba_scan.operators.algebra import Algebra, Operator, algebra
+from numba_scan.operators.dialect import Compiled
 
 SPACING = 32
 
@@ -75,9 +77,39 @@ def first_pass(parts: KernelParts) -> Kernel:
     return scan_kernel(reduce_tiles, parts)
 
 
+def _prefix_folder(parts: KernelParts) -> Compiled:
+    read_window, fold = window_steps(parts.algebra, parts.tuning, parts.code)
+    Carry, restore = parts.algebra.carrying.Carry, parts.algebra.carrying.restore
+    COLUMNS, CAPACITY = parts.code.columns, parts.tuning.threads * parts.code.reads
+
+    @device
+    def fold_prefix(states: TileStates, tile: Tile, window: int32, prefixes: Any) -> None:
+        """Put each column's exclusive prefix into `prefixes`, where thread `i` has column `i`.
+
+        The first window holds an inclusive prefix: the last checkpoint, or else the first tile.
+        """
+        values = shared(Carry, CAPACITY)
+        nearest = cuda.shared.array(COLUMNS, int32), cuda.shared.array(COLUMNS, int32)
+        thread, width = uint32(thread_index()), int32(tile.width)
+        windows = int32(uint32(tile.idx % SPACING) // uint32(window))
+        for skipped in range(windows * window, -1, -window):
+            if thread < width:
+                nearest[0][thread] = nearest[1][thread] = window
+            cuda.syncthreads()
+            read_window(states, tile, window, skipped, values, nearest)
+            cuda.syncthreads()
+            if thread < width:
+                own, inclusive = offset(values, thread), nearest[1][thread]
+                found = inclusive < window
+                start = restore(own[int32(inclusive * width)]) if found else prefixes[thread]
+                prefixes[thread] = fold(start, own, width, inclusive)
+
+    return fold_prefix
+
+
 def second_pass(parts: KernelParts) -> Kernel:
-    rules, code, tuning, architecture, _, unpack, store_initial = parts
-    find_prefix, wait_for_stream = prefix_finder(rules, tuning, code), stream_waiter(architecture)
+    rules, code, _, architecture, _, unpack, store_initial = parts
+    fold_prefix, wait_for_stream = _prefix_folder(parts), stream_waiter(architecture)
     locate, load_and_scan, add_prefix_and_store = code.locate, code.scan, code.finish
     Source, State, ITEMS, COLUMNS = rules.Source, rules.State, code.items, code.columns
 
@@ -92,7 +124,7 @@ def second_pass(parts: KernelParts) -> Kernel:
         wait_for_stream()
         aggregate, partial = load_and_scan(arrays, tile, items)
         if aggregate.needs_prefix:
-            find_prefix(states, tile, int32(setup.window), int64(0), prefixes)
+            fold_prefix(states, tile, int32(setup.window), prefixes)
         cuda.syncthreads()
         add_prefix_and_store(arrays, tile, items, partial, prefixes)
         store_initial(arrays, setup)
