@@ -15,6 +15,6 @@ def range_fetcher(enabled: bool) -> Compiled:
 @device
 def _fetch(address: int64, stride: int64, first: int64, count: int64) -> None:
     low = (address + first * stride + 15) & -16
-    high = (address + (first + count) * stride) & -16
+    high = (address + (first + count - 1) * stride) & -16  # the array may end within a stride
     if 0 < stride <= 16 and high > low:
         prefetch_range(low, high - low)
