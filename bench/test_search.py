@@ -54,3 +54,15 @@ def test_searchsorted(race, order):
     assert cp.array_equal(ours(), peers["CuPy"]())
     case = f"`searchsorted` of {order} values"
     race.side_by_side(TABLE, case, ours, peers, listed=order == "random")
+
+
+@pytest.mark.parametrize("shape", [(20, 5000), (100_000, 256)], ids=str)
+def test_unique_of_wide_rows(race, shape):
+    """Each row occurs twice, so some comparisons must read all of it."""
+    rows = cp.random.default_rng(0).integers(0, 99, (shape[0] // 2, shape[1]), dtype="int32")
+    tensor = torch.from_dlpack(cp.concatenate([rows, rows]))
+    ours = functools.partial(numba_scan.unique, tensor, axis=0)
+    peers = {"PyTorch": functools.partial(torch.unique, tensor, dim=0)}
+    assert torch.equal(ours(), peers["PyTorch"]())
+    race.place = gpu.WALL
+    race.side_by_side(TABLE, f"`unique` of the rows of {shape}, wall", ours, peers, listed=False)

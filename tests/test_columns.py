@@ -94,3 +94,24 @@ def test_a_tuple_of_columns_is_never_stacked(column):
 def test_a_tuple_of_numbers_is_an_array_and_the_drop_ins_stack_as_numpy_does():
     assert ns.scan(((1, 2), (3, 4))).tolist() == [[1, 3], [3, 7]]
     assert ns.cumsum((np.array([1, 2]), np.array([3, 4])), 0).tolist() == [[1, 2], [4, 6]]
+
+
+def test_a_table_is_scanned_as_numpy_would():
+    table = pd.DataFrame({"a": [3, 1, 2]})
+    pd.testing.assert_frame_equal(ns.scan(table, axis=0), table.cumsum())
+
+
+@pytest.mark.parametrize("wrap", [pd.Series, pl.Series, xr.DataArray, np.ma.array])
+def test_columns_are_searched_exactly(wrap):
+    assert ns.searchsorted(wrap(2**60 + np.arange(9, dtype="u8")), 2**60 + 7) == 7
+
+
+def test_only_pandas_can_search_its_own_categories():
+    assert ns.searchsorted(pd.Series(ORDERED).sort_values(), "large") == 3
+    with pytest.raises(TypeError, match="ordered categorical"):
+        ns.searchsorted(CATEGORICALS["polars"].sort(), "large")
+
+
+def test_categories_that_are_missing_or_do_not_compare():
+    column = pd.Series(pd.Categorical([2, None, "a", 1], [1, "a", 2], ordered=True))
+    assert ns.argsort(column).tolist() == ns.lexsort([column]).tolist() == [3, 2, 0, 1]

@@ -194,11 +194,11 @@ class Planner(ABC):
         self.step(call, *[array.address for array in arrays])
 
     @abstractmethod
-    def inspect(self, check: Callable[..., None], subject: Hashable, *lines: Array) -> None:
-        """Call `check`, which may take short slices of these 1-D arrays and may raise.
+    def inspect(self, check: Callable[..., bool], subject: Hashable, *lines: Array) -> None:
+        """Call `check`, which takes short slices of these 1-D arrays, and raises or says if it ran.
 
-        Reading from a GPU means waiting for it. So arrays there are inspected only until `subject`
-        has passed once, and never while a graph is being captured.
+        Reading from a GPU means waiting for it. So arrays there are inspected only once for a plan,
+        not after `subject` has passed, and never while a graph is being captured.
         """
 
     def fill(self, target: Array, value: np.ndarray | int = 0) -> None:

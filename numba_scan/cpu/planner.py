@@ -162,7 +162,7 @@ class CpuPlanner(Planner):
         arrays = filter(None, (job.results, job.keys, job.queries, job.sorter))
         self.on_host(partial(search.search, "right" if job.right else "left", job.common), *arrays)
 
-    def inspect(self, check: Callable[..., None], subject: Hashable, *lines: Array) -> None:
+    def inspect(self, check: Callable[..., bool], subject: Hashable, *lines: Array) -> None:
         self.on_host(check, *lines)
 
     def _scanner(self, problem: ScanProblem) -> Callable[..., None]:

@@ -35,6 +35,9 @@ def search(
 ) -> None:
     """Each row of `queries` is looked up in that row of `keys`."""
     is_rounded = any(dtypes.is_rounded_in(each.dtype, common) for each in (keys, queries))
+    if is_rounded:  # what is rounded stays beyond all queries, unless some are as large
+        sizes = abs(dtypes.for_numpy(queries).astype(common))
+        is_rounded = bool(((sizes >= 2.0**53) & (sizes <= 2.0**64)).any())
     convert = partial(_comparable, common, is_rounded)
     queries = convert(queries)
     (rows, length), count = keys.shape, queries.shape[1]

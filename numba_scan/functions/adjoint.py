@@ -81,7 +81,7 @@ class AdjointPrimitive(Primitive[RecurrenceOptions]):
         plan.finish_adjoint(arrays if options.reverse else list(map(_flipped, arrays)), heads)
 
     def may_stay_on_host(self, inputs: Any, index: int) -> bool:
-        return index in (3, 4) or (index == 0 and not inputs[0].layout.shape)
+        return index >= 3 or (index == 0 and not inputs[0].layout.shape)
 
     def like(self, inputs: Operands, options: RecurrenceOptions, result: int) -> int:
         return 1

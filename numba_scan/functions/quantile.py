@@ -21,20 +21,15 @@ from numba_scan.core.problems import Cut, Formula, Method, QuantileProblem
 from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, part
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.quantile_methods import METHODS
+from numba_scan.interop.host import as_elements
 from numba_scan.interop.missing import has_missing_values
 from numba_scan.operations import rows
 
 Axis = int | Sequence[int] | None
 _Mix = list[tuple[int, float]]  # the keys that make one result, each with its share
 
-_ROUNDINGS: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.around}
-_METHODS = "linear", *_ROUNDINGS, "midpoint"
-_NUMPYS_METHODS = (
-    *("inverted_cdf", "averaged_inverted_cdf", "closest_observation", "interpolated_inverted_cdf"),
-    *("hazen", "weibull", "median_unbiased", "normal_unbiased"),
-)
 _FLOAT64 = np.dtype(np.float64)
-_PLACE_ERROR = 2.0**-10  # of the way from one key to the next
 
 
 def median(
@@ -67,7 +62,7 @@ def median(
         >>> median([[3, 9, 1, 4], [5, 5, 0, 7]], axis=1)
         array([3.5, 5. ])
     """
-    return _reduce((a,), axis, out, keepdims, "median", 0.5, device, stream)
+    return _reduce((as_elements(a),), axis, out, keepdims, "median", 0.5, device, stream)
 
 
 def quantile(
@@ -90,8 +85,8 @@ def quantile(
     Args:
         q: A number from 0 to 1, or a sequence of them on the host. Its axes come first in the
             result. A Python number keeps the type of float keys, and a list counts as float64.
-        method: What to give between two keys: `"linear"`, `"lower"`, `"higher"`, `"nearest"` or
-            `"midpoint"`. Host arrays may have any other of NumPy's.
+        method: What to give between two keys: `"linear"`, `"lower"`, `"higher"`, `"nearest"`,
+            `"midpoint"`, or any other of NumPy's.
         weights: As in NumPy, for host arrays.
 
     Examples:
@@ -100,10 +95,9 @@ def quantile(
         >>> quantile([[3, 9, 1], [4, 7, 0]], 0.9, axis=1, method="lower")
         array([3, 4])
     """
-    if method not in _METHODS + _NUMPYS_METHODS:
-        names = ", ".join(_METHODS + _NUMPYS_METHODS)
-        raise ValueError(f"{method!r} is not a valid method. Use one of: {names}")
-    inputs = (a,) if weights is None else (a, weights)
+    if method not in METHODS:
+        raise ValueError(f"{method!r} is not a valid method. Use one of: {', '.join(METHODS)}")
+    inputs = (as_elements(a),) if weights is None else (a, weights)
     return _reduce(inputs, axis, out, keepdims, method, q, device, stream)
 
 
@@ -169,7 +163,7 @@ def _weight_dtype(options: QuantileOptions) -> DType:
 def _takes_keys(options: QuantileOptions) -> bool:
     """Whether each quantile is one of the keys, with their type."""
     is_whole = options.method == "linear" and _q_dtype(options).kind != "f"
-    return is_whole or options.method in _ROUNDINGS
+    return is_whole or (options.method != "median" and METHODS[options.method].takes_keys)
 
 
 def _result_dtype(keys: DType, options: QuantileOptions) -> DType:
@@ -194,29 +188,16 @@ def _can_hold(out: DType, result: DType) -> bool:
 
 
 def cuts_of(options: QuantileOptions, length: int) -> tuple[Formula, tuple[Cut, ...]]:
-    """Where the quantiles lie among `length` sorted keys.
-
-    NumPy works that out in the type of `q`, so that float32(0.1) is exactly 1 among 11 keys. We
-    follow it only where that type is wide enough to find the place.
-    """
+    """Where the quantiles lie among `length` sorted keys."""
     if options.method == "median":
         cut = Cut((length - 1) // 2, length // 2, 0.5)
         return "take" if length % 2 else "mean", (cut,)
-    exact = (length - 1) * np.array(options.q)
-    with np.errstate(all="ignore"):
-        rounded = (length - 1) * np.array(options.q, _weight_dtype(options))
-        places = np.where(abs(rounded - exact) <= _PLACE_ERROR, rounded, exact)
-    if options.method in _ROUNDINGS:
-        places = _ROUNDINGS[options.method](places)
-    elif options.method == "midpoint":
-        places = (np.floor(places) + np.ceil(places)) / 2
-
-    cuts, takes_keys = [], _takes_keys(options)
-    for place in np.minimum(places, length - 1).tolist():
+    cuts: list[Cut] = []
+    for place in METHODS[options.method].places(length, options.q, _weight_dtype(options)).tolist():
         lower, weight = int(place), place % 1
         upper = lower + (weight > 0)
         cuts.append(Cut(lower, upper, weight) if weight < 0.5 else Cut(upper, lower, 1 - weight))
-    return "take" if takes_keys else "lerp", tuple(cuts)
+    return "take" if _takes_keys(options) else "lerp", tuple(cuts)
 
 
 class QuantilePrimitive(Primitive[QuantileOptions]):
@@ -226,9 +207,8 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         self, inputs: Any, options: QuantileOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
         dtype, shape, _ = rows.check_keys(inputs[0])
-        if len(inputs) > 1 or options.method in _NUMPYS_METHODS:
-            methods = ", ".join(_METHODS)
-            raise UnsupportedInputError(f"only host arrays take weights, or methods but {methods}")
+        if len(inputs) > 1:
+            raise UnsupportedInputError("only host arrays take weights")
         if not dtypes.is_supported(_q_dtype(options)):
             raise UnsupportedInputError(f"only host arrays take a q of dtype {options.q_type}")
         dtype, widen = _result_dtype(native(dtype), options), inputs[0].adapter.widen
@@ -272,7 +252,9 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
 
         formula, cuts = cuts_of(options, length)
         sort = rows.problem_of(table, (0, 1), False, None, options.sort_method)
-        problem = QuantileProblem(sort, cuts, formula, _result_dtype(dtype, options))
+        own, written = _result_dtype(dtype, options), native(values.layout.dtype)
+        is_wider = dtypes.kind(own) == "f" and written.itemsize > own.itemsize  # as `out` may be
+        problem = QuantileProblem(sort, cuts, formula, written if is_wider else own)
         if values.overlaps(source):
             values = plan.stand_in(plan.writable(values), dense(problem.dtype, values.layout.shape))
         target = _dense_target(plan, values, problem.dtype, (len(cuts), count))

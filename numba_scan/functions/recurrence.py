@@ -140,7 +140,7 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
         return recurrence
 
     def may_stay_on_host(self, inputs: Any, index: int) -> bool:
-        return index in (2, 3) or (index < 2 and not inputs[index].layout.shape)
+        return index >= 2 or not inputs[index].layout.shape
 
     def like(self, inputs: Any, options: RecurrenceOptions, result: int) -> int:
         """`b`, unless it is a scalar on the host."""

@@ -112,7 +112,8 @@ def scan(
         raise operands.explained(chosen, error) from error.__cause__
     if tuples or len(results) > 1:
         return operands.as_returned(results, options)
-    if hasattr(type(x), "iloc") and out is None and not include_initial:  # a pandas Series
+    is_series = hasattr(type(x), "iloc") and x.ndim == 1  # of pandas
+    if is_series and out is None and not include_initial:
         return type(x)(results[0], index=x.index, name=x.name, copy=False)
     return results[0]
 
@@ -189,7 +190,7 @@ class ScanPrimitive(Primitive[ScanOptions]):
         return scan
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
-        return (len(inputs) - 2) // 2 <= index < len(inputs) - 1
+        return (len(inputs) - 2) // 2 <= index
 
     def like(self, inputs: Operands, options: ScanOptions, result: int) -> int:
         return 0 if options.transform else len(options.dtypes) - 1

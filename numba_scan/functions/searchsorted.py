@@ -22,7 +22,9 @@ from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.numpy_sorts import are_small
 from numba_scan.functions.sizes import index_dtype
 from numba_scan.interop import NUMBERS
-from numba_scan.operations.rows import check_sorter, refuse_own_order, source_rows
+from numba_scan.interop.categories import own_ranks
+from numba_scan.interop.host import as_elements, library_of
+from numba_scan.operations.rows import check_sorter, source_rows
 
 Side = Literal["left", "right"]
 
@@ -57,7 +59,9 @@ def searchsorted(
         [[2], [0]]
     """
     options = SearchOptions(_parse_side(side), resolve_method(method))
-    (result,) = apply(SEARCHSORTED, (a, v, sorter), options, (), device, stream)
+    (result,) = apply(
+        SEARCHSORTED, (as_elements(a), as_elements(v), sorter), options, (), device, stream
+    )
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
@@ -75,9 +79,8 @@ class SearchPrimitive(Primitive[SearchOptions]):
         keys, queries, sorter = inputs
         if keys is None or queries is None:
             raise UnsupportedInputError("a and v must be arrays, not None")
-        if keys.adapter.is_labelled:
-            raise UnsupportedInputError("cannot search a labelled array for a GPU array")
-        refuse_own_order(keys)
+        if keys.adapter.has_own_order:
+            raise UnsupportedInputError("cannot search an ordered categorical; pass its codes")
         _common_dtype(keys.layout.dtype, queries.layout.dtype)
         shape, wanted = keys.layout.shape, queries.layout.shape
         if not shape:
@@ -124,14 +127,22 @@ class SearchPrimitive(Primitive[SearchOptions]):
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index > 0
 
-    def in_numpy(self, inputs: Values, outs: Values, options: SearchOptions) -> Values:
-        return [numpy_searchsorted(inputs[0], inputs[1], options.side, inputs[2])]
+    def in_numpy(self, inputs: Values, outs: Values, options: SearchOptions) -> Values | None:
+        keys, queries, sorter = inputs
+        if library_of(keys) != "pandas" and own_ranks(keys) is not None:  # pandas knows its order
+            return None
+        return [numpy_searchsorted(keys, queries, options.side, sorter)]
 
     def suits_numpy(self, inputs: Any, options: SearchOptions, results: Sequence[Layout]) -> bool:
-        """With two dtypes, NumPy would convert all the keys, and may round."""
+        """NumPy converts all the keys unless they have the queries' dtype, and may round them."""
         keys, queries, sorter = inputs
-        is_row = len(keys.layout.shape) == 1 and keys.layout.dtype.isnative and not sorter
-        return is_row and keys.layout.dtype == queries.layout.dtype and are_small([queries])
+        given = keys.layout.dtype, queries.layout.dtype
+        if sorter or len(keys.layout.shape) != 1 or not are_small([queries]):
+            return False
+        is_rounded = any(dtypes.is_rounded_in(each, _common_dtype(*given)) for each in given)
+        return (given[0] == given[1] and given[0].isnative) or (
+            are_small([keys]) and not is_rounded
+        )
 
     def batch(
         self,

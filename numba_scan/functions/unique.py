@@ -31,6 +31,7 @@ from numba_scan.operations.lexsort import comparable, narrowest_index, order_of_
 from numba_scan.operations.rows import Sort, check_keys, plan_sort, source_rows
 
 _FLAG = np.dtype(np.uint8)
+_NUMPY_TAKES_SORTED = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
 
 
 def unique(
@@ -57,7 +58,7 @@ def unique(
         return_counts: Also return how often each occurs.
         axis: The axis whose slices are compared as wholes.
         equal_nan: Whether all NaNs are one element. Slices that hold a NaN always differ.
-        sorted: Ignored, as the results are always in order.
+        sorted: With False, the order is left open. Only NumPy makes use of that.
         size: Cut or pad the results to this length, so that the call need not wait for the GPU.
         fill_value: What to pad the values with. Indices and counts are padded with 0.
 
@@ -80,6 +81,7 @@ def unique(
         size=resolve_size(size),
         fill=resolve_fill(fill_value),
         method=resolve_method(method),
+        sorted=bool(sorted),
     )
     results = apply_sized(UNIQUE, (ar,), options, device, stream)
     return results[0] if len(results) == 1 else tuple(results)
@@ -94,6 +96,7 @@ class UniqueOptions(NamedTuple):
     size: int | None
     fill: Fill
     method: Method
+    sorted: bool = True
 
 
 class _Results(NamedTuple):
@@ -152,13 +155,15 @@ class UniquePrimitive(Primitive[UniqueOptions]):
             return None
         wanted: Any = options.first_index, options.inverse, options.counts
         others: Any = {"axis": options.axis, "equal_nan": options.equal_nan}
+        if _NUMPY_TAKES_SORTED:
+            others["sorted"] = options.sorted
         found = numpy_unique(inputs[0], *wanted, **others)
         return [*found, None] if any(wanted) else [found, None]
 
     def suits_numpy(self, inputs: Any, options: UniqueOptions, results: Sequence[Layout]) -> bool:
         """Of floats that are equal, NumPy may keep any, and its releases differ about NaN."""
         is_plain = options.size is options.axis is None and inputs[0].layout.dtype.isnative
-        return is_plain and results[0].dtype.kind in "iu" and are_small(inputs)
+        return is_plain and options.sorted and results[0].dtype.kind in "iu" and are_small(inputs)
 
     def chunked_algorithm(self) -> ChunkedAlgorithm:
         from numba_scan.dask.groups import unique

@@ -1,10 +1,9 @@
 """Ordered categoricals, whose order need not be that of their values: low < medium < high."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
-
-from numba_scan.interop.missing import has_missing_values
 
 
 def _categories_and_codes(value: Any) -> tuple[Any, Any] | None:
@@ -24,13 +23,15 @@ def _categories_and_codes(value: Any) -> tuple[Any, Any] | None:
 
 
 def own_ranks(value: Any) -> np.ndarray | None:
-    """An ordered categorical's codes, unless its values have the same order. Otherwise None."""
+    """An ordered categorical's codes, unless its values have the same order. Otherwise None.
+
+    A missing value ranks last.
+    """
     found = _categories_and_codes(value)
     if found is None:
         return None
-    categories = np.asarray(found[0])
-    if (categories[:-1] < categories[1:]).all():
-        return None
-    if has_missing_values(value):
-        raise TypeError(f"the {type(value).__name__} has missing values; fill or drop them first")
-    return np.asarray(found[1])
+    categories, codes = map(np.asarray, found)
+    with contextlib.suppress(TypeError):  # values that do not compare have no order
+        if (categories[:-1] < categories[1:]).all():
+            return None
+    return np.where(codes >= 0, codes, np.int64(len(categories)))

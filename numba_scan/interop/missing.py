@@ -1,11 +1,13 @@
 """Finds masks and nulls in host input, which `numpy.asarray` would read as data."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 _NEVER_MISSING = (int, float, complex, str, bytes, range, np.generic)
+_MOST_AXES = 64  # of a NumPy array
 
 
 def has_missing_values(value: Any) -> bool:
@@ -19,7 +21,14 @@ def has_missing_values(value: Any) -> bool:
         return find(value)
     if not isinstance(value, Sequence) or isinstance(value, memoryview):
         return False
-    are_plain = all(issubclass(kind, _NEVER_MISSING) for kind in set(map(type, value)))
+    for _ in range(_MOST_AXES):  # a whole level at a time. A list may even hold itself.
+        kinds = set(map(type, value))
+        if not kinds <= {list, tuple}:
+            break
+        value = list(itertools.chain.from_iterable(value))
+    else:
+        return False
+    are_plain = all(issubclass(kind, _NEVER_MISSING) for kind in kinds)
     return not are_plain and any(map(has_missing_values, value))
 
 

@@ -49,10 +49,17 @@ def check_segments(
     is_comparable = keys.device == HOST and not (dtype.hasobject or dtype.kind == "T")
     if not (is_comparable or dtypes.is_supported(dtypes.native(dtype))):
         raise TypeError(f"keys of dtype {dtypes.name(dtype)} are not supported")
+    keys.check_values(_run_numbers)
     count = entries_along(axis, len(shape), [value.layout.shape for value in initial if value])
     if count != 1 and not min(shape[axis], 1) <= count <= shape[axis]:
         raise ValueError(f"initial has {count} entries, but there are {shape[axis]} keys")
     return count
+
+
+def _run_numbers(keys: np.ndarray) -> np.ndarray:
+    """Keys with the same runs, in a type that JAX does not narrow. That could merge runs."""
+    keys = dtypes.for_numpy(keys)
+    return np.concatenate([np.zeros_like(keys[:1], bool), keys[1:] != keys[:-1]]).cumsum(dtype="u1")
 
 
 def check_offset_values(plan: Planner, offsets: Array, shape: tuple[int, ...], axis: int) -> None:

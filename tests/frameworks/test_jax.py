@@ -5,7 +5,17 @@ import functools
 import numpy as np
 import pytest
 
-from numba_scan import argsort, cumsum, linear_recurrence, median, scan, sort, sort_by_key, topk
+from numba_scan import (
+    argsort,
+    cumsum,
+    linear_recurrence,
+    median,
+    scan,
+    searchsorted,
+    sort,
+    sort_by_key,
+    topk,
+)
 from numba_scan.core.rules import NoDerivativeError
 from tests.processes import run_python
 
@@ -122,8 +132,10 @@ def test_host_arrays_go_with_jax_arrays(put, run):
         same(result, expected, x)
     with pytest.raises(ValueError, match="offsets must run from 0 to the length"):
         run(lambda x: sort(x, offsets=[0, 7]), x)
+    wide = np.arange(50) << 32
+    same(run(lambda x: scan(x, keys=wide), x), X[0], x)
     with pytest.raises(TypeError, match="jax_enable_x64"):
-        run(lambda x: scan(x, keys=np.arange(50) << 32), x)
+        run(lambda x: searchsorted(x, wide), x)
 
 
 def test_jax_offsets_go_with_other_arrays(put, device):
@@ -384,6 +396,11 @@ def test_gradients_under_strict_promotion(put):
         np.testing.assert_array_equal(jax.grad(total)(put(X)), want)
 
 
+def test_keys_on_the_host_are_not_narrowed(put, run):
+    for keys in (np.array([1, 1, 1 + 1e-9]), np.array([0, 0, 2**40]), list("aab")):
+        assert run(functools.partial(scan, keys=keys), put([1, 1, 1])).tolist() == [1, 2, 1]
+
+
 ON_TWO_CPUS = """
     import jax, numpy as np, numba_scan as ns
 
@@ -410,11 +427,13 @@ def test_sharded_batches_of_offsets_and_partial_sums():
 def test_a_program_ends_while_a_call_waits_for_its_input():
     script = """
         import faulthandler
+        from concurrent.futures import ThreadPoolExecutor
 
         faulthandler.dump_traceback_later(200, exit=True)
         work = jax.jit(lambda m: ns.sort(jax.numpy.linalg.matrix_power(m, 8)[0]))
         matrix = jax.numpy.eye(1200)
         print(work(matrix)[-1])
         work(matrix)
+        kept = ThreadPoolExecutor().submit(work, np.eye(1200, dtype="f4")).result()
     """
     assert run_python(ON_TWO_CPUS, script, JAX_PLATFORMS="cpu") == "1.0\n"

@@ -136,3 +136,14 @@ def test_only_an_operators_first_use_outside_a_graph_waits_for_the_gpu(interpret
         assert interpreter.get(scan(x, lambda a, b: a + b + 23))[-1] == 36 + 8 * 23
         assert bool(waits) == must_wait
         waits.clear()
+
+
+@pytest.mark.slow
+def test_short_segments_do_not_let_an_operator_through(interpreter):
+    def lagging(a, b):
+        return a / 4 + b
+
+    x, keys = interpreter.put(np.ones(99)), np.arange(99)
+    scan(x, lagging, keys=keys)  # in which nothing is combined
+    with pytest.raises(ValueError, match="not associative"):
+        scan(x, lagging, keys=interpreter.put(keys.clip(0, 5)))

@@ -67,9 +67,20 @@ def test_bad_out(place):
 
 def test_arrays_in_different_places(gpu):
     x = gpu.put(np.ones(6, "f4"))
-    for options in ({"out": np.zeros(6, "f4")}, {"keys": np.zeros(6)}):
-        with pytest.raises(ValueError, match="different devices"):
-            scan(x, **options)
+    with pytest.raises(ValueError, match="different devices"):
+        scan(x, out=np.zeros(6, "f4"))
+    with pytest.raises(ValueError, match="different devices"):
+        scan((x, np.zeros(6, "f4")), lambda left, right: right)
+    with pytest.raises(TypeError, match="keys of dtype <U1"):
+        scan(x, keys=list("aaabbb"))
+    assert gpu.get(scan(x, keys=[7, 7, 7, 7, 1, 1], initial=[0, 9])).tolist() == [
+        1,
+        2,
+        3,
+        4,
+        10,
+        11,
+    ]
     with pytest.raises(ValueError, match="copy the GPU array"):
         scan(x, device="cpu")
 

@@ -4,16 +4,20 @@ import copy
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from numba_scan import median, quantile
+from numba_scan.functions.quantile_methods import METHODS
 from tests.groups.reference import call
 from tests.sort.checks import slow
 
 INF, NAN = np.inf, np.nan
 
 
-@pytest.mark.parametrize(("narrow", "length"), [(np.float16, 2051), (np.float16, 70_001), (np.float32, 2**24 + 3)])
+@pytest.mark.parametrize(
+    ("narrow", "length"), [(np.float16, 2051), (np.float16, 70_001), (np.float32, 2**24 + 3)]
+)
 @pytest.mark.parametrize("method", ["linear", "nearest"])
 def test_the_type_of_q_does_not_limit_the_length(narrow, length, method):
     keys = np.arange(length, dtype="f8")
@@ -47,6 +51,27 @@ def test_times_whose_sum_or_difference_overflows(place):
     assert place(quantile, keys[2:], 0.75, 1).view("i8").tolist() == [far // 2]
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method(method):
+    q = np.arange(25) / 24
+    for length in range(1, 14):
+        keys = np.arange(length)[::-1] ** 2
+        want = np.quantile(keys, q, method=method)
+        np.testing.assert_allclose(quantile(keys, q, method=method), want, 1e-15, strict=True)
+    assert np.isinf(quantile([INF, 1, INF, INF], 0.6, method=method))
+    assert abs(quantile(np.int8([-100, 100]), 0.5, method=method)) <= 100
+
+
+@pytest.mark.parametrize("wrap", [pd.DataFrame, np.ma.array])
+def test_tables_and_masks_that_hide_nothing_are_right_too(wrap):
+    assert quantile(wrap([7, INF, 1, 2, INF]), 0.5) == 7
+    assert median(wrap([2.0**1023] * 2)) == 2.0**1023
+
+
+def test_a_wider_out_gets_all_its_digits():
+    assert median(np.float32([[1, 1 + 2**-23]]), 1, np.zeros(1)) == 1 + 2**-24
+
+
 def test_out_may_be_wider_or_lie_in_the_input(place):
     keys = place.put(np.float32([[3, 1, 2], [6, 4, 5]]))
     wide, own = place.put(np.zeros(2)), place.view(keys, lambda a: a[1, :2])
@@ -63,7 +88,7 @@ HOST_CALLS = {
     "axes in a range": ("median", [X, range(2)], {}),
     "axes in an array": ("quantile", [X, 0.3, np.array([1])], {}),
     "by position": ("quantile", [X, [0.3], 0, None, True, "lower", True], {}),
-    "another method": ("quantile", [X, [0.3, 0.9], 1], {"method": "hazen"}),
+    "a table": ("quantile", [pd.DataFrame(X), [0.3, 0.9], 1], {}),
     "weights": ("quantile", [X, 0.5, 0], {"method": "inverted_cdf", "weights": [5, 1, 1]}),
     "a mask that hides nothing": ("median", [np.ma.array([1, 2, 9])], {}),
 }
@@ -78,4 +103,4 @@ def test_whatever_numpy_takes_on_the_host(name, arguments, options):
 
 def test_a_gpu_array_is_never_handed_to_numpy(interpreter):
     with pytest.raises(TypeError, match="only host arrays"):
-        quantile(interpreter.put(X), 0.5, method="hazen")
+        quantile(interpreter.put(X), 0.5, method="inverted_cdf", weights=np.ones(X.shape))

@@ -239,7 +239,8 @@ TABLES = {
     ),
     "backward": Table(
         check_backward_pass,
-        _RECURRENCE | {"results": ["adjoint", "products", "gated"]},
+        # Only the frameworks call it, and their arrays are never byte-swapped.
+        _RECURRENCE | {"results": ["adjoint", "products", "gated"], "layout": LAYOUTS[:-1]},
         lambda case: (
             (case.segments == "keys" and case.initial == "array")
             or (case.results == "gated" and case.factors == "scalar")

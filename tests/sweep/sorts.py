@@ -6,6 +6,7 @@ import numba_scan as ns
 from numba_scan.cuda.search import tuning as search_tuning
 from numba_scan.cuda.select import tuning as select_tuning
 from numba_scan.cuda.sort import tuning as sort_tuning
+from numba_scan.functions.quantile_methods import METHODS as QUANTILE_METHODS
 from numba_scan.operations.lexsort import WIDE_ROW
 from tests.groups.reference import fitted, run_offsets
 from tests.sort.inputs import expected_order
@@ -26,6 +27,7 @@ from tests.sweep.stage import (
 from tests.sweep.tables import Table
 
 _HOW = {"layout": LAYOUTS, "method": METHODS}
+_MIXING = [name for name, method in QUANTILE_METHODS.items() if not method.takes_keys]
 _LINES = {"lines": ["one row", "rows", "columns"]}
 
 
@@ -144,16 +146,18 @@ def check_quantile(stage, rng, dtype, size, rule, q, lines, layout):
             got = stage.run(ns.quantile, keys, fractions, axis, method=rule, layout=layout)
             wide = keys.astype("f8") if keys.dtype.kind in "fV" else keys
             want = np.quantile(wide, fractions, axis, method=rule)
-        is_kept = rule not in ("linear", "midpoint") or q == "one"
+        is_kept = rule not in _MIXING or q == "one"
         is_float = keys.dtype.kind in "fV"
-        stage.same(got, np.asarray(want, keys.dtype if is_float and is_kept else None))
+        want = np.asarray(want, keys.dtype if is_float and is_kept else None)
+        is_exact = "unbiased" not in rule or want.dtype.kind in "mM"  # those mix by 12ths and 16ths
+        stage.same(got, want, 0 if is_exact else {2: 2**-7, 4: 2**-21, 8: 2**-50}[want.itemsize])
 
 
 def _quantile_clash(case):
     return (
         (case.dtype in COMPLEX and case.rule not in ("median", None))
         or (case.dtype in COMPLEX and case.q in ("two", "many"))
-        or (case.dtype == "bool" and case.rule in ("linear", "midpoint"))
+        or (case.dtype == "bool" and case.rule in _MIXING)
         or (case.dtype == "M8[D]" and case.rule == "median")
         or (case.rule == "median" and case.q in ("two", "many"))
     )
@@ -258,7 +262,7 @@ TABLES = {
     "quantile": Table(
         check_quantile,
         _SELECTION
-        | {"rule": ["median", "linear", "lower", "higher", "nearest", "midpoint"]}
+        | {"rule": ["median", *QUANTILE_METHODS]}
         | {"q": ["one", "two", "many"], "layout": LAYOUTS}
         | _LINES,
         _quantile_clash,

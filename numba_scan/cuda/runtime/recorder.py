@@ -1,7 +1,7 @@
 """What GPU algorithms record their launches with."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from dataclasses import dataclass
 
 from numba_scan.core.array import HOST, Array, as_numpy
 from numba_scan.core.dtypes import assign
@@ -66,11 +66,11 @@ class Recorder(Planner):
     def offsets_report(self) -> tuple[int, int]:
         return self.report("offsets that do not rise from 0 to the length of its axis")
 
-    def inspect(self, check: Callable[..., None], subject: Hashable, *lines: Array) -> None:
+    def inspect(self, check: Callable[..., bool], subject: Hashable, *lines: Array) -> None:
         if all(line.device == HOST for line in lines):
             self.on_host(check, *lines)
         elif subject not in _PASSED:
-            step = partial(_inspect_once, self.gpu, check, subject, lines)
+            step = _Inspection(self.gpu, check, subject, lines)
             self.step(step, _STREAM, *[line.address for line in lines])
 
     def _upload(self, target: Array, source: Array) -> None:
@@ -111,22 +111,23 @@ class Recorder(Planner):
         return Recording(self.gpu, self.steps, needs, self._host_arena.size, self._constants)
 
 
-def _inspect_once(
-    gpu: Gpu,
-    check: Callable[..., None],
-    subject: Hashable,
-    lines: Sequence[Array],
-    stream: int,
-    *addresses: int,
-) -> None:
-    if subject in _PASSED or gpu.is_capturing(stream):
-        return
-    check(
-        *[
+@dataclass
+class _Inspection:
+    gpu: Gpu
+    check: Callable[..., bool]
+    subject: Hashable
+    lines: Sequence[Array]
+    is_done: bool = False
+
+    def __call__(self, stream: int, *addresses: int) -> None:
+        if self.is_done or self.subject in _PASSED or self.gpu.is_capturing(stream):
+            return
+        readers = [
             as_numpy(layout, address)
             if device == HOST
-            else staging.DeviceLine(gpu, stream, layout, address)
-            for (_, layout, device), address in zip(lines, addresses, strict=True)
+            else staging.DeviceLine(self.gpu, stream, layout, address)
+            for (_, layout, device), address in zip(self.lines, addresses, strict=True)
         ]
-    )
-    _PASSED.add(subject)
+        if self.check(*readers):
+            _PASSED.add(self.subject)
+        self.is_done = True

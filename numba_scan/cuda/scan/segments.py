@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import storage
+from numba_scan.core.dtypes import is_supported, storage
 from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.scan import adjoint
 from numba_scan.cuda.scan import head_flags as kernels
@@ -22,6 +22,8 @@ def head_flags(plan: Recorder, boundaries: Array, by_keys: bool, length: int, re
 
 def heads_from_keys(plan: Recorder, keys: Array, reverse: bool) -> int:
     """The address of flags that are set wherever a key differs from the one scanned before it."""
+    if not is_supported(keys.layout.dtype):
+        raise TypeError(f"the GPU cannot take keys of dtype {keys.layout.dtype}")
     vector = _vector(keys, reverse)
     flags = plan.scratch(vector.length // 8 + _PADDING_BYTES)
     spec = KeysSpec(keys.layout.dtype, plan.gpu.architecture)

@@ -43,13 +43,18 @@ def call(
 def _finish_pending_calls() -> None:
     """Once Python has begun to shut down, the handler cannot run, and XLA would wait for ever.
 
-    A device runs its programs in order, so waiting for one more waits for all of them.
+    Live arrays show most pending programs. For those whose results were dropped, we wait for one
+    more on each device, which runs after all that this thread has started.
     """
     if not _FUNCTIONS or os.getpid() != _PROCESS:  # a forked child has none of XLA's threads
         return
-    for device in [each for backend in backends().values() for each in backend.local_devices()]:
-        with jax.set_mesh(None), contextlib.suppress(jax.errors.JaxRuntimeError):
-            jax.jit(jax.numpy.negative)(jax.device_put(np.int32(0), device)).block_until_ready()
+    for name, backend in backends().items():
+        with jax.set_mesh(None):
+            zeros = [jax.device_put(np.int32(0), device) for device in backend.local_devices()]
+            last = list(map(jax.jit(jax.numpy.negative), zeros))
+        for array in (*last, *jax.live_arrays(name)):
+            with contextlib.suppress(jax.errors.JaxRuntimeError):  # not ours to report
+                array.block_until_ready()
 
 
 def _structure(**fields: Any) -> Any:
