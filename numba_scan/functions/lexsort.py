@@ -49,7 +49,7 @@ def lexsort(
         >>> lexsort(([3, 1, 2], [7, 9, 7]), descending=(False, True))
         array([1, 2, 0])
     """
-    is_stacked = not isinstance(keys, tuple | list)
+    is_stacked = not isinstance(keys, (tuple, list))
     inputs = (keys,) if is_stacked else tuple(keys)
     if not inputs:
         raise TypeError(_NO_KEYS)
@@ -144,7 +144,7 @@ LEXSORT = LexsortPrimitive()
 
 
 def _directions(descending: Any) -> bool | tuple[bool, ...]:
-    if isinstance(descending, tuple | list) or getattr(descending, "shape", None):
+    if isinstance(descending, (tuple, list)) or getattr(descending, "shape", None):
         return tuple([bool(each) for each in descending])
     return bool(descending)
 

@@ -174,7 +174,7 @@ def _is_rounded_to_the_keys(inputs: Any) -> bool:
 
 
 def _parse_side(side: Any) -> Side:
-    if not isinstance(side, str | bytes):
+    if not isinstance(side, (str, bytes)):
         raise TypeError(f"search side must be str, not {type(side).__name__}")
     name = side.decode() if isinstance(side, bytes) else side
     if name not in ("left", "right"):

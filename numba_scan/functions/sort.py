@@ -296,7 +296,7 @@ def _is_numpys(inputs: Sequence[Any], options: SortOptions) -> bool:
 
 
 def _is_scalar(a: Any) -> bool:
-    return not isinstance(a, list | tuple) and not dimensions(a)
+    return not isinstance(a, (list, tuple)) and not dimensions(a)
 
 
 def _parse_fields(order: Any, a: Any) -> Any:
@@ -306,7 +306,7 @@ def _parse_fields(order: Any, a: Any) -> Any:
 
 
 def _pair(out: Any, members: str) -> tuple[Any, ...]:
-    if not isinstance(out, tuple | list) or len(out) != 2:
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
         raise TypeError(f"out must be a pair: {members}")
     return tuple(out)
 
@@ -315,7 +315,7 @@ def _check_kind(kind: Any, stable: Any, descending: Any) -> None:
     """Every sort here is stable, so `kind` and `stable` are only checked, as NumPy checks them."""
     if kind is None:
         return
-    if not isinstance(kind, str | bytes):
+    if not isinstance(kind, (str, bytes)):
         raise TypeError(f"sort kind must be str, not {type(kind).__name__}")
     if (kind.decode() if isinstance(kind, bytes) else kind)[:1].lower() not in ("q", "h", "m", "s"):
         raise ValueError(f"sort kind must be one of 'quick', 'heap', or 'stable' (got {kind!r})")

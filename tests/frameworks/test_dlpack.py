@@ -47,6 +47,7 @@ def test_dtypes_that_numpy_lacks():
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
     operand, _, _ = describe(Foreign(torch.zeros(3, dtype=torch.bfloat16)))
     assert operand.layout.dtype == BFLOAT16
+    pytest.importorskip("torch", "2.13")  # old ones do not export float8
     with pytest.raises(TypeError, match="DLPack dtype"):
         cumsum(Foreign(torch.zeros(3, dtype=torch.float8_e5m2)))
 

@@ -49,6 +49,7 @@ def save(path):
 
 
 def test_every_function_of_version_1():
+    pytest.importorskip("torch", "2.13")  # which saved it, in a format that older ones cannot read
     script = f"""
         import torch, numba_scan.torch
 

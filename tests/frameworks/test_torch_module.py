@@ -140,6 +140,7 @@ assert [result.tolist() for result in results] == [
 
 
 def test_a_saved_program_loads_in_a_new_process():
+    pytest.importorskip("torch", "2.13")  # which saved it, in a format that older ones cannot read
     saved = Path(__file__).with_name("saved_program.pt2")
     subprocess.run([sys.executable, "-c", LOAD, saved], check=True, timeout=300)
 

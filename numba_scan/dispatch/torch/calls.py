@@ -87,11 +87,11 @@ def as_tensors(inputs: Sequence[Any]) -> tuple[Any, ...]:
 def _convert(value: Any) -> Any:
     if type(value) in (*NUMBER_TYPES, TracedNumber):
         return value
-    if isinstance(value, torch.SymFloat | torch.SymInt):
+    if isinstance(value, (torch.SymFloat, torch.SymInt)):
         # The compiler keeps a number symbolic in a product, but not as an argument of `torch.full`.
         dtype = torch.float64 if isinstance(value, torch.SymFloat) else torch.int64
         return TracedNumber(torch.ones((), dtype=dtype, device="cpu") * value)
-    if isinstance(value, list | tuple) and any(isinstance(x, torch.SymInt) for x in value):
+    if isinstance(value, (list, tuple)) and any(isinstance(x, torch.SymInt) for x in value):
         return torch.stack([torch.full((), x, device="cpu") for x in value])
     operand, _, owner = describe(value)
     if operand.device != HOST:

@@ -61,25 +61,25 @@ def _in_graph(
     return tuple(operators.apply(call))
 
 
-class _Outline(NamedTuple):
-    """As much of an `Operand` and its layout as `Primitive.like` looks at."""
-
+class _Shaped(NamedTuple):
     shape: tuple[int, ...]
-    device: int
 
-    @property
-    def layout(self) -> "_Outline":
-        return self
+
+class _Outline(NamedTuple):
+    """As much of an `Operand` as `Primitive.like` looks at."""
+
+    layout: _Shaped
+    device: int
 
 
 def _outline(value: Any) -> Any:
     if value is None:
         return None
     if isinstance(value, NUMBER_TYPES):
-        return _Outline((), HOST)
+        return _Outline(_Shaped(()), HOST)
     shape = (len(value),) if isinstance(value, (list, tuple)) else value.shape
     device = 0 if isinstance(value, Tensor) and value.is_cuda else HOST
-    return _Outline(tuple(shape), device)
+    return _Outline(_Shaped(tuple(shape)), device)
 
 
 def _is_constant(value: Any) -> bool:
