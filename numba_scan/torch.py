@@ -99,8 +99,8 @@ def argsort(
     keys = _with_an_axis(input).detach()
     indices = numba_scan.argsort(keys, dim, descending=descending)
     if descending and keys.is_floating_point():  # the NaNs came last, so rotate them to the front
-        places = _places(indices, dim) - keys.isnan().sum(dim, keepdim=True)
-        indices = indices.gather(dim, places % keys.shape[dim])
+        positions = _positions(indices, dim) - keys.isnan().sum(dim, keepdim=True)
+        indices = indices.gather(dim, positions % keys.shape[dim])
     return _laid_out_as(input, indices)
 
 
@@ -121,8 +121,8 @@ def topk(
     if largest and keys.is_floating_point():  # the NaNs are selected apart, and go in front
         is_nan, nans = numba_scan.topk(keys.isnan(), k, axis=dim)
         numbers = numba_scan.topk(keys.detach(), k, axis=dim).indices
-        places = (_places(numbers, dim) - is_nan.sum(dim, keepdim=True)).clamp(min=0)
-        indices = torch.where(is_nan, nans, numbers.gather(dim, places))
+        positions = (_positions(numbers, dim) - is_nan.sum(dim, keepdim=True)).clamp(min=0)
+        indices = torch.where(is_nan, nans, numbers.gather(dim, positions))
         values = keys.gather(dim, indices)
     else:
         values, indices = numba_scan.topk(keys, k, axis=dim, largest=largest)
@@ -151,10 +151,10 @@ def _scan(input: Tensor, op: str, dim: int, dtype: torch.dtype | None = None) ->
 def _extremes(input: Tensor, op: str, dim: int) -> Pair:
     values = _scan(input, op, dim)
     attains = _with_an_axis((input == values) | input.isnan())
-    return values, _like(input, _scan(attains * _places(attains, dim), "maximum", dim))
+    return values, _like(input, _scan(attains * _positions(attains, dim), "maximum", dim))
 
 
-def _places(x: Tensor, dim: int) -> Tensor:
+def _positions(x: Tensor, dim: int) -> Tensor:
     """Each element's index along `dim`, in a shape that broadcasts against `x`."""
     shape = [1] * x.ndim
     shape[dim] = x.shape[dim]

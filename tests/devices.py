@@ -41,7 +41,8 @@ SMALL_TILES = {
         "checkpoint_batch": 64,
     },
     "groups": {"threads": 64, "state_words": 8},
-    "search": {"tree_from": 200, "near": 300, "partition_from": 1000, "window_bits": 9},
+    "search": {"tree_from": 200, "near": 300},
+    "move": {"blocks_per_sm": 1, "buckets_from": 1000, "bucket_bits": 9},
     "sort": tiles.SMALL,
     "select": {
         "short_shapes": ((4, 32),),

@@ -4,6 +4,7 @@ import ast
 import os
 import shutil
 import zipfile
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,8 @@ PACKAGE = ROOT / "numba_scan"
 MODULES = sorted(PACKAGE.rglob("*.py"))
 
 # A part may import from itself and from lower layers. Every part not listed is in the lowest.
-LAYERS = {"__main__": 9, "cli": 8, "__init__": 7, "torch": 8, "functions": 6, "dispatch": 5}
-LAYERS |= {"dask": 4, "out_of_core": 4, "block": 4, "cuda": 3, "cpu": 3}
+LAYERS = {"__main__": 9, "cli": 8, "torch": 8, "__init__": 7, "dask": 7, "functions": 6}
+LAYERS |= {"dispatch": 5, "out_of_core": 4, "block": 4, "cuda": 3, "cpu": 3}
 LAYERS |= {"operations": 2, "interop": 2}
 
 SCAN_AND_SORT = """
@@ -162,3 +163,20 @@ def test_imports_point_down():
         if module[0] != target and 0 < LAYERS.get(target, 0) >= LAYERS.get(module[0], 0)
     ]
     assert upward == []
+
+
+def test_no_imports_form_a_cycle():
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in MODULES
+    }
+
+    def module_of(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    graph = {
+        module: {module_of(name) for name in imported_names(path)} & modules.keys()
+        for module, path in modules.items()
+    }
+    assert "numba_scan.dispatch.torch.compiling" in graph["numba_scan.dispatch"]  # in a function
+    assert len(list(TopologicalSorter(graph).static_order())) == len(modules)

@@ -14,13 +14,12 @@ from numba_scan.cuda.ptx.guest import element_address, has_dtype, require
 from numba_scan.cuda.ptx.memory import shared
 from numba_scan.cuda.ptx.words import word_count
 from numba_scan.cuda.scan.protocol import protocol, set_aside
-from numba_scan.cuda.scan.tile import Aggregate, Tile, TileCode
+from numba_scan.cuda.scan.tile import Aggregate, Tile
 from numba_scan.cuda.scan.tile_state import BY_OWNER, TileStates, descriptors, tile_state_bytes
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.dialect import Compiled
 
 _EPOCH = 1  # the states start as zeros, which belong to epoch 0
-_ONE_COLUMN = TileCode(locate=None, scan=None, finish=None, items=1, columns=1, reads=1)
 
 
 @device
@@ -61,7 +60,7 @@ def lookback(dtype: Any, op: Any = "add", *, threads: int, fallback: Any) -> Com
     )
     WORDS, tuning = word_count(State), ScanTuning(threads=threads)
     checks.check_shared_bytes(4 * WORDS * (threads + 2) + 64)
-    _, _, publish_aggregate, find_prefix = protocol(rules.algebra, tuning, _ONE_COLUMN)
+    _, _, publish_aggregate, find_prefix = protocol(rules.algebra, tuning)
     address_of, WINDOW = descriptors(State).address_of, min(tuning.window, threads)
     SPAN = tile_state_bytes(WORDS, 2, 1)  # all words of a descriptor lie within so many bytes
 

@@ -11,10 +11,10 @@ from numba import cuda, int32, int64, uint32
 from numba_scan.block import checks
 from numba_scan.block.operands import Operands, operands
 from numba_scan.block.tiles import clamped
-from numba_scan.cuda.block.lanes import lane_scanner
+from numba_scan.cuda.block.scans import lane_scanner, warp_scanner
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import registers, shared
+from numba_scan.cuda.ptx.memory import registers
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.operators.dialect import Compiled
@@ -38,7 +38,7 @@ def scan(
             which must be given if `op` is a function.
     """
     (threads, ITEMS), rules = checks.block_shape(threads, items), operands(dtype, op)
-    scan_warps, aggregate_of = _warp_scanner("scan", rules, threads, ITEMS), _finisher(rules)
+    scan_stretches, aggregate_of = _stretch_scanner("scan", rules, threads, ITEMS), _finisher(rules)
     enter, leave, write, IDENTITY = rules.enter, rules.leave, rules.write, rules.identity
     State, combine, EXCLUSIVE = rules.algebra.State, rules.algebra.combine, bool(exclusive)
     HAS_IDENTITY, takes_part = IDENTITY is not None, _padding_test(rules)
@@ -59,7 +59,7 @@ def scan(
     @device
     def scan_tile(items: Any, count: int64 = threads * ITEMS, initial: Any = None) -> Any:
         states, thread = registers(State, ITEMS), thread_index()
-        aggregate, earlier_warps, reach = scan_warps(items, count, states)
+        aggregate, earlier_warps, reach = scan_stretches(items, count, states)
         carried = earlier_warps  # in lane 0, the state before this round's first
         for item in unrolled(ITEMS):
             state = states[item]
@@ -87,12 +87,15 @@ def reduce(dtype: Any, op: Any = "add", *, threads: int, items: int = 1) -> Comp
     as the one from a `scan` with the same arguments, which are described there.
     """
     (threads, ITEMS), rules = checks.block_shape(threads, items), operands(dtype, op)
-    scan_warps, aggregate_of = _warp_scanner("reduce", rules, threads, ITEMS), _finisher(rules)
+    scan_stretches, aggregate_of = (
+        _stretch_scanner("reduce", rules, threads, ITEMS),
+        _finisher(rules),
+    )
     State = rules.algebra.State
 
     @device
     def reduce_tile(items: Any, count: int64 = threads * ITEMS) -> Any:
-        return aggregate_of(scan_warps(items, count, registers(State, ITEMS))[0], count)
+        return aggregate_of(scan_stretches(items, count, registers(State, ITEMS))[0], count)
 
     return reduce_tile
 
@@ -102,7 +105,7 @@ def _padding_test(rules: Operands) -> Compiled:
 
     Ours come to no harm there, and nothing flows back from those items, so they need no test.
     """
-    if rules.algebra.foreign:
+    if rules.algebra.is_custom:
         return device(lambda item, reach: int32(item) < reach)
     return device(lambda item, reach: True)
 
@@ -115,15 +118,15 @@ def _finisher(rules: Operands) -> Compiled:
     return device(lambda state, count: leave(state) if count > 0 else IDENTITY)
 
 
-def _warp_scanner(factory: str, rules: Operands, threads: int, items: int) -> Compiled:
-    """Make `scan_warps(items, count, states)`, in which each warp scans its run into `states`.
+def _stretch_scanner(factory: str, rules: Operands, threads: int, items: int) -> Compiled:
+    """Make `scan_stretches(items, count, states)`, in which each warp scans its own into `states`.
 
     It returns the aggregates of the tile and of the warps before this one, and the thread's
     *reach*: how many of its items lie within `count`.
     """
     State, combine = rules.algebra.State, rules.algebra.combine
     enter, read, lengths, takes_part = rules.enter, rules.read, rules.lengths, _padding_test(rules)
-    ITEMS, WARPS, RUN = items, threads // 32, 32 * items
+    ITEMS, WARPS, STRETCH = items, threads // 32, 32 * items
     check_launch = checks.launch_checker(factory, threads)
     check_lengths = checks.length_checker(factory, items)
 
@@ -133,14 +136,15 @@ def _warp_scanner(factory: str, rules: Operands, threads: int, items: int) -> Co
             states[item] = combine(left, states[item])
 
     scan_lanes = lane_scanner(extend, vector=1)
+    scan_warps = warp_scanner(State, combine, WARPS, has_heads=False)
 
     @device
-    def scan_warps(items: Any, count: int64, states: Any) -> Any:
+    def scan_stretches(items: Any, count: int64, states: Any) -> Any:
         check_launch()
         check_lengths(lengths(items))
         lane, warp = int32(thread_index() & 31), int32(thread_index() >> 5)
-        size = clamped(count, WARPS * RUN)
-        in_warp = clamped(size - warp * RUN, RUN)
+        size = clamped(count, WARPS * STRETCH)
+        in_warp = clamped(size - warp * STRETCH, STRETCH)
         reach = int32((in_warp - lane + 31) >> 5)
         for item in unrolled(ITEMS):
             states[item] = enter(read(items, item))
@@ -149,22 +153,15 @@ def _warp_scanner(factory: str, rules: Operands, threads: int, items: int) -> Co
             scan_lanes(states, item, reach, uint32(0))
             extend(states, item, reach, last, item > 0)
             last = shuffle(states[item], 31)
-        if in_warp < RUN:  # the run ends early, so its aggregate is in some other lane and item
+        if (
+            in_warp < STRETCH
+        ):  # the stretch ends early, so its aggregate is in some other lane and item
             for item in unrolled(ITEMS):
                 last = states[item] if int32(item) < reach else last
             last = shuffle(last, in_warp - 1)
 
-        lasts = shared(State, WARPS)
-        cuda.syncthreads()  # an earlier call may still be reading `lasts`
-        if lane == 0:
-            lasts[warp] = last
-        cuda.syncthreads()
-        aggregate = earlier_warps = lasts[0]
-        for other in range(1, WARPS):
-            if other == warp:
-                earlier_warps = aggregate
-            if other * RUN < size:
-                aggregate = combine(aggregate, lasts[other])
-        return aggregate, earlier_warps, reach
+        cuda.syncthreads()  # an earlier call may still be in `scan_warps`
+        totals = scan_warps(last, False, int32((size + STRETCH - 1) // STRETCH))
+        return totals.total, totals.earlier, reach
 
-    return scan_warps
+    return scan_stretches

@@ -8,9 +8,17 @@ from numba import cuda, int32, int64, uint8, uint32
 from numba_scan.block import checks
 from numba_scan.block.tiles import clamped, position
 from numba_scan.core.keys import key_orders
-from numba_scan.cuda.block.digits import BINS, key_reader, order_arguments
-from numba_scan.cuda.block.rank import clear_row, count_digit, counter_bytes, own_row, take_rank
-from numba_scan.cuda.block.sums import block_inclusive_sum
+from numba_scan.cuda.block.keys import BINS, key_reader, order_arguments
+from numba_scan.cuda.block.rank import (
+    bin_total,
+    clear_row,
+    count_digit,
+    counter_bytes,
+    own_row,
+    start_bin,
+    take_rank,
+)
+from numba_scan.cuda.block.scans import block_exclusive_sum
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.guest import has_dtype, require
@@ -161,18 +169,13 @@ def _ranker(threads: int, items: int, digits: int, report: Compiled) -> Compiled
         first, total = int32(thread_index() * SHARE), int32(0)
         for within in range(SHARE):
             if first + within < digits:
-                for warp in range(WARPS):
-                    total = int32(total + counters[warp * BINS + first + within])
-        end = block_inclusive_sum(total, SUMMING_WARPS, shared(int32, SUMMING_WARPS))
-        running = int32(end - total)
+                total = int32(total + bin_total(counters, WARPS, first + within))
+        start, _ = block_exclusive_sum(total, SUMMING_WARPS, shared(int32, SUMMING_WARPS))
         for within in range(SHARE):
-            digit, start = int32(first + within), running
-            if digit < digits:
-                for warp in range(WARPS):
-                    count = counters[warp * BINS + digit]
-                    counters[warp * BINS + digit] = running
-                    running = int32(running + count)
-                report(outputs, digit, start, int32(running - start))
+            if first + within < digits:
+                end = start_bin(counters, WARPS, first + within, start)
+                report(outputs, first + within, start, int32(end - start))
+                start = end
 
     @device
     def rank_digits(ranks: Any, left: int32, counters: Any, outputs: Any) -> None:

@@ -1,4 +1,4 @@
-"""How a block holds a tile: each warp has a run of it, and the lanes take turns.
+"""How a block holds a tile: each warp has a stretch of it, and the lanes take turns.
 
 That is CUB's *warp-striped* arrangement. Its loads and stores are coalesced as they are.
 """

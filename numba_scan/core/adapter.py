@@ -28,9 +28,14 @@ class Operand:
     ) -> None:
         self.adapter = adapter
         self.layout = layout
+        self.dtype, self.shape = layout.dtype, layout.shape
         self.device = device
         self.misalignment = misalignment
         self.writable = writable
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
 
     @functools.cached_property
     def extent(self) -> tuple[int, int]:

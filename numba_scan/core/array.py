@@ -1,11 +1,13 @@
 """One view of every library's arrays: strided memory on the host or a GPU."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_scan.core.layout import Layout
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, Shape, collapse, dense
 
 HOST = -1  # the `device` of host memory; GPUs count from 0
 _Memory: Any = ctypes.c_char * (1 << 62)
@@ -18,11 +20,31 @@ class Array(NamedTuple):
     layout: Layout
     device: int
 
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.layout.strides
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.nbytes
+
     def view(self, layout: Layout, offset: int = 0) -> "Array":
         """The same memory under another layout, starting `offset` bytes further on."""
         return Array(self.address + offset, layout, self.device)
 
-    def part(self, axis: int, start: int, count: int) -> "Array":
+    def sliced(self, axis: int, start: int, count: int) -> "Array":
         """The `count` elements along `axis` from `start` on."""
         dtype, shape, strides = self.layout
         shape = (*shape[:axis], count, *shape[axis + 1 :])
@@ -30,6 +52,29 @@ class Array(NamedTuple):
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "Array":
         return self.view(self.layout.broadcast_to(shape))
+
+    def reshaped(self, *shape: int) -> "Array":
+        """The memory of a dense array, in another shape and in C order."""
+        return self.view(dense(self.dtype, shape))
+
+    def transposed(self, axes: Sequence[int]) -> "Array":
+        """These axes, in this order. Of any other, only the first element is left."""
+        dtype, shape, strides = self.layout
+        return self.view(
+            Layout(dtype, *[tuple([x[axis] for axis in axes]) for x in (shape, strides)])
+        )
+
+    def with_axis(self, axis: int) -> "Array":
+        """With a new axis of length 1."""
+        dtype, shape, strides = self.layout
+        shape, strides = (*shape[:axis], 1, *shape[axis:]), (*strides[:axis], 0, *strides[axis:])
+        return self.view(Layout(dtype, shape, strides))
+
+    def flipped(self, *axes: int) -> "Array":
+        dtype, shape, strides = self.layout
+        last = sum([(shape[axis] - 1) * strides[axis] for axis in axes])
+        steps = tuple([-stride if axis in axes else stride for axis, stride in enumerate(strides)])
+        return self.view(Layout(dtype, shape, steps), last)
 
     def is_aligned(self) -> bool:
         """Whether every element starts at a multiple of its size, as the kernels' loads need."""
@@ -68,6 +113,17 @@ class Array(NamedTuple):
             and mine.dtype.itemsize == theirs.dtype.itemsize
             and (mine.shape, mine.strides) == (theirs.shape, theirs.strides)
         )
+
+
+def as_lines(arrays: Sequence[Array], axis: int) -> list[Array]:
+    """Views of shape (outer, length, inner), of arrays that `collapse` together."""
+    layouts = collapse([array.layout for array in arrays], axis)
+    assert layouts is not None
+    return list(map(Array.view, arrays, layouts))
+
+
+def from_numpy(values: np.ndarray) -> Array:
+    return Array(values.ctypes.data, Layout(values.dtype, values.shape, values.strides), HOST)
 
 
 def as_numpy(layout: Layout, address: int) -> np.ndarray:

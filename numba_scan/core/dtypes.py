@@ -11,6 +11,7 @@ BFLOAT16: DType = np.dtype([("bfloat16", np.uint16)])
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 HALVES = (FLOAT16, BFLOAT16)
+INDEX: DType = np.dtype(np.int64)
 
 
 def kind(dtype: DType) -> str:
@@ -51,6 +52,10 @@ def working(dtype: DType) -> DType:
 def accumulated(dtype: DType) -> DType:
     """The type in which a scan holds a running result of `dtype`."""
     return FLOAT32 if dtype in HALVES else dtype
+
+
+def narrowest_index(length: int) -> DType:
+    return np.dtype(np.int32 if length < 2**31 else np.uint32 if length <= 2**32 else np.int64)
 
 
 def is_rounded_in(dtype: DType, common: DType) -> bool:

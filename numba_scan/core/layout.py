@@ -133,27 +133,22 @@ def merge_axes(layouts: Sequence[Layout], axes: Sequence[int]) -> list[tuple[int
     return merged
 
 
-class Lines(NamedTuple):
-    """Arrays of one shape, seen as (outer, length, inner) around the axis that is worked on."""
-
-    shape: tuple[int, int, int]
-    strides: tuple[tuple[int, int, int], ...]  # one triple for each array
-
-
 def widest_access(*byte_counts: int, most: int = 16) -> int:
     """The largest power of two, up to `most`, that divides these sizes, strides and addresses."""
     return math.gcd(most, *byte_counts)
 
 
-def collapse(layouts: Sequence[Layout], axis: int) -> Lines | None:
-    """See `layouts` as `Lines` along `axis`, or return None if that takes a copy.
+def collapse(layouts: Sequence[Layout], axis: int) -> list[Layout] | None:
+    """`layouts` with the shape (outer, length, inner) around `axis`, or None if that takes a copy.
 
     The first layout decides the order. `inner` is 1 unless it has an axis that is closer in
     memory than `axis`, and then neighbours in `inner` are the closest of all.
     """
     lead = layouts[0]
     if len(lead.shape) == 1:
-        return Lines((1, lead.shape[0], 1), tuple([(0, each.strides[0], 0) for each in layouts]))
+        return [
+            Layout(dtype, (1, *shape, 1), (0, *strides, 0)) for dtype, shape, strides in layouts
+        ]
     others = [other for other in memory_order(lead) if other != axis]
     merged = merge_axes(layouts, others)
     absent = (1, (0,) * len(layouts))
@@ -164,7 +159,8 @@ def collapse(layouts: Sequence[Layout], axis: int) -> Lines | None:
     outer = merged.pop() if merged else absent
     if merged:
         return None
-    along = [layout.strides[axis] for layout in layouts]
-    return Lines(
-        (outer[0], lead.shape[axis], inner[0]), tuple(zip(outer[1], along, inner[1], strict=True))
-    )
+    shape = outer[0], lead.shape[axis], inner[0]
+    return [
+        Layout(layout.dtype, shape, (down, layout.strides[axis], across))
+        for layout, down, across in zip(layouts, outer[1], inner[1], strict=True)
+    ]

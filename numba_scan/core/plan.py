@@ -6,7 +6,6 @@ argument can be, and stands for `bindings[slot] + offset`. A call fills in its l
 replays the steps. So all checking and choosing is done once for each plan, not for each call.
 """
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -30,23 +29,22 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def as_arguments(values: Sequence[bytes]) -> tuple[int, ...]:
-    """Scalars as kernel arguments, two for each, laid out as `words.pack` lays out a tuple."""
-    packed = b""
-    for value in values:
-        packed += bytes(-len(packed) % min(len(value), 4)) + value
-    return struct.unpack(f"{2 * len(values)}q", packed.ljust(16 * len(values), b"\0"))
+class HostCall(NamedTuple):
+    """`function(*arguments)`. If it returns a tuple, that is appended to the bindings."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
 
-class Step(NamedTuple):
-    """A call of `function`. If it returns a tuple, that is appended to the bindings."""
+class ReadyStep(NamedTuple):
+    """A step in the form that is quickest to replay."""
 
     function: Callable[..., Any]
     arguments: list[Any]
     patches: list[tuple[int, int, int]]  # the position, slot and offset of each symbolic argument
 
 
-def replay(steps: Sequence[Step], bindings: Bindings) -> None:
+def replay(steps: Sequence[ReadyStep], bindings: Bindings) -> None:
     for function, template, patches in steps:
         arguments = template.copy()
         for position, slot, offset in patches:
@@ -59,6 +57,7 @@ def replay(steps: Sequence[Step], bindings: Bindings) -> None:
 class Plan(ABC):
     """A checked call, ready to run on any arrays that have the layouts it was made for."""
 
+    steps: Sequence[Any] = ()  # each is a `HostCall`, or one of `cuda/runtime/steps.py`
     # How to make each result, and which library it belongs to. Both are empty with `out`.
     allocators: Sequence[Allocator] = ()
     result_adapters: Sequence[Any] = ()

@@ -10,21 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan.core.array import HOST, Array, as_numpy
-from numba_scan.core.dtypes import native
-from numba_scan.core.layout import Layout, dense_like
-from numba_scan.core.plan import FIRST_ARRAY, HOST_SCRATCH, SCRATCH, SYMBOLIC, Step, aligned, symbol
+from numba_scan.core.array import HOST, Array, as_numpy, from_numpy
+from numba_scan.core.dtypes import DType, native
+from numba_scan.core.layout import Layout, dense, dense_like
+from numba_scan.core.plan import (
+    FIRST_ARRAY,
+    HOST_SCRATCH,
+    SCRATCH,
+    SYMBOLIC,
+    HostCall,
+    ReadyStep,
+    aligned,
+    symbol,
+)
 from numba_scan.core.problems import (
     Compaction,
     Key,
-    KeyedReduction,
     Method,
-    QuantileProblem,
+    Quantiles,
     Reduction,
     ScanProblem,
     Search,
-    SortAddresses,
-    SortProblem,
+    Segments,
+    Sort,
 )
 
 
@@ -50,57 +58,56 @@ class Planner(ABC):
 
     def __init__(self, device: int, misalignments: Sequence[int] = ()) -> None:
         self.device = device
-        self.steps: list[Step] = []
+        self.steps: list[Any] = []
         self._misalignments = [0] * FIRST_ARRAY + list(misalignments)
         self._host_arena = Arena(HOST_SCRATCH)
         self._arena = self._host_arena if device == HOST else Arena(SCRATCH)
         self._stand_ins: list[tuple[Array, Array]] = []
         self._constants: list[Any] = []
 
-    # Moving elements. Each target but that of `copy` is dense and in C order.
+    # Moving elements. The targets of the last three are dense and in C order.
 
     @abstractmethod
     def copy(self, target: Array, source: Array) -> None:
         """Copy, with an unsafe cast, between arrays of one shape that do not overlap."""
 
     @abstractmethod
-    def take(self, target: Array, source: Array, axis: int, at: Array, length: Array) -> None:
+    def map(self, function: Callable[..., Any], target: Array, *sources: Array) -> None:
+        """`target[i] = function(*[source[i] for source in sources])`, with broadcasting.
+
+        `function` stands at the top level of one of our modules. A GPU compiles it for single
+        numbers, and the CPU calls it on arrays, so it keeps to operators and NumPy's ufuncs. It
+        sees 16-bit floats as float32, and times as int64. The target must be `writable`.
+        """
+
+    @abstractmethod
+    def take(
+        self, target: Array, source: Array, axis: int, at: Array, length: Array | None = None
+    ) -> None:
         """`target = source.take(at, axis)`, as far as the 0-d `length` goes."""
+
+    @abstractmethod
+    def scatter(
+        self, target: Array, source: Array, axis: int, at: Array, method: Method | None = None
+    ) -> None:
+        """The reverse of `take`, for distinct indices. A negative one is passed over.
+
+        `method` says that `at` is a permutation of one line, and how that may be sorted. The target
+        may then be wider than the source, if that holds integers which are not negative.
+        """
 
     @abstractmethod
     def pad(self, target: Array, axis: int, length: Array, fill: np.ndarray) -> None:
         """Write `fill` along `axis`, from the 0-d `length` on."""
 
-    @abstractmethod
-    def scatter(self, target: Array, order: Array, source: Array, method: Method) -> None:
-        """`target[order] = source`, for a permutation and integers that are not negative."""
-
-    # Scans
+    # Scans, and what is built on them. `core/problems.py` explains each job.
 
     @abstractmethod
-    def scan(
-        self,
-        problem: ScanProblem,
-        sources: Sequence[int],
-        targets: Sequence[int],
-        initial: Sequence[int],
-        heads: int,
-    ) -> None:
-        """Do `problem` on the arrays at these addresses. `heads` is the segments' bitmap, or 0."""
-
-    @abstractmethod
-    def head_flags(self, boundaries: Array, by_keys: bool, length: int, reverse: bool) -> int:
+    def head_flags(self, segments: Segments, reverse: bool) -> int:
         """The address of a bitmap that marks each segment's first element, in the scan's order."""
 
     @abstractmethod
-    def spread(
-        self, target: Array, values: Array, offsets: Array, reverse: bool, runs: Array | None
-    ) -> None:
-        """Write each segment's entry of `values` to `target`, at the element that is scanned first.
-
-        `target` has shape (outer, length, inner), and `values` (outer, segments, inner). If the
-        offsets were found from keys, it is an error unless the 0-d `runs` equals `segments`.
-        """
+    def scan(self, problem: ScanProblem) -> None: ...
 
     @abstractmethod
     def finish_adjoint(self, arrays: Sequence[Array], heads: int) -> None:
@@ -110,67 +117,43 @@ class Planner(ABC):
         the products, `a`, `g`, and the initial values if there are any.
         """
 
-    # Groups
-
     @abstractmethod
     def compact(self, job: Compaction) -> None: ...
 
     @abstractmethod
     def reduce(self, job: Reduction) -> None: ...
 
-    @abstractmethod
-    def reduce_by_key(self, job: KeyedReduction) -> None: ...
-
-    @abstractmethod
-    def rank(
-        self, ranks: Array, items: Array, order: Array | None, equal_nan: bool, method: Method
-    ) -> None:
-        """For each row of `items` in `order`, which sorts them, how many distinct rows are less."""
-
     # Ordering
 
     @abstractmethod
-    def sort(self, problem: SortProblem, at: SortAddresses) -> None:
-        """Do `problem` on the arrays at these addresses."""
+    def sort(self, job: Sort) -> None: ...
 
     @abstractmethod
-    def sort_by_several(
-        self, keys: Sequence[Key], method: Method, order: Array, is_begun: bool
-    ) -> None:
+    def lexsort(self, keys: Sequence[Key], method: Method, order: Array, is_begun: bool) -> None:
         """Make `order`, or refine it if it `is_begun`, by a few keys of which the last counts most.
 
-        All arrays are dense, with shape (rows, length).
+        All are dense tables. Or one key has a third axis, along which its first element counts
+        most.
         """
 
     @abstractmethod
-    def sort_wide_rows(self, table: Array, order: Array) -> None:
-        """The int64 numbers of a dense table's rows, in order. A row's first key counts most."""
+    def topk(self, job: Sort) -> None:
+        """`sort`, for `key_target` and int64 `indices` that have room for only the first keys."""
 
     @abstractmethod
-    def topk(self, problem: SortProblem, k: int, at: SortAddresses) -> None:
-        """Fill `at.target` and `at.indices`, of shape (rows, k), with what a sort puts first."""
-
-    @abstractmethod
-    def quantiles(
-        self, problem: QuantileProblem, keys: Array, target: Array, indices: Array | None
-    ) -> None: ...
+    def quantiles(self, job: Quantiles) -> None: ...
 
     @abstractmethod
     def search(self, job: Search) -> None: ...
 
     # Steps
 
-    def step(self, function: Callable[..., Any], *arguments: Any) -> None:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> None:
         """Call `function(*arguments)` on every run, with real addresses for the symbolic ones."""
-        patches, misalignments = [], self._misalignments
-        for position, argument in enumerate(arguments):
-            if type(argument) is int and argument >= SYMBOLIC:
-                slot = (argument + SYMBOLIC) >> 64
-                patches.append((position, slot, argument - (slot << 64) - misalignments[slot]))
-        self.steps.append(Step(function, list(arguments), patches))
+        self.steps.append(HostCall(function, arguments))
 
     def derive(self, count: int, function: Callable[..., tuple], *arguments: int) -> Sequence[int]:
-        """A step that returns `count` values. Returns symbols for them, to pass to later steps.
+        """A call that returns `count` values. Returns symbols for them, to pass to later steps.
 
         Only integers can be passed on. Any other value is just kept alive until the call ends.
         If no argument is symbolic, the values are the same on every run. The function is then
@@ -179,19 +162,45 @@ class Planner(ABC):
         if all(argument < SYMBOLIC for argument in arguments):
             self._constants.append(values := function(*arguments))
             return values
-        self.step(function, *arguments)
+        self.call(function, *arguments)
+        return self._new_symbols(count)
+
+    def _new_symbols(self, count: int) -> list[int]:
         first = len(self._misalignments)
         self._misalignments += [0] * count
         return [symbol(slot) for slot in range(first, first + count)]
 
-    def on_host(self, function: Callable[..., Any], *arrays: Array) -> None:
-        """Call `function` on every run, with a NumPy view of each of these host arrays."""
-        layouts = [array.layout for array in arrays]
+    def _ready(self, function: Callable[..., Any], arguments: Sequence[Any]) -> ReadyStep:
+        patches = []
+        for position, argument in enumerate(arguments):
+            if type(argument) is int and argument >= SYMBOLIC:
+                slot = (argument + SYMBOLIC) >> 64
+                offset = argument - symbol(slot) - self._misalignments[slot]
+                patches.append((position, slot, offset))
+        return ReadyStep(function, list(arguments), patches)
+
+    def on_host(
+        self, function: Callable[..., Any], *arrays: Array | Sequence[Array] | int | None
+    ) -> None:
+        """Call `function` on every run, with NumPy views in place of these host arrays."""
+        given = [
+            x for each in arrays for x in ([each] if isinstance(each, Array | int) else each or ())
+        ]
+
+        def real(each: Any, addresses: Iterator[int]) -> Any:
+            if type(each) is Array:
+                return as_numpy(each.layout, next(addresses))
+            return (
+                next(addresses)
+                if type(each) is int
+                else each and [real(x, addresses) for x in each]
+            )
 
         def call(*addresses: int) -> None:
-            function(*map(as_numpy, layouts, addresses))
+            remaining = iter(addresses)
+            function(*[real(each, remaining) for each in arrays])
 
-        self.step(call, *[array.address for array in arrays])
+        self.call(call, *[each.address if isinstance(each, Array) else each for each in given])
 
     @abstractmethod
     def inspect(self, check: Callable[..., bool], subject: Hashable, *lines: Array) -> None:
@@ -203,8 +212,8 @@ class Planner(ABC):
 
     def fill(self, target: Array, value: np.ndarray | int = 0) -> None:
         """Write one value to every element."""
-        constant = self.constant(np.asarray(value, target.layout.dtype))
-        self.copy(target, constant.broadcast_to(target.layout.shape))
+        constant = self.constant(np.asarray(value, target.dtype))
+        self.copy(target, constant.broadcast_to(target.shape))
 
     # Memory
 
@@ -223,19 +232,23 @@ class Planner(ABC):
         """An uninitialised array with a dense `layout`, on the plan's device."""
         return Array(self.scratch(layout.nbytes), layout, self.device)
 
+    def empty(self, dtype: DType, *shape: int) -> Array:
+        """A temporary in C order."""
+        return self.temporary(dense(dtype, shape))
+
     def host_temporary(self, layout: Layout) -> Array:
         return Array(self._host_arena.take(layout.nbytes), layout, HOST)
 
     def constant(self, values: np.ndarray) -> Array:
         """A host array that the plan keeps alive."""
         self._constants.append(values)
-        return Array(values.ctypes.data, Layout(values.dtype, values.shape, values.strides), HOST)
+        return from_numpy(values)
 
     # Arrays that the kernels cannot use where they are
 
     def takes(self, array: Array) -> bool:
         """Whether the kernels can use `array` where it is."""
-        return array.device == self.device and array.layout.dtype.isnative and array.is_aligned()
+        return array.device == self.device and array.dtype.isnative and array.is_aligned()
 
     def duplicate(self, array: Array, layout: Layout | None = None) -> Array:
         """A temporary copy of `array`, by default with its axes in the same order."""
@@ -258,7 +271,7 @@ class Planner(ABC):
         """`array`, or a stand-in for it if the kernels cannot write it where it is."""
         if self.takes(array):
             return array
-        return self.stand_in(array, dense_like(array.layout, native(array.layout.dtype)))
+        return self.stand_in(array, dense_like(array.layout, native(array.dtype)))
 
     def stand_in(self, array: Array, layout: Layout) -> Array:
         """A temporary that is copied to `array` at the end of the call."""

@@ -6,7 +6,7 @@ those rules.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from numpy.lib.array_utils import normalize_axis_index
@@ -16,14 +16,20 @@ from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
 from numba_scan.core.planner import Planner
-from numba_scan.core.rules import Namespace, NoDerivativeError, Point, Saved, Values
+from numba_scan.core.rules import Batch, NoDerivativeError, Options, Point, Values
 
-Options = TypeVar("Options", bound=tuple[Any, ...])
+Item = TypeVar("Item")
 Operands = Sequence[Operand | None]
-# Takes a `dask.arrays.ChunkedCall`, builds its graph, and returns the lazy results.
-ChunkedAlgorithm = Callable[[Any], Sequence[Any]]
-
 PRIMITIVES: dict[str, "Primitive[Any]"] = {}
+
+
+def present(inputs: Iterable[Item | None]) -> list[Item]:
+    """Those of some inputs that were not left out."""
+    return [each for each in inputs if each is not None]
+
+
+def _named(name: str) -> "Primitive[Any]":
+    return PRIMITIVES[name]
 
 
 class Call(NamedTuple):
@@ -44,6 +50,10 @@ class Primitive(ABC, Generic[Options]):
 
     def __init__(self) -> None:
         PRIMITIVES[self.name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task that Dask sends to another process uses that process's own."""
+        return _named, (self.name,)
 
     @abstractmethod
     def infer(self, inputs: Operands, options: Options, outs: Sequence[DType]) -> Sequence[Layout]:
@@ -89,32 +99,33 @@ class Primitive(ABC, Generic[Options]):
         """Whether these host arrays go through the GPU in pieces even if they would fit whole."""
         return False
 
-    # The rules for Dask.
-
-    def chunked_algorithm(self) -> ChunkedAlgorithm | None:
-        """Its own way to work across chunks. By default each task gets whole rows."""
-        return None
+    # The rules for PyTorch, JAX and Dask. Only real and complex floats have derivatives.
 
     def row_axis(self, options: Options) -> int | None:
         """The axis of the first input along which it works, if it treats each such row alone.
 
         The other arrays' shapes start like the first input's, but a result's rows may have another
-        length. None means that the work cannot be split by rows.
+        length. That is all that batching and Dask need. None means that the work cannot be split.
         """
         return None
 
-    # The rules for PyTorch and JAX. Only real and complex floats have derivatives.
+    def batch(self, calls: Batch[Options]) -> Values | None:
+        """All results have the batch axis first. None means that the calls are made one by one."""
+        axis, options = self.row_axis(calls.options), calls.options
+        if axis is None:
+            return None
+        arrays = tuple(map(calls.stacked, range(len(calls.inputs))))
+        axis = normalize_axis_index(axis, arrays[0].ndim - 1) + 1
+        return calls.xp.apply(self, arrays, options._replace(axis=axis))  # type: ignore[attr-defined]
 
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: Options) -> Values:
+    def jvp(self, at: Point[Options], tangents: Values) -> Values:
         """The results' tangents, with their shapes and dtypes. None stands for zero.
 
         It is linear in `tangents`, of which at least one is given.
         """
         raise NoDerivativeError(f"{self.name} has no derivative")
 
-    def vjp(
-        self, xp: Namespace, at: Point, cotangents: Values, wanted: Sequence[bool], options: Options
-    ) -> Values:
+    def vjp(self, at: Point[Options], cotangents: Values, wanted: Sequence[bool]) -> Values:
         """The transpose of `jvp`, with no complex conjugates: a gradient for each `wanted` input.
 
         None stands for zero, and at least one cotangent is given. The caller passes each gradient
@@ -122,23 +133,17 @@ class Primitive(ABC, Generic[Options]):
         """
         raise NoDerivativeError(f"{self.name} has no derivative")
 
-    def saves(self, at: Point, wanted: Sequence[bool], options: Options) -> Saved:
-        """What must be kept for `vjp`. It may raise `NoDerivativeError`, which is then early."""
-        return Saved(range(len(at.inputs)), range(len(at.results)))
+    def saves(self, at: Point[Options], wanted: Sequence[bool]) -> Values:
+        """The inputs and results whose elements `vjp` reads. `at` holds only stand-ins for them.
 
-    def batch(
-        self, xp: Namespace, inputs: Values, batched: Sequence[bool], size: int, options: Options
-    ) -> Values | None:
-        """Do `size` calls as one. The `batched` inputs and all results have the batch axis first.
-
-        None means that the calls must be made one by one. By default, a batch is more rows.
+        It may raise `NoDerivativeError`, which is then early.
         """
-        axis = self.row_axis(options)
-        if axis is None:
-            return None
-        arrays = [xp.with_batch(x, has, size) for x, has in zip(inputs, batched, strict=True)]
-        axis = normalize_axis_index(axis, arrays[0].ndim - 1) + 1
-        return xp.apply(self, tuple(arrays), options._replace(axis=axis))  # type: ignore[attr-defined]
+        return [*at.inputs, *at.results]
+
+    def saved_positions(self, at: Point[Options], wanted: Sequence[bool]) -> Values:
+        """Where those lie among the inputs, followed by the results."""
+        positions, count = range(len(at.inputs) + len(at.results)), len(at.inputs)
+        return self.saves(at._replace(inputs=positions[:count], results=positions[count:]), wanted)
 
     def define(self, **rules: Callable[..., Any]) -> None:
         """Set some of the methods above to plain functions.

@@ -4,9 +4,10 @@ A rule is written once, and PyTorch and JAX each run it on their own arrays. It 
 `.ndim`, `.reshape(shape)`, slices and Python's operators, and the `Namespace` that it is given.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -16,23 +17,41 @@ from numba_scan.core.layout import Shape
 
 Value = Any  # a tensor or a JAX array. An input may also be None or a Python number.
 Values = Sequence[Value]
+Options = TypeVar("Options", bound=tuple[Any, ...])
 
 
-class Point(NamedTuple):
+class Point(NamedTuple, Generic[Options]):
     """The call at which a derivative is taken.
 
-    In `vjp`, an array that `Primitive.saves` does not name may have only a shape and a dtype.
+    In `vjp`, an array that `Primitive.saves` leaves out may have only a shape and a dtype.
     """
 
+    xp: "Namespace"
     inputs: Values
     results: Values
+    options: Options
 
 
-class Saved(NamedTuple):
-    """The indices of the inputs and the results whose elements `vjp` reads."""
+class Batch(NamedTuple, Generic[Options]):
+    """So many calls, to be made as one. The `batched` inputs have the batch axis first."""
 
-    inputs: Collection[int]
-    results: Collection[int] = ()
+    xp: "Namespace"
+    inputs: Values
+    batched: Sequence[bool]
+    size: int
+    options: Options
+
+    def stacked(self, index: int) -> Value:
+        """An input with the batch axis, along which it is repeated if it had none."""
+        x = self.inputs[index]
+        return x if self.batched[index] or x is None else self.repeated(x)
+
+    def repeated(self, x: Value) -> Value:
+        return self.xp.broadcast_to(x, (self.size, *x.shape))
+
+    def flattened(self, x: Value) -> Value:
+        """A batched array, with one axis for each call."""
+        return x.reshape((self.size, math.prod(x.shape[1:])))
 
 
 class NoDerivativeError(RuntimeError):
@@ -103,12 +122,8 @@ class Namespace(ABC):
             gradient = (self.sum(gradient, axes) if axes else gradient).reshape(x.shape)
         return self.asarray(gradient, dtype, x)
 
-    def with_batch(self, x: Value, is_batched: bool, size: int) -> Value:
-        """`x` with a batch axis in front, along which it is repeated if it had none."""
-        return x if is_batched else self.broadcast_to(x, (size, *x.shape))
 
-
-def part(x: Value, axis: int, start: int, count: int) -> Value:
+def sliced(x: Value, axis: int, start: int, count: int) -> Value:
     """The `count` elements along `axis` from `start` on."""
     return x[(*[slice(None)] * axis, slice(start, start + count))]
 
@@ -117,32 +132,23 @@ def resized(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def padded_batch(x: Value, ndim: int) -> Value:
-    """A batched array with axes of length 1 after the first, so that it broadcasts as before."""
-    return x.reshape((x.shape[0], *[1] * (ndim - x.ndim), *x.shape[1:]))
+def batch_lines(primitive: Any, calls: Batch[Any], arrays: int, initial: int) -> Values | None:
+    """The batching rule of a primitive that works along lines: a batch is more of them.
 
-
-def batch_lines(
-    xp: Namespace,
-    inputs: Values,
-    batched: Sequence[bool],
-    size: int,
-    count: int,
-    axis: int,
-) -> tuple[tuple[Any, ...], int] | None:
-    """The inputs and the axis of one call that does a whole batch.
-
-    The inputs are `count` arrays that broadcast together, their initial values, offsets and keys.
+    The inputs are so many `arrays` that broadcast together, so many `initial` values, and then
+    the boundaries of any segments.
     """
-    if any(batched[-2:]):
+    xp, inputs, batched, size, options = calls
+    if any(batched[arrays + initial :]):
         return None
-    ndims = [getattr(x, "ndim", 0) - has for x, has in zip(inputs[:count], batched, strict=False)]
-    ndim = max(ndims)
-    initial_ndim = ndim - (inputs[-2] is None and inputs[-1] is None)
-    axis, arrays = normalize_axis_index(axis, ndim), list(inputs)
+    ndims = [getattr(x, "ndim", 0) - has for x, has in zip(inputs[:arrays], batched, strict=False)]
+    ndim, given = max(ndims), list(inputs)
+    initial_ndim = ndim - all(x is None for x in inputs[arrays + initial :])
     for index, x in enumerate(inputs):
-        if batched[index]:
-            arrays[index] = padded_batch(x, 1 + (ndim if index < count else initial_ndim))
-        elif index < count and ndims[index] == ndim:
-            arrays[index] = xp.with_batch(x, False, size)
-    return tuple(arrays), axis + 1
+        if batched[index]:  # new axes after the first make it broadcast as before
+            padding = [1] * ((ndim if index < arrays else initial_ndim) + 1 - x.ndim)
+            given[index] = x.reshape((size, *padding, *x.shape[1:]))
+        elif index < arrays and ndims[index] == ndim:
+            given[index] = calls.repeated(x)
+    axis = normalize_axis_index(options.axis, ndim) + 1
+    return xp.apply(primitive, tuple(given), options._replace(axis=axis))

@@ -33,13 +33,13 @@ _UNREAD = (ctypes.c_int64 * 2)()
 
 
 @functools.lru_cache(512)
-def compile_kernel(build: Builder, spec: Hashable, foreign: bool = False) -> Kernel:
+def compile_kernel(build: Builder, spec: Hashable, is_custom: bool = False) -> Kernel:
     """The compiled form of `build(spec)`.
 
-    A `foreign` kernel holds a user's code, which may raise or use any of Numba's run-time library.
-    It is called through Numba, and is not kept on disk.
+    A kernel that `is_custom` holds a user's code, which may raise or use any of Numba's run-time
+    library. It is called through Numba, and is not kept on disk.
     """
-    if foreign:
+    if is_custom:
         return _compile(build(spec))
     with _compat.compiler_lock:
         settings = [getattr(config, name) for name in _SETTINGS]

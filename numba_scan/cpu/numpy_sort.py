@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_scan.core import threads
-from numba_scan.core.dtypes import BFLOAT16
+from numba_scan.core.dtypes import BFLOAT16, for_numpy
 
 _BLOCK_BYTES = 2 << 20  # of rows at a time, so that all but the first pass find them in the cache
 
@@ -123,3 +123,26 @@ def _restore_ties(source: NDArray[Any], target: NDArray[Any], descending: bool) 
 
 def _has_negative_zero(keys: NDArray[Any]) -> bool:
     return bool(keys.view(f"i{keys.itemsize}").min() == -1 << 8 * keys.itemsize - 1)
+
+
+def sort_wide_rows(table: np.ndarray, order: np.ndarray) -> None:
+    """Each row becomes one string of bytes, whose comparison stops at the first difference."""
+    digits = _as_unsigned(for_numpy(table[0]))
+    strings = digits.astype(digits.dtype.newbyteorder(">")).view(f"V{digits[0].nbytes}")
+    order[:] = strings[:, 0].argsort(kind="stable")
+
+
+def _as_unsigned(table: np.ndarray) -> np.ndarray:
+    """Unsigned integers that tie and rise as the keys do. A complex key becomes three."""
+    if table.dtype.kind == "c":  # NumPy's order is numbers, x + NaN j, NaN + y j, NaN + NaN j
+        real, imaginary = _as_unsigned(table.real), _as_unsigned(table.imag)
+        group = (2 * np.isnan(table.real) + np.isnan(table.imag)).astype(real.dtype)
+        return np.stack([group, real, imaginary], -1).reshape(len(table), -1)
+    bits = table.view(f"u{table.itemsize}")
+    sign = bits.dtype.type(1 << 8 * table.itemsize - 1)
+    if table.dtype.kind == "f":  # the middle of the range, plus or minus the magnitude
+        rising = np.where(bits < sign, bits + sign, -bits)
+        return np.where(np.isnan(table), np.iinfo(bits.dtype).max, rising)
+    if table.dtype.kind in "mM":  # NaT, the least int64, wraps around to come last
+        return (bits ^ sign) - 1
+    return bits ^ sign if table.dtype.kind == "i" else bits

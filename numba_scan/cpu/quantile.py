@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from numba_scan.core import dtypes, threads
 from numba_scan.core.dtypes import FLOAT32, DType
-from numba_scan.core.problems import Cut, QuantileProblem
+from numba_scan.core.problems import Quantiles, RankPair
 
 KEYS_PER_THREAD = 1 << 18
 _KEYS_IN_CACHE = 1 << 16  # so many are copied and partitioned at a time, in whole rows
@@ -21,9 +21,7 @@ _MOST_RANKS, _SHORTEST = 4, 256
 Keys = NDArray[Any]
 
 
-def quantiles(
-    problem: QuantileProblem, source: Keys, target: Keys, indices: Keys | None = None
-) -> None:
+def quantiles(job: Quantiles, source: Keys, target: Keys, indices: Keys | None) -> None:
     """`source` has shape (rows, length), and any strides."""
     rows, length = source.shape
     step = max(_KEYS_IN_CACHE // length, 1)
@@ -33,12 +31,12 @@ def quantiles(
             part = slice(first, min(first + step, share.stop))
             keys = _cast(source[part], _computed(source.dtype))
             if indices is not None:
-                ranks = [(cut.near, cut.far) for cut in problem.cuts]
+                ranks = [(pair.near, pair.far) for pair in job.pairs]
                 indices[..., part] = keys.argsort(kind="stable").T[ranks, :]
-            found, last = _select(keys, problem.lower_ranks)
+            found, last = _select(keys, job.lower_ranks)
             with np.errstate(all="ignore"):
-                for cut, results in zip(problem.cuts, target, strict=True):
-                    values = _combine(problem, cut, found[cut.near], found[cut.far])
+                for pair, results in zip(job.pairs, target, strict=True):
+                    values = _combine(job, pair, found[pair.near], found[pair.far])
                     dtypes.assign(results[part], np.where(np.isnan(last), last, values))
 
     threads.for_shares(work, rows, min(threads.worthwhile(source.size, KEYS_PER_THREAD), rows))
@@ -59,24 +57,24 @@ def _select(keys: Keys, ranks: list[int]) -> tuple[dict[int, Keys], Keys]:
     return found, found[start]
 
 
-def _combine(problem: QuantileProblem, cut: Cut, near: Keys, far: Keys) -> Keys:
+def _combine(job: Quantiles, pair: RankPair, near: Keys, far: Keys) -> Keys:
     """NumPy's arithmetic, with each step rounded as it is there.
 
     Where NumPy's sum or difference would not be finite, each key is weighted first.
     """
-    source, target = problem.keys.dtype, problem.dtype
-    if problem.formula == "take":
+    source, target = job.keys.dtype, job.target.dtype
+    if job.formula == "take":
         return _rounded(near, target)
     if source.kind in "mM":
-        return _between_times(problem, cut, near.view(np.int64), far.view(np.int64)).view(target)
-    if problem.formula == "mean":
+        return _between_times(job, pair, near.view(np.int64), far.view(np.int64)).view(target)
+    if job.formula == "mean":
         return _halfway(*[_cast(keys, _computed(target)) for keys in (near, far)])
     if source.kind in "iu":
         difference = np.where(near <= far, 1, -1) * _rounded(_distance(near, far), target)
     else:
         difference = _rounded(far - near, source)
-    step = _rounded(difference, target) * _rounded(np.array(cut.weight), target)
-    weighted = near * np.float64(1 - cut.weight) + far * np.float64(cut.weight)
+    step = _rounded(difference, target) * _rounded(np.array(pair.weight), target)
+    weighted = near * np.float64(1 - pair.weight) + far * np.float64(pair.weight)
     stepped = _rounded(near, target) + _rounded(step, target)
     return np.where(near == far, near, np.where(np.isfinite(difference), stepped, weighted))
 
@@ -88,11 +86,11 @@ def _halfway(near: Keys, far: Keys) -> Keys:
     return np.where(np.isfinite(middle), middle, first / 2 + second / 2).view(near.dtype)
 
 
-def _between_times(problem: QuantileProblem, cut: Cut, near: Keys, far: Keys) -> Keys:
-    if problem.formula == "mean":
+def _between_times(job: Quantiles, pair: RankPair, near: Keys, far: Keys) -> Keys:
+    if job.formula == "mean":
         floor = (near >> 1) + (far >> 1) + (near & far & 1)
         return floor + ((near ^ far) & 1) * (floor < 0)
-    step = (_distance(near, far) * cut.weight).astype(np.uint64).view(np.int64)
+    step = (_distance(near, far) * pair.weight).astype(np.uint64).view(np.int64)
     return np.where(near <= far, near + step, near - step)
 
 

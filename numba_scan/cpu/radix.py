@@ -37,9 +37,13 @@ class Records(NamedTuple):
     values: NDArray[Any] | None = None
     first_index: int = 0
 
-    def part(self, start: int, stop: int) -> "Records":
+    def sliced(self, start: int, stop: int) -> "Records":
         keys, values = (None if a is None else a[start:stop] for a in (self.keys, self.values))
         return Records(keys, values, self.first_index + start)
+
+    def flattened(self) -> "Records":
+        keys, values = (None if a is None else a.ravel() for a in (self.keys, self.values))
+        return Records(keys, values)
 
     def addresses(self) -> list[int]:
         return [0 if a is None else a.ctypes.data for a in (self.keys, self.values)]
@@ -102,8 +106,8 @@ class _Sorter:
     def sort_rows(self, source: Records, target: Records, rows: int, length: int) -> None:
         if length > self.most_alone and rows % self.threads:
             for start in range(0, rows * length, length):
-                row = source.part(start, start + length)._replace(first_index=0)
-                self._split(row, target.part(start, start + length), length)
+                row = source.sliced(start, start + length)._replace(first_index=0)
+                self._split(row, target.sliced(start, start + length), length)
             return
         job = pack_job(self.order, source, target)
         shares = threads.shares(rows, self.tasks)
@@ -129,7 +133,7 @@ class _Sorter:
         threads.run(tasks, self.threads)
         for segment in long:
             start, stop = offsets[segment : segment + 2].tolist()
-            self._split(source.part(start, stop), target.part(start, stop), stop - start)
+            self._split(source.sliced(start, stop), target.sliced(start, stop), stop - start)
 
     def _split(self, source: Records, target: Records, length: int) -> None:
         """Let all threads order one stretch by its leading digit, and then sort each bucket."""

@@ -5,11 +5,10 @@ from functools import partial
 import numpy as np
 
 from numba_scan.core import dtypes
-from numba_scan.core.array import Array
-from numba_scan.core.layout import Layout, dense_like
+from numba_scan.core.layout import dense_like
 from numba_scan.core.planner import Planner
 from numba_scan.core.problems import Reduction
-from numba_scan.operations.lines import Scan, plan_scan
+from numba_scan.operations.scans import Scan, plan_scan
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import UFUNCS
 
@@ -17,19 +16,20 @@ from numba_scan.operators.builtin import UFUNCS
 def reduce(plan: Planner, job: Reduction, numpy_allowed: bool) -> None:
     axis, lead = job.axis, job.sources[0].layout
     offsets = job.offsets or plan.constant(np.array([0, lead.shape[axis]]))
-    used = job.used or plan.constant(np.array(offsets.layout.size - 1))
+    used = job.length or plan.constant(np.array(offsets.size - 1))
     if numpy_allowed and _suits_numpy(job.operator):
         arrays = job.targets[0], job.sources[0], job.initial[0], offsets, used
         plan.on_host(partial(_in_numpy, job), *arrays)
         return
-    scans = [plan.temporary(dense_like(lead, target.layout.dtype)) for target in job.targets]
+    scans = [plan.temporary(dense_like(lead, target.dtype)) for target in job.targets]
     scan = Scan(job.operator, axis, job.method, initial=job.initial if job.seeded else ())
     if job.keys:
         scan = scan._replace(keys=job.keys)
     elif job.offsets:
         scan = scan._replace(offsets=job.offsets)
     else:  # the initial value of a whole row has no axis
-        scan = scan._replace(initial=[_without(axis, value) for value in scan.initial])
+        others = [other for other in range(len(lead.shape)) if other != axis]
+        scan = scan._replace(initial=[value.transposed(others) for value in scan.initial])
     plan_scan(plan, scan, job.sources, scans)
     # One result may lie on what the next is made from, so all are made before any is written.
     totals = [plan.temporary(dense_like(target.layout)) for target in job.targets]
@@ -37,13 +37,6 @@ def reduce(plan: Planner, job: Reduction, numpy_allowed: bool) -> None:
         plan.on_host(partial(_last_of_each, axis), total, scanned, start, offsets, used)
     for target, source in zip(job.targets, totals, strict=True):
         plan.copy(target, source)
-
-
-def _without(axis: int, array: Array) -> Array:
-    dtype, shape, strides = array.layout
-    return array.view(
-        Layout(dtype, *[(*each[:axis], *each[axis + 1 :]) for each in (shape, strides)])
-    )
 
 
 def _suits_numpy(operator: Operator) -> bool:

@@ -4,10 +4,10 @@ With many lines, each thread scans its own in one pass. A few long lines are sha
 reduce-then-scan. `scan_kernels` says what lines and tiles are.
 """
 
-import functools
 import math
 from array import array
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -15,8 +15,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from numba_scan.core import dtypes, threads
-from numba_scan.core.dtypes import DType
-from numba_scan.core.problems import ScanProblem, Strides
+from numba_scan.core.array import Array
+from numba_scan.core.problems import ScanProblem
 from numba_scan.cpu.compiler import Builder, Kernel, compile_kernel
 from numba_scan.cpu.scan_kernels import (
     NARROW,
@@ -40,35 +40,42 @@ _WIDTH, _HEADS, _TOTALS = map(Job._fields.index, ("width", "heads", "totals"))
 _ADDRESSES = slice(Job._fields.index("sources"), None, 4)
 
 
-class _Plan(NamedTuple):
+class Prepared(NamedTuple):
     """What every call with one problem has in common."""
 
     spec: Spec
     kernel: Kernel
     job: "array[int]"  # the words of a `Job` for one thread, without addresses
     lines: int  # for one thread
-    size: int
-    no_initial: tuple[int, ...]  # null addresses
+    shape: tuple[int, ...]
+    no_initial: tuple[int, ...]  # null addresses, if it has no initial values
 
 
-def scan(
-    problem: ScanProblem,
-    sources: tuple[int, ...],
-    targets: tuple[int, ...],
-    initial: tuple[int, ...] | None,
-    heads: int,
-) -> None:
-    """Do `problem` on the arrays at these addresses. `heads` is the segments' bitmap, or 0."""
-    spec, kernel, template, lines, size, no_initial = _plan(problem)
+def is_not_worth_compiling(problem: ScanProblem) -> bool:
+    """Whether it is a plain sum of a few integers, as `unique` makes of its own flags."""
+    operator = problem.operator
+    is_plain = (
+        not (problem.initial or problem.heads or operator.transform) and operator.name == "add"
+    )
+    are_exact = (
+        operator.targets == operator.dtypes
+        and operator.sources[0].kind + operator.dtypes[0].kind == "bi"
+    )
+    return is_plain and are_exact and problem.sources[0].size <= TILE
+
+
+def scan(prepared: Prepared, heads: int, *addresses: int) -> None:
+    """Do a scan at these real addresses: of its sources, targets and any initial values."""
+    spec, kernel, template, lines, shape, no_initial = prepared
     job = template[:]
-    job[_ADDRESSES] = array("q", sources + targets + (initial or no_initial))
+    job[_ADDRESSES] = array("q", addresses + no_initial)
     job[_HEADS] = heads
-    address, length = job.buffer_info()[0], problem.shape[1]
+    address, length, size = job.buffer_info()[0], shape[1], math.prod(shape)
     count = threads.worthwhile(size, ELEMENTS_PER_THREAD)
     if count == 1:
         kernel(address, 0, lines, 0, length)
         return
-    job[_WIDTH], lines = _cut_into_lines(problem.shape, spec.widest, count)
+    job[_WIDTH], lines = _cut_into_lines(shape, spec.widest, count)
     tiles, grouping = -(-length // TILE), _grouping(spec.operator)
     if grouping != "none" and _sharing_lines_pays(size, lines, tiles, count):
         totals = np.empty(lines * tiles * job[_WIDTH] * state_bytes(spec.operator), np.uint8)
@@ -81,8 +88,7 @@ def scan(
         threads.run([partial(kernel, address, *part, 0, length) for part in parts], count)
 
 
-@functools.lru_cache(1024)
-def _plan(problem: ScanProblem) -> _Plan:
+def prepare(problem: ScanProblem) -> Prepared:
     operator, (_, length, inner) = problem.operator, problem.shape
     widest = max(_LINE_STATE_BYTES // state_bytes(operator), NARROW + 1)
     # A sum of times does not round. It needs tiles only when threads share a line, so that it
@@ -92,31 +98,30 @@ def _plan(problem: ScanProblem) -> _Plan:
         operator,
         nested=length > TILE and _grouping(operator) == "by tiles" and not is_time_sum,
         exclusive=problem.exclusive,
-        segmented=problem.segmented,
+        segmented=problem.heads != 0,
         widest=inner if inner <= NARROW else widest,
-        source_steps=_fixed_steps(operator.sources, problem.sources, inner),
-        target_steps=_fixed_steps(operator.targets, problem.targets, inner),
+        source_steps=_fixed_steps(problem.sources),
+        target_steps=_fixed_steps(problem.targets),
     )
     width, lines = _cut_into_lines(problem.shape, spec.widest, 1)
-    initial = problem.initial or ((0, 0, 0),) * len(operator.initials)
+    no_initial = () if problem.initial else (0,) * len(operator.initials)
     job = array("q", (length, inner, width, problem.seeded, 0, 0))
-    for strides in problem.sources + problem.targets + initial:
-        job.extend((0, *strides))
+    for each in (*problem.arrays, *problem.initial):
+        job.extend((0, *each.strides))
+    job.extend(4 * no_initial)
     kernel = _compile(build_scan, spec)
-    return _Plan(spec, kernel, job, lines, math.prod(problem.shape), (0,) * len(initial))
+    return Prepared(spec, kernel, job, lines, problem.shape, no_initial)
 
 
-def _fixed_steps(
-    types: tuple[DType, ...], strides: tuple[Strides, ...], inner: int
-) -> tuple[int | None, ...]:
+def _fixed_steps(arrays: Sequence[Array]) -> tuple[int | None, ...]:
     """Each array's stride between columns, if they are adjacent or broadcast, and else None."""
     return tuple(
-        step if inner > 1 and step in (0, dtype.itemsize) else None
-        for dtype, (_, _, step) in zip(types, strides, strict=True)
+        x.strides[2] if x.shape[2] > 1 and x.strides[2] in (0, x.dtype.itemsize) else None
+        for x in arrays
     )
 
 
-def _cut_into_lines(shape: tuple[int, int, int], widest: int, count: int) -> tuple[int, int]:
+def _cut_into_lines(shape: tuple[int, ...], widest: int, count: int) -> tuple[int, int]:
     """The columns in a line, and the number of lines, for `count` threads."""
     outer, _, inner = shape
     across = -(-inner // widest)  # lines side by side
@@ -169,7 +174,7 @@ def _reduce_then_scan(spec: Spec, job: int, lines: int, length: int, count: int)
 
 def _compile(build: Builder, spec: Spec) -> Kernel:
     operator = spec.operator
-    return compile_kernel(build, spec, foreign=bool(operator.function or operator.transform))
+    return compile_kernel(build, spec, is_custom=bool(operator.function or operator.transform))
 
 
 def _grouping(operator: Operator) -> Literal["any", "by tiles", "none"]:

@@ -9,10 +9,10 @@ import numpy as np
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
 from numba_scan.core.keys import key_orders
-from numba_scan.cpu.grouping import scatter, share_out, take_along_rows
+from numba_scan.cpu.moves import gather, scatter, share_lookups
 from numba_scan.cpu.radix import Records
 from numba_scan.cpu.sort import radix_sort
-from numba_scan.operations.rows import check_sorter
+from numba_scan.operations.sorts import check_sorter
 
 Side = Literal["left", "right"]
 
@@ -53,7 +53,7 @@ def search(
     if sorter is not None and count * _ORDERED_PER_QUERY >= length:
         check_sorter(length, sorter)
         keys, unordered = np.empty(keys.shape, keys.dtype), keys
-        take_along_rows(keys, unordered, sorter.astype(np.intp, copy=False))
+        gather(keys, unordered, sorter.astype(np.intp, copy=False))
         sorter = None
     if rows > 1 or sorter is not None:
         for row in range(rows):
@@ -67,7 +67,7 @@ def search(
         orders = key_orders(ordered.dtype)
         radix_sort(orders, Records(queries[0]), Records(ordered, order), len(ordered))
         _look_up(side, found, keys[0], ordered)
-        scatter(results[0], order, found)
+        scatter(results[0], found, 0, order)
 
 
 def _comparable(common: DType, is_rounded: bool, values: np.ndarray) -> np.ndarray:
@@ -116,4 +116,4 @@ def _look_up(side: Side, results: np.ndarray, keys: np.ndarray, queries: np.ndar
     def look_up(part: slice) -> None:
         results[part] = keys.searchsorted(queries[part], side)
 
-    share_out(look_up, len(queries))
+    share_lookups(look_up, len(queries))

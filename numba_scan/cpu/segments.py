@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from numba_scan.cpu.dialect import inline
 from numba_scan.cpu.intrinsics import leading_zeros, pointer, trailing_zeros
+from numba_scan.operators.neighbours import run_starts
 
 _CHUNK = 1 << 16  # elements at a time, so that temporaries stay in the cache
 
@@ -16,15 +17,15 @@ def heads_from_offsets(offsets: NDArray[Any], length: int, reverse: bool) -> NDA
     """`offsets` run from 0 to `length` and never decrease."""
     heads = _no_heads(length)
     for start in range(0, len(offsets), _CHUNK):
-        places = offsets[start : start + _CHUNK].astype(np.int64, copy=False)
+        positions = offsets[start : start + _CHUNK].astype(np.int64, copy=False)
         if reverse:
-            places = length - places[::-1]
-        first, last = int(places[0]) >> 5, int(places[-1]) >> 5
-        if last - first > 2 * len(places):
-            np.bitwise_or.at(heads, places >> 5, (1 << (places & 31)).astype(np.uint32))
+            positions = length - positions[::-1]
+        first, last = int(positions[0]) >> 5, int(positions[-1]) >> 5
+        if last - first > 2 * len(positions):
+            np.bitwise_or.at(heads, positions >> 5, (1 << (positions & 31)).astype(np.uint32))
         else:
             flags = np.zeros(32 * (last - first + 1), np.bool)
-            flags[places - 32 * first] = True
+            flags[positions - 32 * first] = True
             heads[first : last + 1] |= np.packbits(flags, bitorder="little").view("<u4")
     heads[-1] &= (1 << (length & 31)) - 1  # the end of the last segment starts none
     return heads
@@ -38,7 +39,7 @@ def heads_from_keys(keys: NDArray[Any], reverse: bool) -> NDArray[np.uint32]:
         first, stop = max(start, 1), min(start + _CHUNK, length)
         # NumPy compares forwards several times faster than backwards.
         low, high = (length - stop + 1, length - first + 1) if reverse else (first, stop)
-        differs = keys[low:high] != keys[low - 1 : high - 1]
+        differs = run_starts(keys[low - 1 : high])[1:-1]
         flags = np.zeros(-(-(stop - start) // 32) * 32, np.bool)
         flags[first - start : stop - start] = differs[::-1] if reverse else differs
         words = np.packbits(flags, bitorder="little").view("<u4")

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from numba_scan.core import threads
 from numba_scan.core.keys import KeyOrder
-from numba_scan.core.problems import SortAddresses, SortProblem
+from numba_scan.core.problems import Sort
 from numba_scan.cpu import numpy_sort
 from numba_scan.cpu.compiler import Kernel, compile_kernel
 from numba_scan.cpu.dialect import inline
 from numba_scan.cpu.intrinsics import leading_zeros, local_array
 from numba_scan.cpu.radix import Records, pack_job
-from numba_scan.cpu.sort import SMALL, radix_sort, view
+from numba_scan.cpu.sort import SMALL, radix_sort
 from numba_scan.cpu.sort_kernels import Buffer, Job, Spec, steps
 
 KEYS_PER_THREAD = 1 << 17
@@ -29,23 +29,21 @@ _LEAST_SPARE_ROOM = 256
 _DIGIT_BITS = 8
 
 
-def topk(problem: SortProblem, k: int, at: SortAddresses, numpy_allowed: bool) -> None:
-    """Write `k` keys of each row to `at.target`, and their int64 indices to `at.indices`."""
-    rows, length, orders = problem.rows, problem.length, problem.orders
-    keys = view(at.source, rows * length, problem.dtype)
-    if numpy_allowed and len(keys) <= SMALL:
-        table = keys.reshape(rows, length)
-        order = numpy_sort.stable_order(table, problem.descending, None, None)
-        best = np.take_along_axis(table, order[:, :k], 1), order
+def topk(
+    job: Sort, numpy_allowed: bool, keys: NDArray[Any], target: NDArray[Any], indices: NDArray[Any]
+) -> None:
+    (rows, length), k, orders = keys.shape, target.shape[1], job.orders
+    if numpy_allowed and keys.size <= SMALL:
+        order = numpy_sort.stable_order(keys, job.descending, None, None)
+        best = np.take_along_axis(keys, order[:, :k], 1), order
     else:
         if len(orders) == 1 and length >= max(_LEAST_RATIO * k, _SHORTEST):
-            best = _select(orders[0], keys, rows, k)
+            best = _select(orders[0], keys.ravel(), rows, k)
             source = Records(*best)
         else:
-            best, source = (np.empty_like(keys), np.empty(len(keys), np.int64)), Records(keys)
-        radix_sort(orders, source, Records(*best), len(best[0]) // rows)
-    for address, found in zip((at.target, at.indices), best, strict=True):
-        view(address, rows * k, found.dtype).reshape(rows, k)[:] = found.reshape(rows, -1)[:, :k]
+            best, source = (np.empty_like(keys), np.empty(keys.shape, np.int64)), Records(keys)
+        radix_sort(orders, source, Records(*best), best[0].size // rows)
+    target[:], indices[:] = (found.reshape(rows, -1)[:, :k] for found in best)
 
 
 def _select(

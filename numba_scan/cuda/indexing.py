@@ -5,12 +5,19 @@ from typing import Any
 from numba import cuda, int32, int64, uint32, uint64
 
 from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.instructions import leading_zeros
 from numba_scan.cuda.ptx.words import opaque
 
 
 @device
 def thread_index() -> int32:
     return int32(cuda.threadIdx.x)
+
+
+@device
+def bit_length(word: uint64) -> int32:
+    high = uint32(uint64(word) >> uint64(32))
+    return int32(64 - leading_zeros(high) if high else 32 - leading_zeros(uint32(word)))
 
 
 @device

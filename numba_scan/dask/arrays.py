@@ -1,7 +1,7 @@
 """A checked call on Dask arrays, and ways to bring its arrays into the same chunks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,8 +9,9 @@ import dask.array as da
 import numpy as np
 
 from numba_scan.core.layout import Layout
-from numba_scan.core.primitive import PRIMITIVES, Primitive
+from numba_scan.core.primitive import Primitive
 from numba_scan.dask.chunks import Chunks, is_cupy, plain
+from numba_scan.dispatch import eager
 from numba_scan.interop.numpy import export_dtype
 
 UNKNOWN_SIZES = "the chunk sizes are unknown, so call compute_chunk_sizes() first"
@@ -23,11 +24,12 @@ Sizes = tuple[tuple[int, ...], ...]  # the chunks' lengths along each axis, with
 class Runner:
     """Applies primitives to single chunks, inside the tasks."""
 
-    apply: Callable[..., Sequence[Any]]  # the dispatcher for plain arrays
     device: str | None
 
-    def __call__(self, name: str, inputs: Chunks, options: Any, outs: Chunks = ()) -> Chunks:
-        return tuple(self.apply(PRIMITIVES[name], inputs, options, tuple(outs), self.device))
+    def __call__(
+        self, primitive: Primitive[Any], inputs: Chunks, options: Any, outs: Chunks = ()
+    ) -> Chunks:
+        return tuple(eager.apply(primitive, tuple(inputs), options, tuple(outs), self.device))
 
 
 class ChunkedCall(NamedTuple):

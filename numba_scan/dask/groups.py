@@ -8,7 +8,6 @@ import dask.array as da
 import numpy as np
 
 from numba_scan.core.layout import dense
-from numba_scan.core.primitive import PRIMITIVES
 from numba_scan.dask.arrays import (
     UNKNOWN_SIZES,
     ChunkedCall,
@@ -18,7 +17,10 @@ from numba_scan.dask.arrays import (
 )
 from numba_scan.dask.scan import scan
 from numba_scan.dask.sort import sort
+from numba_scan.functions.scan import SCAN, ScanOptions
+from numba_scan.functions.sort_primitive import SORT, SortOptions
 from numba_scan.interop.numpy import import_dtype
+from numba_scan.operators.neighbours import differ, differ_unless_both_nan
 
 
 def lexsort(call: ChunkedCall) -> list[da.Array]:
@@ -54,9 +56,9 @@ def unique(call: ChunkedCall) -> list[da.Array | None]:
         inverse = _sort(call, [order[0], ranks])[1]
         results.append(_reshaped(inverse, array.shape) if options.axis is None else inverse)
     if options.counts:
-        places = _positions(call, is_head)
-        lasts = _scan(call, da.where(is_tail, places, count), "minimum", reverse=True)
-        results.append(_kept(lasts - places + 1, is_head))
+        positions = _positions(call, is_head)
+        lasts = _scan(call, da.where(is_tail, positions, count), "minimum", reverse=True)
+        results.append(_kept(lasts - positions + 1, is_head))
     return [*results, None]  # no length, as Dask's arrays need none
 
 
@@ -84,12 +86,10 @@ def _ends_of_runs(items: da.Array, equal_nan: bool) -> tuple[da.Array, da.Array]
     if len(items) < 2:
         ones = da.ones_like(items, dtype=bool, shape=(len(items),), chunks=sizes)
         return ones, ones
-    before, after = items[:-1], items[1:]
-    differs = before != after
+    test = differ_unless_both_nan if equal_nan and items.ndim == 1 else differ
+    differs = test(items[:-1], items[1:])
     if items.ndim > 1:
         differs = differs.any(tuple(range(1, items.ndim)))
-    elif equal_nan:
-        differs &= (before == before) | (after == after)
     edge = differs[:1] | True
     is_head, is_tail = da.concatenate([edge, differs]), da.concatenate([differs, edge])
     return rechunk(is_head, sizes), rechunk(is_tail, sizes)
@@ -117,13 +117,12 @@ def _sort(
     call: ChunkedCall, arrays: Sequence[da.Array], axis: int = 0, descending: bool = False
 ) -> list[da.Array]:
     """Sort the first array, and move the others with it."""
-    primitive = PRIMITIVES["sort"]
-    options = primitive.options_type(axis, descending, None, call.options.method)
+    options = SortOptions(axis, descending, None, call.options.method)
     results = [dense(import_dtype(array.dtype), array.shape) for array in arrays]
-    return sort(ChunkedCall(primitive, [arrays[0], None, *arrays[1:]], options, results, call.run))
+    return sort(ChunkedCall(SORT, [arrays[0], None, *arrays[1:]], options, results, call.run))
 
 
 def _scan(call: ChunkedCall, array: da.Array, op: str, **choices: Any) -> da.Array:
-    primitive, result = PRIMITIVES["scan"], dense(call.results[-1].dtype, array.shape)
-    options = primitive.options_type(op, 0, (result.dtype,), call.options.method, **choices)
-    return scan(ChunkedCall(primitive, [array, None, None, None], options, [result], call.run))[0]
+    result = dense(call.results[-1].dtype, array.shape)
+    options = ScanOptions(op, 0, (result.dtype,), call.options.method, **choices)
+    return scan(ChunkedCall(SCAN, [array, None, None, None], options, [result], call.run))[0]

@@ -12,6 +12,7 @@ import numpy as np
 
 from numba_scan.dask.chunks import Chunks, library, to_host
 from numba_scan.dask.scan_steps import Steps
+from numba_scan.functions.recurrence import RECURRENCE
 from numba_scan.operators.snapshot import snapshot
 
 _BEYOND_ANY_EXPONENT = 1 << 12
@@ -80,7 +81,7 @@ class Recurrence(Product):
         self.shape(chunks)  # raises if they do not belong together
         (initial,) = self.as_initial(carry) or [None]
         options = self.recurrence._replace(dtype=dtype)
-        return self.run("linear_recurrence", (*chunks, initial, None, None), options)
+        return self.run(RECURRENCE, (*chunks, initial, None, None), options)
 
 
 # The operator that multiplies pairs. Mantissas are doubles from 2**-256 to 2**256, so the product

@@ -2,19 +2,17 @@
 
 import dask.array as da
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from numba_scan.dask.arrays import ChunkedCall
 from numba_scan.dask.graph import Graph, leading_chunks_at
 from numba_scan.dask.rows import longest_row, with_long_rows
+from numba_scan.functions.quantile import reduced_axes
 
 
 def quantile(call: ChunkedCall) -> list[da.Array]:
     (array,), options = call.inputs, call.options
     assert isinstance(array, da.Array)
-    reduced = normalize_axis_tuple(
-        range(array.ndim) if options.axes is None else options.axes, array.ndim
-    )
+    reduced = reduced_axes(options, array.ndim)
     if len(reduced) == 1:
         (array,) = with_long_rows([array], reduced[0], longest_row(array))
     if any(array.numblocks[axis] > 1 for axis in reduced):
@@ -27,8 +25,8 @@ def quantile(call: ChunkedCall) -> list[da.Array]:
     graph, blocks = Graph("quantile", [array], options, call.run), {}
     for index in np.ndindex(array.numblocks):
         chunks = leading_chunks_at([array], index)
-        place = *[0] * len(options.q_shape), *[index[axis] for axis in kept]
-        blocks[place] = graph.add("rows", index, call.run, "quantile", chunks, options)
+        position = *[0] * len(options.q_shape), *[index[axis] for axis in kept]
+        blocks[position] = graph.add("rows", index, call.run, call.primitive, chunks, options)
     sizes = [(count,) for count in options.q_shape]
     sizes += [(1,) if axis in reduced else array.chunks[axis] for axis in kept]
     meta = np.empty_like(call.metas(array)[0], shape=(0,) * len(sizes))

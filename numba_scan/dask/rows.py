@@ -30,7 +30,7 @@ def map_rows(call: ChunkedCall) -> list[da.Array]:
     for index in np.ndindex(lead.numblocks):
         chunks = iter(leading_chunks_at(arrays, index))
         inputs = [next(chunks) if isinstance(value, da.Array) else value for value in call.inputs]
-        blocks[index] = graph.add("rows", index, call.run, name, inputs, call.options)
+        blocks[index] = graph.add("rows", index, call.run, call.primitive, inputs, call.options)
 
     sizes = []
     for _, shape, _ in call.results:

@@ -1,6 +1,6 @@
 """A stable sample sort of one Dask array along its first axis, into chunks of the same sizes.
 
-1. Sort each chunk, or each *group* of small neighbours, into a *run*.
+1. Sort each chunk, or each *group* of small neighbours, into a *sorted list*.
 2. Take the last key of every *stretch* of `stride` keys, and sort these samples. That sort is
    stable, so equal keys are told apart by their run and their place in it, and split like others.
 3. The samples say which *piece* of each run can hold keys of each group of the result.
@@ -21,10 +21,11 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
-from numba_scan.core.primitive import PRIMITIVES
 from numba_scan.dask.arrays import Runner
 from numba_scan.dask.chunks import Chunks, cut, join, library, to_host, view
 from numba_scan.dask.graph import Graph, Index, leading_chunks_at
+from numba_scan.functions.scan import SCAN, ScanOptions
+from numba_scan.functions.sort_primitive import SORT, SortOptions
 
 # Tasks grow faster than runs, so small chunks share a run. But a run must be a small part of both
 # a worker's memory and the array.
@@ -42,7 +43,7 @@ Parcel = Sequence[Chunks]  # pieces that travel together
 class Sorter:
     """The sorts within one task. Their chunks are the keys, and then any values."""
 
-    options: Any  # the sort primitive's, with an `index_dtype` if indices are wanted
+    options: SortOptions  # with an `index_dtype` if indices are wanted
     run: Runner
 
     def make_run(self, members: Sequence[Chunks], start: int, stop: int) -> Chunks:
@@ -57,19 +58,17 @@ class Sorter:
 
     def sort(self, chunks: Chunks, in_place: bool) -> Chunks:
         options = self.options._replace(axis=0, keys=True, indices=False, index_dtype=None)
-        return self.run("sort", (chunks[0], None, *chunks[1:]), options, chunks if in_place else ())
+        return self.run(SORT, (chunks[0], None, *chunks[1:]), options, chunks if in_place else ())
 
     def host_order(self, keys: Any) -> np.ndarray:
         options = self.options._replace(axis=0, keys=False, indices=True, index_dtype=None)
-        return to_host(self.run("sort", (keys, None), options)[0])
+        return to_host(self.run(SORT, (keys, None), options)[0])
 
     def _count_from(self, start: int, like: Any) -> Any:
         xp, dtype = library(like), self.options.index_dtype
         ones = xp.broadcast_to(xp.asarray(np.ones((), dtype)), like.shape)
-        options = PRIMITIVES["scan"].options_type(
-            "add", 0, (dtype,), self.options.method, exclusive=True
-        )
-        return self.run("scan", (ones, start, None, None), options)[0]
+        options = ScanOptions("add", 0, (dtype,), self.options.method, exclusive=True)
+        return self.run(SCAN, (ones, start, None, None), options)[0]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from numba_scan.core import dtypes
-from numba_scan.core.primitive import PRIMITIVES
 from numba_scan.dask.arrays import (
     ChunkedCall,
     Input,
@@ -25,6 +24,7 @@ from numba_scan.dask.chunks import Chunks
 from numba_scan.dask.graph import Graph, Index, chunks_at, item
 from numba_scan.dask.products import Product, Recurrence
 from numba_scan.dask.scan_steps import FloatSum, Steps
+from numba_scan.functions.scan import ScanOptions
 from numba_scan.operators import associativity
 from numba_scan.operators.snapshot import Snapshot
 
@@ -54,8 +54,7 @@ def recurrence(call: ChunkedCall) -> list[da.Array]:
     refuse_segments(*segments)
     (result,), given = call.results, call.options
     axis = given.axis % len(result.shape)
-    for_scans = PRIMITIVES["scan"].options_type
-    options = for_scans("multiply", axis, (result.dtype,), given.method, reverse=given.reverse)
+    options = ScanOptions("multiply", axis, (result.dtype,), given.method, reverse=given.reverse)
     pairs = zip(*[getattr(each, "shape", ())[::-1] for each in (a, b)], strict=False)
     unknown = tuple(-axis for axis, pair in enumerate(pairs, 1) if np.isnan(pair).all())
     return _scan(call, Recurrence(options, call.run, given, unknown), [a, b], [initial])

@@ -14,18 +14,18 @@ from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
 from numba_scan.dask.arrays import Runner
 from numba_scan.dask.chunks import Chunks, cut, join, library, to_host, view
+from numba_scan.functions.scan import SCAN
 from numba_scan.interop.numpy import export_dtype, import_dtype
-from numba_scan.operators import associativity, custom
+from numba_scan.operators import associativity
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import UFUNCS
-from numba_scan.operators.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class Steps:
     """The steps for any operator: the carry becomes the `initial` of the chunk's own scan."""
 
-    options: Any  # the scan primitive's, with the results' dtypes and an axis that is not negative
+    options: Any  # `ScanOptions`, with the results' dtypes and an axis that is not negative
     run: Runner
 
     scans_first: ClassVar[bool] = False  # whether `total` and `apply` take what `alone` returns
@@ -117,12 +117,7 @@ class Steps:
         """The primitive's inclusive scan, unless the `changes` to its options say otherwise."""
         options = self.options._replace(**{"exclusive": False, "include_initial": False} | changes)
         inputs = (*chunks, *(initial or [None] * len(chunks)), None, None)
-        try:
-            return self.run("scan", inputs, options, outs)
-        except Exception as error:
-            if isinstance(options.op, Snapshot) and (short := custom.explain(options.op, error)):
-                raise short from None
-            raise
+        return self.run(SCAN, inputs, options, outs)
 
     def cast(self, chunk: Any, dtype: DType, skip_nan: bool = False) -> Any:
         """A scan along a new axis of length 1 takes each element alone, and so only casts it."""

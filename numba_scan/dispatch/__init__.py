@@ -14,11 +14,12 @@ from numba_scan.interop import versions
 
 Apply = Callable[..., Sequence[Any]]
 
-# (module, class) -> the module here that serves it. A class cannot occur until it is imported.
+# For each framework: the module and the name of its class of arrays, which cannot occur until that
+# is imported, and our module that serves it.
 _FRAMEWORKS = {
-    ("dask.array", "Array"): "dask",
-    ("jax", "Array"): "jax",
-    ("torch", "Tensor"): "torch",
+    "dask": ("dask.array", "Array", "numba_scan.dask.server"),
+    "jax": ("jax", "Array", "numba_scan.dispatch.jax"),
+    "torch": ("torch", "Tensor", "numba_scan.dispatch.torch"),
 }
 # The `apply` of each type that has been seen, or None for plain arrays.
 _SERVED_BY: dict[type, Apply | None] = {}
@@ -37,7 +38,7 @@ def apply(
     if pytorch is not None and _is_compiling(pytorch):
         from numba_scan.dispatch.torch import compiling
 
-        return compiling.apply(primitive, inputs, options, outs, device, stream)
+        return compiling.apply(apply, primitive, inputs, options, outs, device, stream)
     for value in inputs:
         if value is not None:
             try:
@@ -75,7 +76,7 @@ def _is_compiling(pytorch: Any) -> bool:
 
 
 def _framework_of(value: Any) -> Apply | None:
-    for (module, name), library in _FRAMEWORKS.items():
+    for library, (module, name, _) in _FRAMEWORKS.items():
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return server(library)
     return None
@@ -84,4 +85,4 @@ def _framework_of(value: Any) -> Apply | None:
 def server(library: str) -> Apply:
     """The `apply` for a framework that has been imported."""
     versions.require(library)
-    return importlib.import_module(f"{__name__}.{library}").apply
+    return importlib.import_module(_FRAMEWORKS[library][-1]).apply

@@ -3,18 +3,21 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from numba_scan.core import errors, threads
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.errors import ContextResetError, GpuUnavailableError
 from numba_scan.core.layout import Layout
 from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan, symbol
+from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Operands, Options, Primitive
 from numba_scan.cpu.planner import CpuPlanner
 from numba_scan.interop import Operand
 from numba_scan.interop.numpy import NumpyAdapter
 from numba_scan.interop.streams import stream_handle
+from numba_scan.operators.custom import short_errors
+from numba_scan.operators.snapshot import Snapshot
 
 try:
     from numba_scan.cuda.planner import GpuPlanner
@@ -24,6 +27,7 @@ except ImportError as error:  # as on macOS, which has no numba-cuda
 else:
     _MISSING = None
 
+_Planner = TypeVar("_Planner", bound=Planner)
 # For each pair of arrays whose memory meets: their indices, and the bytes from one to the other.
 Overlaps = tuple[tuple[int, int, int], ...]
 
@@ -59,17 +63,17 @@ def make_plan(
 
     `may_send_whole` is false once a GPU has failed to take these host arrays.
     """
-    layouts = primitive.infer(inputs, options, [out.layout.dtype for out in outs])
+    layouts = primitive.infer(inputs, options, [out.dtype for out in outs])
     arrays = _symbolic_arrays((*inputs, *outs), overlaps)
     sources, results = arrays[: len(inputs)], arrays[len(inputs) :]
     if outs:
         _check_outs(outs, results, layouts)
-    place = place_of(primitive, inputs, outs, device)
+    home = device_of(primitive, inputs, outs, device)
     if not outs:
         slots = itertools.count(FIRST_ARRAY + len(inputs))
-        results = [Array(symbol(next(slots)), layout, place) for layout in layouts]
+        results = [Array(symbol(next(slots)), layout, home) for layout in layouts]
 
-    is_plain = place == HOST and device is None and _are_numpys((*inputs, *outs))
+    is_plain = home == HOST and device is None and _are_numpys((*inputs, *outs))
     if is_plain and primitive.suits_numpy(inputs, options, layouts):
         return _NumpyPlan(primitive, options, len(inputs))
 
@@ -78,23 +82,25 @@ def make_plan(
     misalignments += [0] * (len(layouts) - len(outs))
     may_send_whole = may_send_whole and not primitive.always_goes_in_pieces(inputs)
     is_sent = device == "cuda" or (device is None and primitive.is_worth_the_gpu(inputs))
-    if place != HOST:
+
+    def record(planner: _Planner, finish: Callable[[_Planner], Plan]) -> Plan:
+        functions = [option for option in options if isinstance(option, Snapshot)]
+        with short_errors(functions[0] if functions else None):
+            primitive.plan(planner, call, options)
+            return finish(planner)
+
+    if home != HOST:
         _check_back_end()
-        gpu_planner = GpuPlanner(driver.get_gpu(place), misalignments, primitive.name)
-        primitive.plan(gpu_planner, call, options)
-        plan: Plan = gpu_planner.finish((*inputs, *outs))
+        planner = GpuPlanner(driver.get_gpu(home), misalignments, primitive.name)
+        plan = record(planner, lambda recorded: recorded.finish((*inputs, *outs)))
     elif is_sent and may_send_whole and (device or has_gpu()):
-
-        def plan_trip(gpu: "driver.Gpu") -> Plan:
-            trip_planner = GpuPlanner(gpu, misalignments, primitive.name)
-            primitive.plan(trip_planner, call, options)
-            return trip_planner.finish_trip()
-
-        plan = _CurrentGpuPlan(plan_trip)
+        plan = _CurrentGpuPlan(
+            lambda gpu: record(
+                GpuPlanner(gpu, misalignments, primitive.name), GpuPlanner.finish_trip
+            )
+        )
     else:
-        cpu_planner = _host_planner(misalignments, device)
-        primitive.plan(cpu_planner, call, options)
-        plan = cpu_planner.finish()
+        plan = record(_host_planner(misalignments, device), CpuPlanner.finish)
 
     if overlaps and primitive.permutes:
         return _UninterruptedPlan(plan)
@@ -102,33 +108,33 @@ def make_plan(
         likes: Any = [inputs[primitive.like(inputs, options, n)] for n in range(len(layouts))]
         plan.result_adapters = [like.adapter for like in likes]
         plan.allocators = [
-            like.adapter.allocator(layout, place)
+            like.adapter.allocator(layout, home)
             for like, layout in zip(likes, layouts, strict=True)
         ]
     return plan
 
 
-def place_of(
+def device_of(
     primitive: Primitive[Any], inputs: Operands, outs: Sequence[Operand], device: str | None
 ) -> int:
     """The device that the call's arrays are on."""
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}")
-    places = [
+    devices = [
         operand.device
         for index, operand in enumerate(inputs)
         if operand and (operand.device != HOST or not primitive.may_stay_on_host(inputs, index))
     ]
-    places += [out.device for out in outs]
-    for other in places:
-        if other != places[0]:
-            names = ["the host" if each == HOST else f"GPU {each}" for each in (places[0], other)]
+    devices += [out.device for out in outs]
+    for other in devices:
+        if other != devices[0]:
+            names = ["the host" if each == HOST else f"GPU {each}" for each in (devices[0], other)]
             raise ValueError(
                 f"the arrays are on different devices, {names[0]} and {names[1]}; move one"
             )
-    if places[0] != HOST and device == "cpu":
+    if devices[0] != HOST and device == "cpu":
         raise ValueError("device='cpu' takes host arrays; copy the GPU array to the host first")
-    return places[0]
+    return devices[0]
 
 
 def _symbolic_arrays(operands: Operands, overlaps: Overlaps) -> list[Any]:
@@ -153,9 +159,9 @@ def _check_outs(
 ) -> None:
     for index, (out, result) in enumerate(zip(outs, results, strict=True)):
         name = "out" if len(outs) == 1 else f"out[{index}]"
-        if out.layout.shape != result.shape:
+        if out.shape != result.shape:
             raise ValueError(
-                f"{name} has shape {out.layout.shape}, but the result has shape {result.shape}"
+                f"{name} has shape {out.shape}, but the result has shape {result.shape}"
             )
         if not out.writable:
             raise ValueError(f"{name} is read-only")

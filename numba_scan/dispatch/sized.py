@@ -14,9 +14,10 @@ import numpy as np
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
+from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive
-from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, part, resized
+from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.rules import Point, Values, resized
 from numba_scan.dispatch import apply, untraced
 from numba_scan.interop import describe
 from numba_scan.interop.host import library_of
@@ -64,10 +65,8 @@ def _apply_and_cut(
         else:
             copied[index] = axis % len(shape)
     if copied:
-        arrays, cut = (
-            tuple([results[index] for index in copied]),
-            CutOptions((*copied.values(),), count),
-        )
+        arrays = tuple([results[index] for index in copied])
+        cut = CutOptions(tuple(copied.values()), count)
         for index, copy in zip(copied, apply(CUT, arrays, cut, (), None, stream), strict=True):
             results[index] = copy
     return results
@@ -90,7 +89,7 @@ def _wait_for(length: Any, stream: Any, name: str) -> int:
         return int(length)
     from numba_scan.cuda.runtime import driver, resources, staging
 
-    gpu, value = driver.get_gpu(operand.device), np.empty((), operand.layout.dtype)
+    gpu, value = driver.get_gpu(operand.device), np.empty((), operand.dtype)
     with gpu.current():
         own = operand.adapter.stream(owner, operand.device)
         handle = own if stream is None else stream_handle(stream)
@@ -116,49 +115,34 @@ class CutOptions(NamedTuple):
     length: int
 
 
-class CutPrimitive(Primitive[CutOptions]):
+class CutPrimitive(PickingPrimitive[CutOptions]):
     """Copies of the first `length` elements of some arrays, each along its own axis."""
 
     name, options_type = "cut", CutOptions
 
-    def infer(self, inputs: Any, options: CutOptions, outs: Sequence[DType]) -> Sequence[Layout]:
+    def infer(
+        self, inputs: Operands, options: CutOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
         return [
-            dense(x.layout.dtype, resized(x.layout.shape, axis, options.length))
-            for x, axis in zip(inputs, options.axes, strict=True)
+            dense(x.dtype, resized(x.shape, axis, options.length))
+            for x, axis in zip(present(inputs), options.axes, strict=True)
         ]
 
     def plan(self, plan: Planner, call: Call, options: CutOptions) -> None:
-        for source, target, axis in zip(call.inputs, call.results, options.axes, strict=True):
-            assert source is not None
-            plan.copy(target, source.part(axis, 0, options.length))
+        for source, target, axis in zip(
+            present(call.inputs), call.results, options.axes, strict=True
+        ):
+            plan.copy(target, source.sliced(axis, 0, options.length))
 
     def like(self, inputs: Operands, options: CutOptions, result: int) -> int:
         return result
 
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: CutOptions) -> Values:
-        return [
-            None if tangent is None else part(tangent, axis, 0, options.length)
-            for tangent, axis in zip(tangents, options.axes, strict=True)
-        ]
+    def picks(self, at: Point[CutOptions]) -> Sequence[Pick]:
+        first, axes = at.xp.arange(at.options.length, at.inputs[0]), enumerate(at.options.axes)
+        return [Pick(n, n, axis, first.reshape((*[1] * axis, first.shape[0]))) for n, axis in axes]
 
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: CutOptions,
-    ) -> Values:
-        def padded(g: Value, x: Value, axis: int) -> Value:
-            if g is None:
-                return None
-            zeros = xp.full(resized(x.shape, axis, x.shape[axis] - options.length), 0, g)
-            return xp.concat([g, zeros], axis)
-
-        return list(map(padded, cotangents, at.inputs, options.axes))
-
-    def saves(self, at: Point, wanted: Sequence[bool], options: CutOptions) -> Saved:
-        return Saved(())
+    def saves(self, at: Point[CutOptions], wanted: Sequence[bool]) -> Values:
+        return []
 
 
 CUT = CutPrimitive()

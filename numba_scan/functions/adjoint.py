@@ -11,17 +11,16 @@ the first step, and the wrong one wherever a segment starts, so those steps are 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
-from numba_scan.core.array import Array
+from numba_scan.core.array import Array, as_lines
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, collapse, dense, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.primitive import Call, Operands, Primitive, present
 from numba_scan.functions.recurrence import RecurrenceOptions, coefficients
 from numba_scan.operations import segments
 from numba_scan.operations.initial import checked_cast
-from numba_scan.operations.lines import Scan, initial_values, plan_scan
+from numba_scan.operations.scans import Scan, initial_values, plan_scan
 from numba_scan.operators.algebra import Operator
 
 
@@ -34,29 +33,27 @@ class AdjointPrimitive(Primitive[RecurrenceOptions]):
     name, options_type = "recurrence_adjoint", RecurrenceOptions
 
     def infer(
-        self, inputs: Any, options: RecurrenceOptions, outs: Sequence[DType]
+        self, inputs: Operands, options: RecurrenceOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
-        _, g, h, *_ = inputs
-        result = dense(g.layout.dtype, g.layout.shape, memory_order((h or g).layout))
+        (_, g), h = present(inputs[:2]), inputs[2]
+        result = dense(g.dtype, g.shape, memory_order((h or g).layout))
         return [result, result] if h else [result]
 
     def plan(self, plan: Planner, call: Call, options: RecurrenceOptions) -> None:
-        inputs: Any = call.inputs
-        a, g, h, initial, offsets, keys = inputs
+        (a, g), (h, initial, offsets, keys) = present(call.inputs[:2]), call.inputs[2:]
         lead, axis = call.inferred[0], options.axis
         if not lead.size:
             return
         a = plan.readable(coefficients(plan, a, lead.dtype)).broadcast_to(lead.shape)
         sources = [a, *[plan.readable(array) for array in (g, h) if array]]
-        given, count = tuple([source.layout.dtype for source in sources]), len(call.results)
+        given, count = tuple([source.dtype for source in sources]), len(call.results)
         own = (lead.dtype,) * count
         operator = Operator("recurrence", given, own, own, delayed=True, gated=options.gated)
-        length, heads, boundaries = lead.shape[axis], 0, offsets or keys
+        length = lead.shape[axis]
         if offsets:
             segments.check_offset_values(plan, offsets, lead.shape, axis)
-        if boundaries:
-            boundaries = plan.readable(boundaries)
-            heads = plan.head_flags(boundaries, bool(keys), length, not options.reverse)
+        cuts = segments.find_segments(plan, offsets, keys, length, 1, options.method)
+        heads = plan.head_flags(cuts, not options.reverse) if cuts else 0
         scan = Scan(operator, axis, options.method, not options.reverse, heads=heads)
         if not h:
             plan_scan(plan, scan, sources, call.results)
@@ -65,23 +62,21 @@ class AdjointPrimitive(Primitive[RecurrenceOptions]):
         starts: Sequence[Array] = []
         if initial:
             initial = plan.readable(checked_cast(plan, initial, operator.initials[0]))
-            forward = Scan(
-                operator, axis, options.method, options.reverse, initial=[initial], offsets=offsets
-            )
-            starts = initial_values(plan, forward, list(call.results), boundaries)
+            forward = scan._replace(reverse=options.reverse, initial=[initial])
+            starts = initial_values(plan, forward, list(call.results), cuts)
         adjoint, products, a, g, h, *starts = _as_lines(
             plan, [*call.results, *sources, *starts], axis
         )
         if length > 1:
             first = int(not options.reverse)
-            a_, g_, *targets = [x.part(1, first, length - 1) for x in (a, g, adjoint, products)]
-            shifted = h.part(1, 1 - first, length - 1)
+            a_, g_, *targets = [x.sliced(1, first, length - 1) for x in (a, g, adjoint, products)]
+            shifted = h.sliced(1, 1 - first, length - 1)
             plan_scan(plan, scan._replace(axis=1), [a_, g_, shifted], targets)
         arrays = [adjoint, products, a, g, *starts]
-        plan.finish_adjoint(arrays if options.reverse else list(map(_flipped, arrays)), heads)
+        plan.finish_adjoint(arrays if options.reverse else [x.flipped(1) for x in arrays], heads)
 
-    def may_stay_on_host(self, inputs: Any, index: int) -> bool:
-        return index >= 3 or (index == 0 and not inputs[0].layout.shape)
+    def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
+        return index >= 3 or (index == 0 and not present(inputs)[0].shape)
 
     def like(self, inputs: Operands, options: RecurrenceOptions, result: int) -> int:
         return 1
@@ -95,16 +90,6 @@ def _as_lines(plan: Planner, arrays: list[Array], axis: int) -> list[Array]:
     lead = arrays[0].layout
     for index, array in enumerate(arrays):
         if not collapse([each.layout for each in arrays[: index + 1]], axis):
-            layout = dense(array.layout.dtype, lead.shape, memory_order(lead))
+            layout = dense(array.dtype, lead.shape, memory_order(lead))
             arrays[index] = plan.duplicate(array, layout)
-    lines = collapse([array.layout for array in arrays], axis)
-    assert lines is not None
-    return [
-        array.view(Layout(array.layout.dtype, lines.shape, strides))
-        for array, strides in zip(arrays, lines.strides, strict=True)
-    ]
-
-
-def _flipped(lines: Array) -> Array:
-    dtype, shape, (outer, along, inner) = lines.layout
-    return lines.view(Layout(dtype, shape, (outer, -along, inner)), (shape[1] - 1) * along)
+    return as_lines(arrays, axis)

@@ -43,7 +43,7 @@ def dimensions(x: Any) -> int:
     if hasattr(x, "ndim"):
         return x.ndim
     is_on_host = isinstance(adapter_for(x), NumpyAdapter)
-    return np.ndim(x) if is_on_host else len(describe(x)[0].layout.shape)
+    return np.ndim(x) if is_on_host else len(describe(x)[0].shape)
 
 
 def refuse_columns(x: Any, name: str, advice: str) -> None:

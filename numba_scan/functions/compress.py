@@ -1,6 +1,5 @@
 """`compress` and `flatnonzero`."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,23 +14,24 @@ from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense
+from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.primitive import Call, Operands, Primitive, present
 from numba_scan.core.problems import Compaction, Method
-from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, resized
+from numba_scan.core.rules import Batch, Point, Value, Values, resized
 from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions.arguments import Device, resolve_method
-from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.functions.sizes import (
     ZERO,
     Fill,
-    fill_as,
     index_dtype,
+    pad_results,
     resolve_fill,
     resolve_size,
+    result_length,
 )
 from numba_scan.interop import Operand
-from numba_scan.operations.lines import flattened
+from numba_scan.operations.scans import flattened
 
 
 def compress(
@@ -111,17 +111,17 @@ class _LongConditionError(UnsupportedInputError, IndexError):
     """NumPy takes a condition that is longer than the axis, if the rest of it is false."""
 
 
-def _suits_numpy(inputs: Any, options: CompressOptions, results: Sequence[Layout]) -> bool:
+def _suits_numpy(inputs: Operands, options: CompressOptions, results: Sequence[Layout]) -> bool:
     """NumPy counts before it allocates, which saves the copy that cuts a result to its length."""
-    given = [array.layout.dtype for array in inputs]
+    given = [array.dtype for array in present(inputs)]
     return options.size is None and all(d.isnative and d != dtypes.BFLOAT16 for d in given)
 
 
-def element_dtype(array: Operand | None, name: str) -> DType:
-    """The dtype of an array whose elements are only compared or moved. Strings need the host."""
+def check_elements(array: Operand | None, name: str) -> Operand:
+    """An array whose elements are only compared or moved. Strings need the host."""
     if array is None:
         raise TypeError(f"{name} must be an array, not None")
-    dtype = array.layout.dtype
+    dtype = array.dtype
     is_plain = (
         array.device == HOST and not (dtype.hasobject or dtype.kind == "T") and dtype.itemsize
     )
@@ -129,52 +129,45 @@ def element_dtype(array: Operand | None, name: str) -> DType:
         raise UnsupportedInputError(
             f"{name} has dtype {dtypes.name(dtype)}, which is not supported"
         )
-    return dtypes.native(dtype)
+    return array
 
 
-class CompressPrimitive(Primitive[CompressOptions]):
+class CompressPrimitive(PickingPrimitive[CompressOptions]):
     """The inputs are `a` and the condition."""
 
     name, options_type = "compress", CompressOptions
 
     def infer(
-        self, inputs: Any, options: CompressOptions, outs: Sequence[DType]
+        self, inputs: Operands, options: CompressOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
-        a, condition = inputs
         if len(outs) == 1:  # a framework's own buffers would include the length
             raise UnsupportedInputError("out is taken only with host arrays")
-        dtype, _ = element_dtype(a, "a"), element_dtype(condition, "condition")
-        if len(condition.layout.shape) != 1:
-            raise ValueError(
-                f"condition must be a 1-d array, but has shape {condition.layout.shape}"
-            )
-        shape = (a.layout.size,) if options.axis is None else a.layout.shape or (1,)
-        axis, (count,) = normalize_axis_index(options.axis or 0, len(shape)), condition.layout.shape
+        a, condition = check_elements(inputs[0], "a"), check_elements(inputs[1], "condition")
+        if len(condition.shape) != 1:
+            raise ValueError(f"condition must be a 1-d array, but has shape {condition.shape}")
+        dtype, shape = (
+            dtypes.native(a.dtype),
+            (a.size,) if options.axis is None else a.shape or (1,),
+        )
+        axis, (count,) = normalize_axis_index(options.axis or 0, len(shape)), condition.shape
         if count > shape[axis]:
             raise _LongConditionError(
                 f"condition has {count} elements, but the axis has only {shape[axis]}"
             )
-        if options.size is not None:
-            fill_as(options.fill, dtype)
-        shape = resized(shape, axis, count if options.size is None else options.size)
+        shape = resized(shape, axis, result_length(options, count, dtype))
         return [dense(dtype, shape), dense(index_dtype(a.adapter, count), ())]
 
     def plan(self, plan: Planner, call: Call, options: CompressOptions) -> None:
-        (a, condition), (target, length) = call.inputs, map(plan.writable, call.results)
-        assert a is not None
-        assert condition is not None
-        dtype, shape, _ = target.layout
-        axis = (options.axis or 0) % len(shape)
-        job = Compaction(condition, length, shape[axis], options.method)
-        if len(shape) > 1:
-            at = plan.temporary(dense(length.layout.dtype, (min(job.size, condition.layout.size),)))
+        (a, condition), (target, length) = present(call.inputs), map(plan.writable, call.results)
+        axis = (options.axis or 0) % len(target.shape)
+        job = Compaction(condition, length, target.shape[axis], options.method)
+        if len(target.shape) > 1:
+            at = plan.empty(length.dtype, min(job.size, condition.size))
             plan.compact(job._replace(indices=at))
             plan.take(target, a, axis, at, length)
         else:
-            source = flattened(plan, a) if a.layout.size else a
-            plan.compact(job._replace(sources=[source], targets=[target]))
-        if options.size is not None:
-            plan.pad(target, axis, length, fill_as(options.fill, dtype))
+            plan.compact(job._replace(sources=[flattened(plan, a)], targets=[target]))
+        pad_results(plan, options, length, [target], axis=axis)
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index == 1
@@ -194,86 +187,51 @@ class CompressPrimitive(Primitive[CompressOptions]):
 
     suits_numpy = staticmethod(_suits_numpy)
 
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: CompressOptions) -> Values:
-        if tangents[0] is None:  # only the condition has one
-            return [None, None]
-        return [xp.apply(self, (tangents[0], at.inputs[1]), options._replace(fill=ZERO))[0], None]
+    def picks(self, at: Point[CompressOptions]) -> Sequence[Pick]:
+        a, condition = at.inputs
+        axis = (at.options.axis or 0) % at.results[0].ndim
+        return [kept_by(at, at.xp.asarray(condition != 0, np.dtype(bool), a), axis)]
 
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: CompressOptions,
-    ) -> Values:
-        (a, condition), g = at.inputs, cotangents[0]
-        axis = (options.axis or 0) % g.ndim
-        is_kept = xp.asarray(condition != 0, np.dtype(bool), g)
-        gradient = scatter_back(xp, g, axis, is_kept, is_kept, options.method)
-        length = a.shape[axis] if g.ndim > 1 else math.prod(a.shape)
-        if length > condition.shape[0]:
-            rest = xp.full(resized(g.shape, axis, length - condition.shape[0]), 0, g)
-            gradient = xp.concat([gradient, rest], axis)
-        return [gradient.reshape(a.shape), None]
+    def saves(self, at: Point[CompressOptions], wanted: Sequence[bool]) -> Values:
+        _, condition = at.inputs
+        return [condition]
 
-    def saves(self, at: Point, wanted: Sequence[bool], options: CompressOptions) -> Saved:
-        return Saved((1,))
-
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: CompressOptions,
-    ) -> Values | None:
-        a, condition = inputs
-        if batched[1]:
+    def batch(self, calls: Batch[CompressOptions]) -> Values | None:
+        xp, (a, condition), (_, is_each_its_own), _, options = calls
+        if is_each_its_own:
             return None
         if options.axis is None or a.ndim == 1:
-            a = a.reshape((size, math.prod(a.shape[1:])))
+            a = calls.flattened(a)
         axis = normalize_axis_index(options.axis or 0, a.ndim - 1) + 1
         kept, length = xp.apply(self, (a, condition), options._replace(axis=axis))
-        return [kept, xp.with_batch(length, False, size)]
+        return [kept, calls.repeated(length)]
 
 
-def scatter_back(
-    xp: Namespace, g: Value, axis: int, is_kept: Value, is_wanted: Value | None, method: Method
-) -> Value:
-    """Give each wanted position the entry of `g` for the last kept one so far. Others get 0."""
-    shape, size = resized(g.shape, axis, is_kept.shape[0]), g.shape[axis]
-    if size == 0:
-        return xp.full(shape, 0, g)
-    (counts,) = xp.apply(SCAN, (is_kept, None, None, None), ScanOptions("add", 0, (None,), method))
-    is_there = counts <= size if is_wanted is None else (counts <= size) & is_wanted
-    along = resized((1,) * g.ndim, axis, is_kept.shape[0])
-    entries = xp.broadcast_to((counts - 1).clip(0, size - 1).reshape(along), shape)
-    return xp.where(is_there.reshape(along), xp.take_along_axis(g, entries, axis), 0)
+def kept_by(at: Point[Any], mask: Value, axis: int = 0) -> Pick:
+    """How a sized call's first result comes from its first input, if it keeps what `mask` marks."""
+    xp, options = at.xp, CompressOptions(None, at.options.size, ZERO, at.options.method)
+    indices, length = xp.apply(FLATNONZERO, (mask,), options)
+    slots, shape = xp.arange(indices.shape[0], mask), (*[1] * axis, indices.shape[0])
+    # The padding adds zeros to the gradient, which would queue if they all went to one element.
+    indices = xp.where(slots < length, indices, slots % max(mask.shape[0], 1))
+    return Pick(0, 0, axis, indices.reshape(shape), (slots < length).reshape(shape))
 
 
 class FlatnonzeroPrimitive(Primitive[CompressOptions]):
     name, options_type = "flatnonzero", CompressOptions
 
     def infer(
-        self, inputs: Any, options: CompressOptions, outs: Sequence[DType]
+        self, inputs: Operands, options: CompressOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
-        element_dtype(inputs[0], "a")
-        count = inputs[0].layout.size
-        dtype = index_dtype(inputs[0].adapter, count)
-        if options.size is not None:
-            fill_as(options.fill, dtype)
-        return [dense(dtype, (count if options.size is None else options.size,)), dense(dtype, ())]
+        a = check_elements(inputs[0], "a")
+        dtype = index_dtype(a.adapter, a.size)
+        return [dense(dtype, (result_length(options, a.size, dtype),)), dense(dtype, ())]
 
     def plan(self, plan: Planner, call: Call, options: CompressOptions) -> None:
-        (a,), (indices, length) = call.inputs, map(plan.writable, call.results)
-        assert a is not None
-        flags = flattened(plan, a) if a.layout.size else a
-        plan.compact(
-            Compaction(flags, length, indices.layout.size, options.method, indices=indices)
-        )
-        if options.size is not None:
-            plan.pad(indices, 0, length, fill_as(options.fill, indices.layout.dtype))
+        (a,), (indices, length) = present(call.inputs), map(plan.writable, call.results)
+        job = Compaction(flattened(plan, a), length, indices.size, options.method, indices=indices)
+        plan.compact(job)
+        pad_results(plan, options, length, [indices])
 
     def in_numpy(self, inputs: Values, outs: Values, options: CompressOptions) -> Values | None:
         return [numpy_flatnonzero(inputs[0]), None] if options.size is None else None

@@ -9,20 +9,20 @@ from numpy import lexsort as numpy_lexsort  # so that a program may put ours in 
 from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import DType, native
+from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
+from numba_scan.core.primitive import Call, Operands, Primitive, present
 from numba_scan.core.problems import Key, Method
-from numba_scan.core.rules import Namespace, Values
+from numba_scan.core.rules import Batch, Values
 from numba_scan.dispatch import apply
 from numba_scan.functions import numpy_sorts
 from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.sizes import index_dtype
 from numba_scan.interop.categories import own_ranks
 from numba_scan.operations.lexsort import WIDE_ROW, comparable, order_of_rows, plan_lexsort
-from numba_scan.operations.rows import check_keys, source_rows
+from numba_scan.operations.sorts import check_keys, source_table
 
 _NO_KEYS = "need sequence of keys with len > 0 in lexsort"
 
@@ -80,7 +80,7 @@ class LexsortPrimitive(Primitive[LexsortOptions]):
     name, options_type = "lexsort", LexsortOptions
 
     def infer(
-        self, inputs: Any, options: LexsortOptions, outs: Sequence[DType]
+        self, inputs: Operands, options: LexsortOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
         if any(key and key.adapter.has_own_order for key in inputs):
             raise UnsupportedInputError("cannot sort an ordered categorical beside a GPU array")
@@ -97,47 +97,38 @@ class LexsortPrimitive(Primitive[LexsortOptions]):
         if not shape:
             raise UnsupportedInputError("each key needs an axis; pass one key as (key,)")
         length = shape[normalize_axis_index(options.axis, len(shape))]
-        return [dense(index_dtype(inputs[0].adapter, length), shape)]
+        return [dense(index_dtype(present(inputs)[0].adapter, length), shape)]
 
     def plan(self, plan: Planner, call: Call, options: LexsortOptions) -> None:
-        arrays, (order,) = [array for array in call.inputs if array], call.results
-        if not order.layout.size:
+        arrays, (order,) = present(call.inputs), call.results
+        if not order.size:
             return
         arrays = [comparable(plan, array) for array in arrays]
         keys = _unstacked(arrays[0]) if options.is_stacked else arrays
         directions = options.directions(len(keys))
-        is_wide = options.is_stacked and len(keys) >= WIDE_ROW and len(order.layout.shape) == 1
+        is_wide = options.is_stacked and len(keys) >= WIDE_ROW and len(order.shape) == 1
         if is_wide and not any(directions):
             found = order_of_rows(plan, _as_rows(plan, arrays[0]), options.method)
             plan.copy(plan.writable(order), found)
             return
-        axis = options.axis % len(order.layout.shape)
+        axis = options.axis % len(order.shape)
         plan_lexsort(plan, list(map(Key, keys, directions)), axis, options.method, order)
 
     def in_numpy(self, inputs: Values, outs: Values, options: LexsortOptions) -> Values:
         keys = [key if (ranks := own_ranks(key)) is None else ranks for key in inputs]
         return [_in_numpy(keys[0] if options.is_stacked else keys, options)]
 
-    def suits_numpy(self, inputs: Any, options: LexsortOptions, results: Sequence[Layout]) -> bool:
+    def suits_numpy(
+        self, inputs: Operands, options: LexsortOptions, results: Sequence[Layout]
+    ) -> bool:
         return not options.descending and numpy_sorts.are_small(inputs)
 
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: LexsortOptions,
-    ) -> Values | None:
-        keys = [xp.with_batch(key, has, size) for key, has in zip(inputs, batched, strict=True)]
+    def batch(self, calls: Batch[LexsortOptions]) -> Values | None:
+        xp, inputs, _, _, options = calls
+        keys = list(map(calls.stacked, range(len(inputs))))
         axis = normalize_axis_index(options.axis, keys[0].ndim - 1 - options.is_stacked) + 1
         stacked = [xp.moveaxis(keys[0], 0, 1)] if options.is_stacked else keys
         return xp.apply(self, tuple(stacked), options._replace(axis=axis))
-
-    def chunked_algorithm(self) -> ChunkedAlgorithm:
-        from numba_scan.dask.groups import lexsort
-
-        return lexsort
 
 
 LEXSORT = LexsortPrimitive()
@@ -150,16 +141,15 @@ def _directions(descending: Any) -> bool | tuple[bool, ...]:
 
 
 def _unstacked(array: Array) -> list[Array]:
-    dtype, shape, strides = array.layout
-    layout = Layout(dtype, shape[1:], strides[1:])
-    return [array.view(layout, number * strides[0]) for number in range(shape[0])]
+    return [
+        array.sliced(0, row, 1).transposed(range(1, len(array.shape)))
+        for row in range(array.shape[0])
+    ]
 
 
 def _as_rows(plan: Planner, stacked: Array) -> Array:
     """A dense table with a column for each key, from the last to the first."""
-    dtype, (count, length), (down, along) = stacked.layout
-    turned = stacked.view(Layout(dtype, (length, count), (along, -down)), (count - 1) * down)
-    return source_rows(plan, turned, dense(native(dtype), (length, count)))
+    return source_table(plan, stacked.flipped(0), (1, 0))
 
 
 def _in_numpy(keys: Any, options: LexsortOptions) -> Any:

@@ -5,7 +5,7 @@ return more or fewer numbers than it takes, so the shorter groups are then fille
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout
 from numba_scan.core.planner import Planner
+from numba_scan.core.primitive import Item, present
 from numba_scan.dispatch import untraced
 from numba_scan.functions.arguments import refuse_columns
 from numba_scan.functions.scan_types import discards_imaginary, scan_dtypes, supported
 from numba_scan.interop import Operand
-from numba_scan.operations.rows import refuse_own_order
-from numba_scan.operators import custom
+from numba_scan.operations.sorts import refuse_own_order
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 from numba_scan.operators.snapshot import Snapshot, snapshot
@@ -43,6 +43,20 @@ Group = tuple[Any, ...]
 # The arrays, their initial values, their `dtype` arguments and their outs, and whether `x` was a
 # tuple. The first three have one length. It is a plain tuple, which a small call makes sooner.
 Groups = tuple[Group, Group, Group, Group, bool]
+
+
+class Inputs(NamedTuple, Generic[Item]):
+    """A primitive's inputs, by name."""
+
+    arrays: list[Item]
+    initial: Sequence[Item | None]
+    offsets: Item | None
+    keys: Item | None = None
+
+
+def named(inputs: Sequence[Item | None], options: OperatorOptions) -> Inputs[Item]:
+    count = len(options.dtypes)
+    return Inputs(present(inputs[:count]), inputs[count : 2 * count], *inputs[2 * count :])
 
 
 def resolve_op(op: Any) -> str | Snapshot:
@@ -101,24 +115,19 @@ def as_returned(results: Sequence[Any], options: OperatorOptions) -> Any:
     return tuple(results) if is_tuple else results[0]
 
 
-def explained(op: str | Snapshot, error: Exception) -> Exception:
-    """`error`, or a shorter one if it is the compiler's complaint about a custom operator."""
-    return (custom.explain(op, error) if isinstance(op, Snapshot) else None) or error
-
-
 def result_dtypes(
     options: OperatorOptions, sources: Sequence[Operand], outs: Sequence[DType]
 ) -> tuple[DType, ...]:
     """Check the arrays of `x`, and return the dtype of each result."""
     if not sources:
         raise TypeError("cannot scan None")
-    if any(source.layout.shape != sources[0].layout.shape for source in sources):
-        shapes = " and ".join(str(source.layout.shape) for source in sources)
+    if any(source.shape != sources[0].shape for source in sources):
+        shapes = " and ".join(str(source.shape) for source in sources)
         raise ValueError(f"the arrays of a tuple must have one shape, not {shapes}")
     name, adapter = options.op if isinstance(options.op, str) else None, sources[-1].adapter
     if name in EXTREMES:
         refuse_own_order(sources[0])
-    given, wanted = tuple([source.layout.dtype for source in sources]), options.dtypes
+    given, wanted = tuple([source.dtype for source in sources]), options.dtypes
     if options.transform is None:
         return scan_dtypes(name, adapter, given, wanted, tuple(outs))
 
@@ -138,7 +147,7 @@ def result_dtypes(
 
 def given_initial(initial: Sequence[Operand | None], count: int) -> list[Operand]:
     """The `count` initial values, or none."""
-    values = [value for value in initial if value]
+    values = present(initial)
     if values and (len(values) != count or not all(initial[:count])):
         raise TypeError(f"initial must have a value for each of the {count} results, not None")
     return values
@@ -152,14 +161,13 @@ def operator_of(
     inferred: Sequence[Layout],
 ) -> Operator:
     given, written = (
-        tuple([dtypes.native(array.layout.dtype) for array in arrays])
-        for arrays in (sources, results)
+        tuple([dtypes.native(array.dtype) for array in arrays]) for arrays in (sources, results)
     )
     own, op, transform = tuple([layout.dtype for layout in inferred]), options.op, options.transform
     operands = operand_dtypes(transform, given, options.tuples) if transform else given
     if discards_imaginary(operands, own, written):
         message = "Casting complex values to real discards the imaginary part"
-        plan.step(errors.warn, message, np.exceptions.ComplexWarning)
+        plan.call(errors.warn, message, np.exceptions.ComplexWarning)
     name, function = (op, None) if isinstance(op, str) else ("custom", op)
     return Operator(
         name, given, own, written, function=function, tuples=options.tuples, transform=transform

@@ -6,28 +6,27 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import median as numpy_median  # so that a program may put ours in their place
+from numpy import median as numpy_median  # so that a program may put ours in their position
 from numpy import quantile as numpy_quantile
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numba_scan.core import dtypes, errors
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import DType, native
+from numba_scan.core.dtypes import INDEX, DType, native
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
-from numba_scan.core.problems import Cut, Formula, Method, QuantileProblem
-from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, part
+from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.problems import Formula, Method, Quantiles, RankPair
+from numba_scan.core.rules import Values
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.quantile_methods import METHODS
 from numba_scan.interop.host import as_elements
 from numba_scan.interop.missing import has_missing_values
-from numba_scan.operations import rows
+from numba_scan.operations.sorts import check_index_dtype, check_keys, source_rows, target_rows
 
 Axis = int | Sequence[int] | None
-_Mix = list[tuple[int, float]]  # the keys that make one result, each with its share
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -110,7 +109,7 @@ class QuantileOptions(NamedTuple):
     q_shape: tuple[int, ...]
     q_type: str  # "Python int", "Python float", or the name of a dtype
     # Adds a second result, with a new axis of length 2 after those of `q`: the indices of each
-    # cut's near and far key, among the reduced elements in C order.
+    # pair's near and far key, among the reduced elements in C order.
     with_indices: bool = False
 
 
@@ -187,31 +186,41 @@ def _can_hold(out: DType, result: DType) -> bool:
     return out == result or (dtypes.is_supported(out) and kinds[0] == "f" and kinds[1] in "iuf")
 
 
-def cuts_of(options: QuantileOptions, length: int) -> tuple[Formula, tuple[Cut, ...]]:
+def rank_pairs(options: QuantileOptions, length: int) -> tuple[Formula, tuple[RankPair, ...]]:
     """Where the quantiles lie among `length` sorted keys."""
     if options.method == "median":
-        cut = Cut((length - 1) // 2, length // 2, 0.5)
-        return "take" if length % 2 else "mean", (cut,)
-    cuts: list[Cut] = []
-    for place in METHODS[options.method].places(length, options.q, _weight_dtype(options)).tolist():
-        lower, weight = int(place), place % 1
+        pair = RankPair((length - 1) // 2, length // 2, 0.5)
+        return "take" if length % 2 else "mean", (pair,)
+    pairs: list[RankPair] = []
+    for position in (
+        METHODS[options.method].positions(length, options.q, _weight_dtype(options)).tolist()
+    ):
+        lower, weight = int(position), position % 1
         upper = lower + (weight > 0)
-        cuts.append(Cut(lower, upper, weight) if weight < 0.5 else Cut(upper, lower, 1 - weight))
-    return "take" if _takes_keys(options) else "lerp", tuple(cuts)
+        pairs.append(
+            RankPair(lower, upper, weight) if weight < 0.5 else RankPair(upper, lower, 1 - weight)
+        )
+    return "take" if _takes_keys(options) else "lerp", tuple(pairs)
 
 
 class QuantilePrimitive(Primitive[QuantileOptions]):
+    """Its derivatives and its batching are in `rules/quantile.py`."""
+
     name, options_type = "quantile", QuantileOptions
 
     def infer(
-        self, inputs: Any, options: QuantileOptions, outs: Sequence[DType]
+        self, inputs: Operands, options: QuantileOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
-        dtype, shape, _ = rows.check_keys(inputs[0])
+        keys = check_keys(inputs[0])
         if len(inputs) > 1:
             raise UnsupportedInputError("only host arrays take weights")
         if not dtypes.is_supported(_q_dtype(options)):
             raise UnsupportedInputError(f"only host arrays take a q of dtype {options.q_type}")
-        dtype, widen = _result_dtype(native(dtype), options), inputs[0].adapter.widen
+        dtype, shape, widen = (
+            _result_dtype(native(keys.dtype), options),
+            keys.shape,
+            keys.adapter.widen,
+        )
         if outs and not _can_hold(native(outs[0]), dtype):
             names = dtypes.name(outs[0]), dtypes.name(dtype)
             raise UnsupportedInputError(f"out has dtype {names[0]}, which cannot hold {names[1]}")
@@ -229,37 +238,35 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
             kept = [1 if axis in reduced else n for axis, n in enumerate(shape)]
         results = [dense(widen(dtype), (*options.q_shape, *kept))]
         if options.with_indices:
-            rows.check_index_dtype(widen(rows.INDEX), math.prod(shape))
-            results.append(dense(widen(rows.INDEX), (*options.q_shape, 2, *kept)))
+            check_index_dtype(widen(INDEX), math.prod(shape))
+            results.append(dense(widen(INDEX), (*options.q_shape, 2, *kept)))
         return results
 
     def plan(self, plan: Planner, call: Call, options: QuantileOptions) -> None:
         (keys,), (values, *indices) = call.inputs, call.results
-        if keys is None or not values.layout.size:
+        if keys is None or not values.size:
             return
-        if not keys.layout.size:
+        if not keys.size:
             _fill_with_nan(plan, values)
             return
-        dtype, shape = native(keys.layout.dtype), keys.layout.shape
+        dtype, shape = native(keys.dtype), keys.shape
         reduced = reduced_axes(options, len(shape))
         if not indices:  # then the order within a row does not matter, and may save a copy
             reduced = tuple(axis for axis in memory_order(keys.layout) if axis in reduced)
         kept = [axis for axis in range(len(shape)) if axis not in reduced]
         length = math.prod(shape[axis] for axis in reduced)
-        count = keys.layout.size // length
-        table = dense(dtype, (count, length))
-        source = rows.source_rows(plan, keys, dense(dtype, shape, (*kept, *reduced))).view(table)
-
-        formula, cuts = cuts_of(options, length)
-        sort = rows.problem_of(table, (0, 1), False, None, options.sort_method)
-        own, written = _result_dtype(dtype, options), native(values.layout.dtype)
+        count = keys.size // length
+        source = source_rows(plan, keys, dense(dtype, shape, (*kept, *reduced)))
+        formula, pairs = rank_pairs(options, length)
+        own, written = _result_dtype(dtype, options), native(values.dtype)
         is_wider = dtypes.kind(own) == "f" and written.itemsize > own.itemsize  # as `out` may be
-        problem = QuantileProblem(sort, cuts, formula, written if is_wider else own)
+        own = written if is_wider else own
         if values.overlaps(source):
-            values = plan.stand_in(plan.writable(values), dense(problem.dtype, values.layout.shape))
-        target = _dense_target(plan, values, problem.dtype, (len(cuts), count))
-        places = [_dense_target(plan, x, rows.INDEX, (len(cuts), 2, count)) for x in indices]
-        plan.quantiles(problem, source, target, places[0] if places else None)
+            values = plan.stand_in(plan.writable(values), dense(own, values.shape))
+        target = _dense_target(plan, values, own, (len(pairs), count))
+        found = [_dense_target(plan, x, INDEX, (len(pairs), 2, count)) for x in indices]
+        table = source.reshaped(count, length)
+        plan.quantiles(Quantiles(table, options.sort_method, pairs, formula, target, *found))
 
     def in_numpy(self, inputs: Values, outs: Values, options: QuantileOptions) -> Values | None:
         if has_missing_values(inputs):  # which NumPy would read as data
@@ -272,103 +279,16 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
         given |= {"method": options.method, "weights": inputs[1] if len(inputs) > 1 else None}
         return [numpy_quantile(inputs[0], q, options.axes, **given)]
 
-    def chunked_algorithm(self) -> ChunkedAlgorithm:
-        from numba_scan.dask.quantile import quantile
-
-        return quantile
-
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: QuantileOptions) -> Values:
-        (tangent,), (result, *indices) = tangents, at.results
-        if 0 in (*tangent.shape, *result.shape):
-            return [None] * len(at.results)
-        places, mixes = _sources(xp, at.inputs[0], options)
-        taken = xp.take_along_axis(tangent.reshape((-1,)), places.reshape((-1,)), 0)
-        taken = xp.asarray(taken, xp.dtype(result), result).reshape(places.shape)
-        mixed = xp.concat([sum([taken[n] * share for n, share in mix]) for mix in mixes], 0)
-        return [xp.where(result != result, 0, mixed.reshape(result.shape)), *[None] * len(indices)]
-
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: QuantileOptions,
-    ) -> Values:
-        shape, cotangent = at.inputs[0].shape, cotangents[0]
-        if 0 in (*shape, *cotangent.shape):
-            return [xp.full(shape, 0, cotangent)]
-        places, mixes = _sources(xp, at.inputs[0], options)
-        cotangent = xp.where(at.results[0] != at.results[0], 0, cotangent).reshape((len(mixes), -1))
-        shares: list[Value] = [0] * places.shape[0]
-        for number, mix in enumerate(mixes):
-            for source, share in mix:
-                shares[source] = shares[source] + cotangent[number] * share
-        gradient = xp.add_along_axis(
-            xp.concat(shares, 0), places.reshape((-1,)), 0, math.prod(shape)
-        )
-        return [gradient.reshape(shape)]
-
-    def saves(self, at: Point, wanted: Sequence[bool], options: QuantileOptions) -> Saved:
-        """A NaN result depends on no finite key, so it gives no gradient."""
-        return Saved((0,), (0,))
-
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: QuantileOptions,
-    ) -> Values | None:
-        axes = tuple(axis + 1 for axis in reduced_axes(options, inputs[0].ndim - 1))
-        results = xp.apply(self, tuple(inputs), options._replace(axes=axes))
-        return [
-            xp.moveaxis(result, len(options.q_shape) + number, 0)
-            for number, result in enumerate(results)
-        ]
-
-
-def _sources(xp: Namespace, keys: Value, options: QuantileOptions) -> tuple[Value, list[_Mix]]:
-    """Where the keys that make the results lie in the flattened input, and how they are mixed.
-
-    The first has shape (ranks, rows), and the mixes point into its first axis. It has each rank
-    only once, because a GPU adds several shares of a gradient to one key in no fixed order.
-    """
-    shape, reduced = keys.shape, reduced_axes(options, keys.ndim)
-    # A median takes half of each of two keys, which may be one. So its length can stay symbolic.
-    cuts: Sequence[Cut] = [Cut(0, 1, 0.5)]
-    if options.method != "median":
-        _, cuts = cuts_of(options, operator.index(math.prod(shape[axis] for axis in reduced)))
-    ranks = [rank for cut in cuts for rank in (cut.near, cut.far)]
-    slots = {rank: slot for slot, rank in enumerate(ranks)}
-    numbers = {rank: number for number, rank in enumerate(slots)}
-    indices = xp.apply(QUANTILE, (keys,), options._replace(with_indices=True))[1]
-    indices = indices.reshape((len(ranks), -1))
-    indices = xp.concat([part(indices, 0, slot, 1) for slot in slots.values()], 0)
-
-    # Take the index within the row, and the row's number, apart into one coordinate for each axis.
-    row, places, stride = xp.arange(indices.shape[1], keys), indices * 0, 1
-    for axis in reversed(range(len(shape))):
-        if axis in reduced:
-            coordinate, indices = indices % shape[axis], indices // shape[axis]
-        else:
-            coordinate, row = row % shape[axis], row // shape[axis]
-        places, stride = places + coordinate * stride, stride * shape[axis]
-    pairs = [((near, 1 - weight), (far, weight)) for near, far, weight in cuts]
-    return places, [[(numbers[rank], share) for rank, share in pair if share] for pair in pairs]
-
 
 def _dense_target(plan: Planner, result: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
-    target = rows.target_rows(plan, result, dense(dtype, result.layout.shape))
-    return target.view(dense(dtype, shape))
+    return target_rows(plan, result, dense(dtype, result.shape)).reshaped(*shape)
 
 
 def _fill_with_nan(plan: Planner, medians: Array) -> None:
-    nan = np.empty((), medians.layout.dtype)
+    nan = np.empty((), medians.dtype)
     with np.errstate(invalid="ignore"):
         dtypes.assign(nan, np.array(np.nan))
-    plan.step(errors.warn, "Median of an empty slice", RuntimeWarning)
+    plan.call(errors.warn, "Median of an empty slice", RuntimeWarning)
     plan.fill(plan.writable(medians), nan)
 
 

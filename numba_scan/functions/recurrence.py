@@ -13,7 +13,7 @@ from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from numba_scan.core.layout import Layout, broadcast_shapes, dense, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
+from numba_scan.core.primitive import Call, Operands, Primitive, present
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, as_dtype, refuse_columns, resolve_method
@@ -25,7 +25,7 @@ from numba_scan.operations.initial import (
     initial_shape,
     is_host_scalar,
 )
-from numba_scan.operations.lines import Scan, plan_scan
+from numba_scan.operations.scans import Scan, plan_scan
 from numba_scan.operations.segments import check_segments
 from numba_scan.operators.algebra import Operator
 
@@ -94,21 +94,21 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
     name, options_type = "linear_recurrence", RecurrenceOptions
 
     def infer(
-        self, inputs: Any, options: RecurrenceOptions, outs: Sequence[DType]
+        self, inputs: Operands, options: RecurrenceOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
         a, b, initial, offsets, keys = inputs
         if a is None or b is None:
             raise TypeError("linear_recurrence takes real or complex numbers, not None")
-        lead = inputs[self.like(inputs, options, 0)]
+        lead = (a, b)[self.like(inputs, options, 0)]
         dtype = _result_type(
-            (a.layout.dtype, b.layout.dtype),
+            (a.dtype, b.dtype),
             (a.adapter is NUMBERS, b.adapter is NUMBERS),
             as_dtype(options.dtype, lead.adapter),
         )
         if outs and dtypes.kind(supported(outs[0])) not in ("c" if dtype.kind == "c" else "fc"):
             names = dtypes.name(outs[0]), dtypes.name(dtype)
             raise TypeError(f"out has dtype {names[0]}, which cannot hold {names[1]}")
-        shape = broadcast_shapes(a.layout.shape, b.layout.shape)
+        shape = broadcast_shapes(a.shape, b.shape)
         axis = normalize_axis_index(options.axis, len(shape))
         segment_count = check_segments(offsets, keys, shape, axis, [initial])
         if initial:
@@ -121,8 +121,8 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
         sources = [
             coefficients(plan, array, dtype).broadcast_to(shape) for array in (a, b) if array
         ]
-        given = tuple([dtypes.native(source.layout.dtype) for source in sources])
-        written = (dtypes.native(result.layout.dtype),)
+        given = tuple([dtypes.native(source.dtype) for source in sources])
+        written = (dtypes.native(result.dtype),)
         scan = Scan(
             Operator("recurrence", given, (dtype,), written, gated=options.gated),
             options.axis % len(shape),
@@ -134,20 +134,16 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
         )
         plan_scan(plan, scan, sources, call.results)
 
-    def chunked_algorithm(self) -> ChunkedAlgorithm:
-        from numba_scan.dask.scan import recurrence
+    def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
+        return index >= 2 or not present(inputs)[index].shape
 
-        return recurrence
-
-    def may_stay_on_host(self, inputs: Any, index: int) -> bool:
-        return index >= 2 or not inputs[index].layout.shape
-
-    def like(self, inputs: Any, options: RecurrenceOptions, result: int) -> int:
+    def like(self, inputs: Operands, options: RecurrenceOptions, result: int) -> int:
         """`b`, unless it is a scalar on the host."""
-        return int(len(inputs[1].layout.shape) > 0 or inputs[1].device != HOST)
+        b = inputs[1]
+        return int(b is None or len(b.shape) > 0 or b.device != HOST)
 
     def always_goes_in_pieces(self, inputs: Operands) -> bool:
-        shapes = [operand.layout.shape for operand in inputs[:2] if operand]
+        shapes = [operand.shape for operand in inputs[:2] if operand]
         return bool(np.prod(np.broadcast_shapes(*shapes)) > LONGEST_WHOLE_SCAN)
 
 

@@ -10,13 +10,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive
-from numba_scan.core.problems import Method
+from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.problems import Method, Reduction
 from numba_scan.core.rules import (
-    Namespace,
+    Batch,
     NoDerivativeError,
     Point,
-    Saved,
     Values,
     batch_lines,
     resized,
@@ -27,8 +26,8 @@ from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.initial import check_initial, initial_shape
-from numba_scan.operations.lines import Scan
-from numba_scan.operations.reduction import Reduce, plan_reduction
+from numba_scan.operations.reduction import plan_reduction
+from numba_scan.operations.scans import Scan
 from numba_scan.operations.segments import check_offset_values, check_segments
 from numba_scan.operators.snapshot import Snapshot
 
@@ -69,10 +68,7 @@ def reduce(
     options = ReduceOptions(
         chosen, operator.index(axis), wanted, resolve_method(method), tuples, mapped
     )
-    try:
-        results = apply(REDUCE, (*arrays, *starts, offsets), options, outs, device, stream)
-    except Exception as error:
-        raise operands.explained(chosen, error) from error.__cause__
+    results = apply(REDUCE, (*arrays, *starts, offsets), options, outs, device, stream)
     if not outs:  # as NumPy's reductions do, give a scalar for a 0-d array
         results = [
             each[()] if type(each) is np.ndarray and not each.ndim else each for each in results
@@ -99,13 +95,14 @@ class ReducePrimitive(Primitive[ReduceOptions]):
 
     name, options_type = "reduce", ReduceOptions
 
-    def infer(self, inputs: Any, options: ReduceOptions, outs: Sequence[DType]) -> Sequence[Layout]:
-        count, offsets = len(options.dtypes), inputs[-1]
-        sources = [source for source in inputs[:count] if source]
-        own, shape = operands.result_dtypes(options, sources, outs), sources[0].layout.shape
+    def infer(
+        self, inputs: Operands, options: ReduceOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
+        sources, given, offsets, _ = operands.named(inputs, options)
+        own, shape = operands.result_dtypes(options, sources, outs), sources[0].shape
         axis = normalize_axis_index(options.axis, len(shape))
         result_shape = initial_shape(shape, axis, check_segments(offsets, None, shape, axis))
-        initial = operands.given_initial(inputs[count:-1], len(own))
+        initial = operands.given_initial(given, len(own))
         for value, dtype in zip(initial, own, strict=False):
             check_initial(value, dtype, result_shape)
         if isinstance(options.op, Snapshot) and not initial and (offsets or not shape[axis]):
@@ -113,37 +110,28 @@ class ReducePrimitive(Primitive[ReduceOptions]):
         return [dense(dtype, result_shape) for dtype in own]
 
     def plan(self, plan: Planner, call: Call, options: ReduceOptions) -> None:
-        count, offsets = len(options.dtypes), call.inputs[-1]
-        sources = [source for source in call.inputs[:count] if source]
-        initial = [value for value in call.inputs[count:-1] if value]
+        sources, initial, offsets, _ = operands.named(call.inputs, options)
         chosen = operands.operator_of(plan, options, sources, call.results, call.inferred)
-        shape = sources[0].layout.shape
+        shape = sources[0].shape
         axis = options.axis % len(shape)
         if offsets:
             check_offset_values(plan, offsets, shape, axis)
         check_associativity(plan, Scan(chosen, axis, options.method, offsets=offsets), sources)
-        job = Reduce(chosen, axis, options.method, initial, offsets)
-        plan_reduction(plan, job, sources, call.results)
+        job = Reduction(chosen, axis, options.method, sources, call.results, present(initial))
+        plan_reduction(plan, job._replace(offsets=offsets))
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index >= len(inputs) // 2
 
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: ReduceOptions) -> Values:
-        check_is_sum(self.name, options)
-        (x, _, offsets), (dx, dinitial, _), (y,) = at.inputs, tangents, at.results
+    def jvp(self, at: Point[ReduceOptions], tangents: Values) -> Values:
+        check_is_sum(self.name, at.options)
+        (xp, (x, _, offsets), (y,), options), (dx, dinitial, _) = at, tangents
         dx = xp.full(x.shape, 0, y) if dx is None else xp.asarray(dx, xp.dtype(y), y)
         return xp.apply(self, (dx, dinitial, offsets), options)
 
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: ReduceOptions,
-    ) -> Values:
-        check_is_sum(self.name, options)
-        (x, _, offsets), (g,) = at.inputs, cotangents
+    def vjp(self, at: Point[ReduceOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
+        check_is_sum(self.name, at.options)
+        (xp, (x, _, offsets), _, options), (g,) = at, cotangents
         axis = options.axis % x.ndim
         if offsets is None:
             return [xp.broadcast_to(g.reshape(resized(x.shape, axis, 1)), x.shape), g, None]
@@ -151,20 +139,11 @@ class ReducePrimitive(Primitive[ReduceOptions]):
         sums = ScanOptions("add", axis, (None,), options.method)
         return [xp.apply(SCAN, (xp.full(x.shape, 0, g), g, offsets, None), sums)[0], g, None]
 
-    def saves(self, at: Point, wanted: Sequence[bool], options: ReduceOptions) -> Saved:
-        return Saved((len(at.inputs) - 1,))
+    def saves(self, at: Point[ReduceOptions], wanted: Sequence[bool]) -> Values:
+        return [operands.named(at.inputs, at.options).offsets]
 
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: ReduceOptions,
-    ) -> Values | None:
-        count = len(options.dtypes)
-        call = batch_lines(xp, (*inputs, None), (*batched, False), size, count, options.axis)
-        return call and xp.apply(self, call[0][:-1], options._replace(axis=call[1]))
+    def batch(self, calls: Batch[ReduceOptions]) -> Values | None:
+        return batch_lines(self, calls, len(calls.options.dtypes), len(calls.options.dtypes))
 
 
 REDUCE = ReducePrimitive()

@@ -5,28 +5,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_scan.core.dtypes import DType
+from numba_scan.core.dtypes import DType, native
 from numba_scan.core.layout import Layout, dense
+from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive
-from numba_scan.core.problems import Compaction, KeyedReduction, Method
-from numba_scan.core.rules import Namespace, Point, Saved, Value, Values
+from numba_scan.core.primitive import Call, Operands, present
+from numba_scan.core.problems import Compaction, Method, Reduction
+from numba_scan.core.rules import Batch, Namespace, Options, Point, Value, Values, resized
 from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions import operands
 from numba_scan.functions.arguments import Device, resolve_method
-from numba_scan.functions.compress import COMPRESS, CompressOptions, element_dtype, scatter_back
+from numba_scan.functions.compress import check_elements, kept_by
 from numba_scan.functions.reduce import check_is_sum
+from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.functions.sizes import (
     ZERO,
     Fill,
-    fill_as,
+    SizedOptions,
     index_dtype,
+    pad_results,
     resolve_fill,
     resolve_size,
+    result_length,
 )
 from numba_scan.interop import Operand
 from numba_scan.operations.associativity import check_associativity
-from numba_scan.operations.lines import Scan
+from numba_scan.operations.scans import Scan
+from numba_scan.operators.neighbours import differ
 from numba_scan.operators.snapshot import Snapshot
 
 
@@ -85,10 +90,7 @@ def reduce_by_key(
     arrays, _, wanted, _, tuples = operands.as_groups(x, chosen, mapped, None, dtype, None)
     sizing = resolve_size(size), resolve_fill(fill_value), resolve_method(method)
     options = ReduceByKeyOptions(*sizing, chosen, wanted, tuples, mapped)
-    try:
-        firsts, *totals = apply_sized(REDUCE_BY_KEY, (keys, *arrays), options, device, stream)
-    except Exception as error:
-        raise operands.explained(chosen, error) from error.__cause__
+    firsts, *totals = apply_sized(REDUCE_BY_KEY, (keys, *arrays), options, device, stream)
     if size is None:
         return firsts, operands.as_returned(totals, options)
     return firsts, operands.as_returned(totals[:-1], options), totals[-1]
@@ -110,150 +112,119 @@ class ReduceByKeyOptions(NamedTuple):
     transform: Snapshot | None = None
 
 
-class RunLengthPrimitive(Primitive[RunOptions]):
+class _RunsPrimitive(PickingPrimitive[Options]):
+    """The first input is the keys, and the first result has the first key of each run."""
+
+    def picks(self, at: Point[Options]) -> Sequence[Pick]:
+        return [kept_by(at, _heads(at.xp, at.inputs[0]))]
+
+    def saves(self, at: Point[Options], wanted: Sequence[bool]) -> Values:
+        return at.inputs[:1]
+
+
+class RunLengthPrimitive(_RunsPrimitive[RunOptions]):
     name, options_type = "run_length_encode", RunOptions
 
-    def infer(self, inputs: Any, options: RunOptions, outs: Sequence[DType]) -> Sequence[Layout]:
+    def infer(
+        self, inputs: Operands, options: RunOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
         values, length = _keys_and_length(inputs[0], "a", options)
         return [values, dense(length.dtype, values.shape), length]
 
     def plan(self, plan: Planner, call: Call, options: RunOptions) -> None:
-        (a,), (values, counts, length) = call.inputs, map(plan.writable, call.results)
-        assert a is not None
+        (a,), (values, counts, length) = present(call.inputs), map(plan.writable, call.results)
         a = plan.readable(a)
-        size, method = values.layout.size, options.method
-        plan.compact(Compaction(a, length, size, method, True, [a], [values], counts=counts))
-        if options.size is not None:
-            plan.pad(values, 0, length, fill_as(options.fill, values.layout.dtype))
-            plan.pad(counts, 0, length, fill_as(ZERO, counts.layout.dtype))
-
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: RunOptions) -> Values:
-        return [_keys_tangent(xp, at.inputs[0], tangents[0], options), None, None]
-
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: RunOptions,
-    ) -> Values:
-        is_head = _heads(xp, at.inputs[0])
-        return [scatter_back(xp, cotangents[0], 0, is_head, is_head, options.method)]
-
-    def saves(self, at: Point, wanted: Sequence[bool], options: RunOptions) -> Saved:
-        return Saved((0,))
+        job = Compaction(a, length, values.size, options.method, runs=True, counts=counts)
+        plan.compact(job._replace(sources=[a], targets=[values]))
+        pad_results(plan, options, length, [values], [counts])
 
 
-class ReduceByKeyPrimitive(Primitive[ReduceByKeyOptions]):
+class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
     """The inputs are the keys and the arrays of `x`."""
 
     name, options_type = "reduce_by_key", ReduceByKeyOptions
 
     def infer(
-        self, inputs: Any, options: ReduceByKeyOptions, outs: Sequence[DType]
+        self, inputs: Operands, options: ReduceByKeyOptions, outs: Sequence[DType]
     ) -> Sequence[Layout]:
-        keys, length = _keys_and_length(inputs[0], "keys", options)
-        sources = [source for source in inputs[1:] if source]
-        own, shape = operands.result_dtypes(options, sources, ()), sources[0].layout.shape
-        if shape[:1] != inputs[0].layout.shape:
-            raise ValueError(
-                f"keys has shape {inputs[0].layout.shape}, but must run along axis 0 of {shape}"
-            )
-        if options.size is not None:
-            for dtype in own:
-                fill_as(options.fill, dtype)
-        return [keys, *[dense(dtype, (*keys.shape, *shape[1:])) for dtype in own], length]
+        firsts, length = _keys_and_length(inputs[0], "keys", options)
+        keys, *sources = present(inputs)
+        own, shape = operands.result_dtypes(options, sources, ()), sources[0].shape
+        if shape[:1] != keys.shape:
+            raise ValueError(f"keys has shape {keys.shape}, but must run along axis 0 of {shape}")
+        shape = resized(shape, 0, result_length(options, shape[0], *own))
+        return [firsts, *[dense(dtype, shape) for dtype in own], length]
 
     def plan(self, plan: Planner, call: Call, options: ReduceByKeyOptions) -> None:
-        keys, *sources = [array for array in call.inputs if array]
+        keys, *sources = present(call.inputs)
         firsts, *totals, length = map(plan.writable, call.results)
         chosen = operands.operator_of(plan, options, sources, totals, call.inferred[1:-1])
         check_associativity(plan, Scan(chosen, 0, options.method, keys=keys), sources)
-        job = KeyedReduction(chosen, options.method, keys, sources, firsts, totals, length)
-        plan.reduce_by_key(job)
-        if options.size is not None:
-            for result in (firsts, *totals):
-                plan.pad(result, 0, length, fill_as(options.fill, result.layout.dtype))
+        job = Reduction(chosen, 0, options.method, sources, totals)
+        plan.reduce(job._replace(keys=keys, firsts=firsts, length=length))
+        pad_results(plan, options, length, [firsts, *totals])
 
     def like(self, inputs: Operands, options: ReduceByKeyOptions, result: int) -> int:
         return min(result, 1)
 
-    def jvp(
-        self, xp: Namespace, at: Point, tangents: Values, options: ReduceByKeyOptions
-    ) -> Values:
-        keys, totals = at.inputs[0], [None] * (len(at.results) - 2)
-        if any(tangent is not None for tangent in tangents[1:]):
+    def jvp(self, at: Point[ReduceByKeyOptions], tangents: Values) -> Values:
+        xp, (keys, *_), (_, totals, *_), options = at
+        found = list(super().jvp(at, tangents))
+        if present(tangents[1:]):
             check_is_sum(self.name, options)
-            dx = xp.asarray(tangents[1], xp.dtype(at.results[1]), at.results[1])
-            totals = [xp.apply(self, (keys, dx), options._replace(fill=ZERO))[1]]
-        return [_keys_tangent(xp, keys, tangents[0], options), *totals, None]
+            dx = xp.asarray(tangents[1], xp.dtype(totals), totals)
+            found[1] = xp.apply(self, (keys, dx), options._replace(fill=ZERO))[1]
+        return found
 
     def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: ReduceByKeyOptions,
+        self, at: Point[ReduceByKeyOptions], cotangents: Values, wanted: Sequence[bool]
     ) -> Values:
-        is_head, gradients = _heads(xp, at.inputs[0]), [None] * len(at.inputs)
-        if wanted[0] and cotangents[0] is not None:
-            gradients[0] = scatter_back(xp, cotangents[0], 0, is_head, is_head, options.method)
-        if any(wanted[1:]) and any(g is not None for g in cotangents[1:]):
-            check_is_sum(self.name, options)
-            gradients[1] = scatter_back(xp, cotangents[1], 0, is_head, None, options.method)
-        return gradients
+        found = list(super().vjp(at, cotangents, wanted)) if wanted[0] else [None] * len(wanted)
+        if any(wanted[1:]) and present(cotangents[1:]):
+            check_is_sum(self.name, at.options)
+            found[1] = _repeated_over_runs(at.xp, cotangents[1], at.inputs[0], at.options.method)
+        return found
 
-    def saves(self, at: Point, wanted: Sequence[bool], options: ReduceByKeyOptions) -> Saved:
-        return Saved((0,))
-
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: ReduceByKeyOptions,
-    ) -> Values | None:
+    def batch(self, calls: Batch[ReduceByKeyOptions]) -> Values | None:
         """With the same keys for all, a batch is more columns."""
+        xp, (keys, *_), batched, _, options = calls
         if batched[0]:
             return None
-        arrays = [
-            None if x is None else xp.moveaxis(xp.with_batch(x, has, size), 0, 1)
-            for x, has in zip(inputs[1:], batched[1:], strict=True)
-        ]
-        firsts, *totals, length = xp.apply(self, (inputs[0], *arrays), options)
-        firsts, length = (xp.with_batch(each, False, size) for each in (firsts, length))
-        return [firsts, *[xp.moveaxis(total, 1, 0) for total in totals], length]
+        arrays = map(calls.stacked, range(1, len(batched)))
+        columns = [None if x is None else xp.moveaxis(x, 0, 1) for x in arrays]
+        firsts, *totals, length = xp.apply(self, (keys, *columns), options)
+        totals = [xp.moveaxis(total, 1, 0) for total in totals]
+        return [calls.repeated(firsts), *totals, calls.repeated(length)]
 
 
 def _keys_and_length(
-    keys: Operand, name: str, options: RunOptions | ReduceByKeyOptions
+    given: Operand | None, name: str, options: SizedOptions
 ) -> tuple[Layout, Layout]:
     """The layouts of the runs' first keys, and of their number."""
-    dtype, shape = element_dtype(keys, name), keys.layout.shape
-    if len(shape) != 1:
-        raise ValueError(f"{name} must be one-dimensional, but has shape {shape}")
-    if options.size is not None:
-        fill_as(options.fill, dtype)
-    firsts = dense(dtype, shape if options.size is None else (options.size,))
-    return firsts, dense(index_dtype(keys.adapter, shape[0]), ())
+    keys = check_elements(given, name)
+    if len(keys.shape) != 1:
+        raise ValueError(f"{name} must be one-dimensional, but has shape {keys.shape}")
+    dtype, (count,) = native(keys.dtype), keys.shape
+    firsts = dense(dtype, (result_length(options, count, dtype),))
+    return firsts, dense(index_dtype(keys.adapter, count), ())
 
 
 def _heads(xp: Namespace, keys: Value) -> Value:
     """Whether each key starts a run."""
     first = xp.broadcast_to(xp.asarray(True, np.dtype(bool), keys), keys[:1].shape)
-    return xp.concat([first, keys[1:] != keys[:-1]], 0)
+    return xp.concat([first, differ(keys[1:], keys[:-1])], 0)
 
 
-def _keys_tangent(
-    xp: Namespace, keys: Value, tangent: Value, options: RunOptions | ReduceByKeyOptions
-) -> Value:
-    if tangent is None:
-        return None
-    firsts = CompressOptions(None, options.size, ZERO, options.method)
-    return xp.apply(COMPRESS, (tangent, _heads(xp, keys)), firsts)[0]
+def _repeated_over_runs(xp: Namespace, g: Value, keys: Value, method: Method) -> Value:
+    """For each key, the entry of `g` for its run, or 0 if `g` has no room for that run."""
+    shape, size = resized(g.shape, 0, keys.shape[0]), g.shape[0]
+    if size == 0:
+        return xp.full(shape, 0, g)
+    sums = ScanOptions("add", 0, (None,), method)
+    (runs,) = xp.apply(SCAN, (_heads(xp, keys), None, None, None), sums)
+    runs = runs.reshape(resized((1,) * g.ndim, 0, keys.shape[0]))
+    entries = xp.broadcast_to((runs - 1).clip(0, size - 1), shape)
+    return xp.where(runs <= size, xp.take_along_axis(g, entries, 0), 0)
 
 
 RUN_LENGTH_ENCODE = RunLengthPrimitive()

@@ -12,16 +12,17 @@ from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
+from numba_scan.core.primitive import Call, Operands, Primitive, present
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Values
+from numba_scan.core.rules import Values, resized
 from numba_scan.dispatch import apply
 from numba_scan.functions import numpy_scans, operands
 from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.interop.host import library_of
 from numba_scan.interop.missing import has_missing_values
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.initial import check_initial, initial_shape
-from numba_scan.operations.lines import Scan, flattened, plan_scan
+from numba_scan.operations.scans import Scan, flattened, plan_scan
 from numba_scan.operations.segments import check_segments
 from numba_scan.operators.snapshot import Snapshot
 
@@ -103,16 +104,12 @@ def scan(
         bool(exclusive),
         bool(reverse),
         tuples,
-        False,  # NaN is not skipped
-        mapped,
+        transform=mapped,
     )
-    try:
-        results = apply(SCAN, (*arrays, *starts, offsets, keys), options, outs, device, stream)
-    except Exception as error:
-        raise operands.explained(chosen, error) from error.__cause__
+    results = apply(SCAN, (*arrays, *starts, offsets, keys), options, outs, device, stream)
     if tuples or len(results) > 1:
         return operands.as_returned(results, options)
-    is_series = hasattr(type(x), "iloc") and x.ndim == 1  # of pandas
+    is_series = hasattr(x, "iloc") and library_of(x) == "pandas" and x.ndim == 1
     if is_series and out is None and not include_initial:
         return type(x)(results[0], index=x.index, name=x.name, copy=False)
     return results[0]
@@ -140,10 +137,11 @@ class ScanPrimitive(Primitive[ScanOptions]):
 
     name, options_type = "scan", ScanOptions
 
-    def infer(self, inputs: Any, options: ScanOptions, outs: Sequence[DType]) -> Sequence[Layout]:
-        count, is_custom = len(options.dtypes), isinstance(options.op, Snapshot)
-        sources, (offsets, keys) = [source for source in inputs[:count] if source], inputs[-2:]
-        lead = sources[0].layout
+    def infer(
+        self, inputs: Operands, options: ScanOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
+        sources, given, offsets, keys = operands.named(inputs, options)
+        lead, is_custom = sources[0].layout, isinstance(options.op, Snapshot)
         if options.drop_in and sources[0].adapter.is_labelled:
             raise UnsupportedInputError("cannot scan a labelled array into a GPU array")
         if options.exclusive and options.include_initial:
@@ -152,42 +150,33 @@ class ScanPrimitive(Primitive[ScanOptions]):
         axis = normalize_axis_index(options.axis or 0, len(shape))
         own = operands.result_dtypes(options, sources, outs)  # NumPy too checks the axis first
 
-        segment_count = check_segments(offsets, keys, shape, axis, inputs[count:-2])
+        segment_count = check_segments(offsets, keys, shape, axis, given)
         if options.include_initial and segment_count is not None:
             raise ValueError("include_initial cannot be combined with offsets or keys")
-        initial = operands.given_initial(inputs[count:-2], len(own))
+        initial = operands.given_initial(given, len(own))
         if initial:
             for value, dtype in zip(initial, own, strict=True):
                 check_initial(value, dtype, initial_shape(shape, axis, segment_count))
         elif is_custom and (options.exclusive or options.include_initial):
             raise ValueError("a custom operator needs initial for exclusive or include_initial")
 
-        shape = (*shape[:axis], shape[axis] + int(options.include_initial), *shape[axis + 1 :])
+        shape = resized(shape, axis, shape[axis] + int(options.include_initial))
         order = None if options.axis is None else memory_order(lead)
         return [dense(dtype, shape, order) for dtype in own]
 
     def plan(self, plan: Planner, call: Call, options: ScanOptions) -> None:
-        count, inputs = len(options.dtypes), list(call.inputs)
-        sources = [source for source in inputs[:count] if source]
-        initial, (offsets, keys) = [value for value in inputs[count:-2] if value], inputs[-2:]
+        sources, initial, offsets, keys = operands.named(call.inputs, options)
         chosen = operands.operator_of(plan, options, sources, call.results, call.inferred)
         if options.skip_nan and dtypes.kind(chosen.sources[0]) in "fc":
             chosen = chosen._replace(skip_nan=True)
 
-        if options.axis is None and sources[0].layout.size:
+        if options.axis is None:
             sources = [flattened(plan, source) for source in sources]
-        elif options.axis is None:
-            sources = [source.view(dense(source.layout.dtype, (0,))) for source in sources]
-        axis = (options.axis or 0) % len(sources[0].layout.shape)
+        axis = (options.axis or 0) % len(sources[0].shape)
         ends = options.reverse, options.exclusive, options.include_initial
-        scan = Scan(chosen, axis, options.method, *ends, initial, offsets, keys)
+        scan = Scan(chosen, axis, options.method, *ends, present(initial), offsets, keys)
         check_associativity(plan, scan, sources)
         plan_scan(plan, scan, sources, call.results)
-
-    def chunked_algorithm(self) -> ChunkedAlgorithm:
-        from numba_scan.dask.scan import scan
-
-        return scan
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return (len(inputs) - 2) // 2 <= index
@@ -201,13 +190,15 @@ class ScanPrimitive(Primitive[ScanOptions]):
             return None
         return [numpy_scans.scan(x, outs[0] if outs else None, options)]
 
-    def suits_numpy(self, inputs: Any, options: ScanOptions, results: Sequence[Layout]) -> bool:
+    def suits_numpy(
+        self, inputs: Operands, options: ScanOptions, results: Sequence[Layout]
+    ) -> bool:
         return _is_numpys(inputs, options) and numpy_scans.is_small(
-            str(options.op), inputs[0].layout, results[0].dtype
+            str(options.op), present(inputs)[0].layout, results[0].dtype
         )
 
-    def always_goes_in_pieces(self, inputs: Any) -> bool:
-        return inputs[0].layout.size > LONGEST_WHOLE_SCAN
+    def always_goes_in_pieces(self, inputs: Operands) -> bool:
+        return present(inputs)[0].size > LONGEST_WHOLE_SCAN
 
 
 SCAN = ScanPrimitive()

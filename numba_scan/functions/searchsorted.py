@@ -14,9 +14,9 @@ from numba_scan.core.dtypes import DType, native
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, merge_axes
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.primitive import Call, Operands, Primitive, present
 from numba_scan.core.problems import Method, Search
-from numba_scan.core.rules import Namespace, Values
+from numba_scan.core.rules import Batch, Values
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.numpy_sorts import are_small
@@ -24,7 +24,7 @@ from numba_scan.functions.sizes import index_dtype
 from numba_scan.interop import NUMBERS
 from numba_scan.interop.categories import own_ranks
 from numba_scan.interop.host import as_elements, library_of
-from numba_scan.operations.rows import check_sorter, source_rows
+from numba_scan.operations.sorts import check_sorter, source_rows
 
 Side = Literal["left", "right"]
 
@@ -75,14 +75,16 @@ class SearchPrimitive(Primitive[SearchOptions]):
 
     name, options_type = "searchsorted", SearchOptions
 
-    def infer(self, inputs: Any, options: SearchOptions, outs: Sequence[DType]) -> Sequence[Layout]:
+    def infer(
+        self, inputs: Operands, options: SearchOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
         keys, queries, sorter = inputs
         if keys is None or queries is None:
             raise UnsupportedInputError("a and v must be arrays, not None")
         if keys.adapter.has_own_order:
             raise UnsupportedInputError("cannot search an ordered categorical; pass its codes")
-        _common_dtype(keys.layout.dtype, queries.layout.dtype)
-        shape, wanted = keys.layout.shape, queries.layout.shape
+        _common_dtype(keys.dtype, queries.dtype)
+        shape, wanted = keys.shape, queries.shape
         if not shape:
             raise ValueError("a must have at least one dimension")
         if len(shape) > 1 and wanted[:-1] != shape[:-1]:
@@ -90,37 +92,36 @@ class SearchPrimitive(Primitive[SearchOptions]):
                 f"a has shape {shape} and v has {wanted}, but only their last axes may differ"
             )
         if sorter is not None:
-            if sorter.layout.dtype.kind not in "iu":
+            if sorter.dtype.kind not in "iu":
                 raise TypeError("sorter must only contain integers")
-            if len(sorter.layout.shape) != len(shape):
+            if len(sorter.shape) != len(shape):
                 raise TypeError("could not parse sorter argument: it needs the dimensions of a")
-            if sorter.layout.shape != shape:
-                raise ValueError(f"sorter has shape {sorter.layout.shape}, but a has {shape}")
+            if sorter.shape != shape:
+                raise ValueError(f"sorter has shape {sorter.shape}, but a has {shape}")
             sorter.check_values(partial(check_sorter, shape[-1]))
         return [dense(index_dtype(keys.adapter, shape[-1]), wanted)]
 
     def plan(self, plan: Planner, call: Call, options: SearchOptions) -> None:
-        (keys, queries, sorter), results = call.inputs, plan.writable(call.results[0])
-        assert keys is not None
-        assert queries is not None
-        if not results.layout.size:
+        (keys, queries), sorter = present(call.inputs[:2]), call.inputs[2]
+        results = plan.writable(call.results[0])
+        if not results.size:
             return
-        if not keys.layout.size:
+        if not keys.size:
             plan.fill(results)
             return
-        dtype, rows = native(keys.layout.dtype), math.prod(keys.layout.shape[:-1])
+        dtype, rows = native(keys.dtype), math.prod(keys.shape[:-1])
         if _is_rounded_to_the_keys(call.operands):
             queries = plan.duplicate(queries, dense(dtype, ()))
         if sorter and sorter.device != plan.device:
-            plan.on_host(partial(check_sorter, keys.layout.shape[-1]), sorter)
+            plan.on_host(partial(check_sorter, keys.shape[-1]), sorter)
         queries = _dense_rows(plan, queries, rows)
         job = Search(
             keys=_as_rows(plan, keys, rows),
             queries=queries,
-            common=_common_dtype(dtype, queries.layout.dtype),
+            common=_common_dtype(dtype, queries.dtype),
             right=options.side == "right",
             sorter=sorter and _as_rows(plan, sorter, rows),
-            results=results.view(dense(results.layout.dtype, queries.layout.shape)),
+            results=results.reshaped(*queries.shape),
         )
         plan.search(job)
 
@@ -133,44 +134,39 @@ class SearchPrimitive(Primitive[SearchOptions]):
             return None
         return [numpy_searchsorted(keys, queries, options.side, sorter)]
 
-    def suits_numpy(self, inputs: Any, options: SearchOptions, results: Sequence[Layout]) -> bool:
+    def suits_numpy(
+        self, inputs: Operands, options: SearchOptions, results: Sequence[Layout]
+    ) -> bool:
         """NumPy converts all the keys unless they have the queries' dtype, and may round them."""
-        keys, queries, sorter = inputs
-        given = keys.layout.dtype, queries.layout.dtype
-        if sorter or len(keys.layout.shape) != 1 or not are_small([queries]):
+        keys, queries, *sorter = present(inputs)
+        given = keys.dtype, queries.dtype
+        if sorter or len(keys.shape) != 1 or not are_small([queries]):
             return False
         is_rounded = any(dtypes.is_rounded_in(each, _common_dtype(*given)) for each in given)
         return (given[0] == given[1] and given[0].isnative) or (
             are_small([keys]) and not is_rounded
         )
 
-    def batch(
-        self,
-        xp: Namespace,
-        inputs: Values,
-        batched: Sequence[bool],
-        size: int,
-        options: SearchOptions,
-    ) -> Values | None:
+    def batch(self, calls: Batch[SearchOptions]) -> Values | None:
+        xp, inputs, batched, _, options = calls
         keys, queries, sorter = inputs
         if keys.ndim == 1 and not (batched[0] or batched[2]):  # it is only more queries
             return xp.apply(self, tuple(inputs), options)
         if not hasattr(queries, "shape") or getattr(queries, "weak_type", False):
             return None  # one of Python's numbers, which as an array would no longer adapt
-        keys, queries = (xp.with_batch(inputs[n], batched[n], size) for n in (0, 1))
-        sorter = None if sorter is None else xp.with_batch(sorter, batched[2], size)
-        rows = queries.reshape((size, math.prod(queries.shape[1:]))) if keys.ndim == 2 else queries
+        keys, queries, sorter = map(calls.stacked, range(3))
+        rows = calls.flattened(queries) if keys.ndim == 2 else queries
         return [xp.apply(self, (keys, rows, sorter), options)[0].reshape(queries.shape)]
 
 
 SEARCHSORTED = SearchPrimitive()
 
 
-def _is_rounded_to_the_keys(inputs: Any) -> bool:
+def _is_rounded_to_the_keys(inputs: Operands) -> bool:
     """PyTorch and JAX give one of Python's real numbers the dtype of the floats beside it."""
-    keys, queries, _ = inputs
-    is_number = queries.adapter is NUMBERS and queries.layout.dtype.kind != "c"
-    return is_number and keys.adapter.rounds_numbers and dtypes.kind(keys.layout.dtype) == "f"
+    keys, queries, *_ = present(inputs)
+    is_number = queries.adapter is NUMBERS and queries.dtype.kind != "c"
+    return is_number and keys.adapter.rounds_numbers and dtypes.kind(keys.dtype) == "f"
 
 
 def _parse_side(side: Any) -> Side:
@@ -206,6 +202,5 @@ def _as_rows(plan: Planner, array: Array, rows: int) -> Array:
 
 
 def _dense_rows(plan: Planner, array: Array, rows: int) -> Array:
-    dtype = native(array.layout.dtype)
-    table = source_rows(plan, array, dense(dtype, array.layout.shape))
-    return table.view(dense(dtype, (rows, table.layout.size // rows)))
+    table = source_rows(plan, array, dense(native(array.dtype), array.shape))
+    return table.reshaped(rows, table.size // rows)

@@ -1,18 +1,54 @@
 """The arguments `size` and `fill_value`, which fix a length that depends on the data."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from numba_scan.core import dtypes
 from numba_scan.core.adapter import Adapter
+from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
+from numba_scan.core.planner import Planner
+from numba_scan.core.primitive import present
 from numba_scan.functions.arguments import as_size
 
 # A `fill_value` with its text, which tells apart values that are equal, such as 0.0 and -0.0. NaN
 # and NaT have only their text, because an option that is not equal to itself never finds its plan.
 Fill = tuple[Any, str]
 ZERO: Fill = 0, "0"
+
+
+class SizedOptions(Protocol):
+    @property
+    def size(self) -> int | None: ...
+    @property
+    def fill(self) -> Fill: ...
+
+
+def result_length(options: SizedOptions, longest: int, *filled: DType) -> int:
+    """The length of the results, once the fill value is known to fit these dtypes of theirs."""
+    if options.size is None:
+        return longest
+    for dtype in filled:
+        fill_as(options.fill, dtype)
+    return options.size
+
+
+def pad_results(
+    plan: Planner,
+    options: SizedOptions,
+    length: Array,
+    values: Sequence[Array],
+    numbers: Sequence[Array | None] = (),
+    axis: int = 0,
+) -> None:
+    """Pad `values` along `axis` with the fill value, and indices or counts with 0."""
+    if options.size is not None:
+        for array in values:
+            plan.pad(array, axis, length, fill_as(options.fill, array.dtype))
+        for array in present(numbers):
+            plan.pad(array, 0, length, fill_as(ZERO, array.dtype))
 
 
 def resolve_size(size: Any) -> int | None:

@@ -1,40 +1,17 @@
 """`sort`, `argsort` and `sort_by_key`."""
 
-import math
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index
-
-from numba_scan.core import dtypes
-from numba_scan.core.dtypes import DType, native
-from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.layout import Layout, dense, dense_like
-from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, ChunkedAlgorithm, Operands, Primitive
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Values
 from numba_scan.dispatch import apply
-from numba_scan.functions import numpy_sorts
 from numba_scan.functions.arguments import (
     Device,
-    as_dtype,
     dimensions,
     refuse_columns,
     resolve_method,
 )
-from numba_scan.operations.rows import (
-    INDEX,
-    Sort,
-    check_index_dtype,
-    check_keys,
-    check_out_dtype,
-    plan_sort,
-)
-from numba_scan.operations.segments import check_offsets
-
-_WORTH_THE_GPU = 1 << 20  # host keys; fewer are sorted sooner than they are sent
+from numba_scan.functions.sort_primitive import SORT, SortOptions
 
 
 def sort(
@@ -190,111 +167,6 @@ def sort_by_key(
     return results[0], tuple(results[1:]) if is_tuple else results[1]
 
 
-class SortOptions(NamedTuple):
-    axis: int | None  # None sorts the keys flattened in C order
-    descending: bool
-    bits: tuple[int, int] | None
-    method: Method
-    keys: bool = True  # whether the sorted keys are wanted
-    indices: bool = False
-    index_dtype: Any = None  # as it was given
-    fields: Any = None  # NumPy's `order`, for structured arrays
-
-
-class SortPrimitive(Primitive[SortOptions]):
-    """The inputs are the keys, `offsets`, and any arrays of values.
-
-    The results are the sorted keys if wanted, and then the indices or else the moved values. Its
-    derivatives and its batching are in `rules/sort.py`.
-    """
-
-    name, options_type = "sort", SortOptions
-    permutes = True
-
-    def infer(self, inputs: Any, options: SortOptions, outs: Sequence[DType]) -> Sequence[Layout]:
-        keys, offsets, *values = inputs
-        if keys and _is_numpys(inputs, options):
-            is_plain_argsort = not (options.keys or options.descending)
-            if keys.adapter.has_own_order or (keys.adapter.is_labelled and is_plain_argsort):
-                raise UnsupportedInputError("cannot sort a labelled array into a GPU array")
-        layout = check_keys(keys)
-        if options.axis is None:
-            layout = dense(layout.dtype, (layout.size,))
-        axis = normalize_axis_index(options.axis or 0, len(layout.shape))
-        if options.bits is not None:
-            _check_bits(options.bits, native(layout.dtype))
-        if offsets is not None:
-            if len(layout.shape) != 1:
-                raise ValueError(
-                    f"offsets need one-dimensional keys, but they have shape {layout.shape}"
-                )
-            check_offsets(offsets, layout.shape, 0)
-
-        results = [dense_like(layout)] if options.keys else []
-        if options.indices:
-            dtype = as_dtype(options.index_dtype, keys.adapter)
-            if dtype is None:
-                dtype = outs[-1] if outs else keys.adapter.widen(INDEX)
-            check_index_dtype(dtype, layout.shape[axis])
-            results.append(dense(dtype, layout.shape))
-        for array in values:
-            _check_values(array, layout)
-            results.append(dense_like(array.layout))
-        for number, (out, result) in enumerate(zip(outs, results, strict=False)):
-            check_out_dtype(
-                out, result.dtype, "out" if len(outs) == 1 else f"out[{min(number, 1)}]"
-            )
-            if values and number and out != result.dtype:
-                raise TypeError("out[1] must have the byte order of the values")
-        return results
-
-    def plan(self, plan: Planner, call: Call, options: SortOptions) -> None:
-        inputs: Any = call.inputs
-        keys, offsets, *values = inputs
-        results = list(call.results)
-        target = results.pop(0) if options.keys else None
-        indices = results.pop(0) if options.indices else None
-        order = options.descending, options.bits, options.method
-        sort = Sort(options.axis, *order, keys, target, indices, values, results, offsets)
-        plan_sort(plan, sort)
-
-    def chunked_algorithm(self) -> ChunkedAlgorithm:
-        from numba_scan.dask.sort import sort
-
-        return sort
-
-    def row_axis(self, options: SortOptions) -> int | None:
-        return options.axis
-
-    def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
-        return index == 1
-
-    def like(self, inputs: Operands, options: SortOptions, result: int) -> int:
-        return result + 1 if result and len(inputs) > 2 else 0
-
-    def in_numpy(self, inputs: Values, outs: Values, options: SortOptions) -> Values | None:
-        if not _is_numpys(inputs, options):
-            return None
-        wanted = options.keys, options.indices, options.index_dtype
-        order = options.axis, options.fields, options.descending
-        return numpy_sorts.answer(inputs[0], *order, *wanted, outs)
-
-    def suits_numpy(self, inputs: Any, options: SortOptions, results: Sequence[Layout]) -> bool:
-        is_one_sort = not options.descending and options.keys != options.indices
-        return is_one_sort and _is_numpys(inputs, options) and numpy_sorts.are_small(inputs[:1])
-
-    def is_worth_the_gpu(self, inputs: Any) -> bool:
-        return math.prod(inputs[0].layout.shape) >= _WORTH_THE_GPU
-
-
-SORT = SortPrimitive()
-
-
-def _is_numpys(inputs: Sequence[Any], options: SortOptions) -> bool:
-    """Whether NumPy has such a sort: one with no offsets, values or bits."""
-    return len(inputs) == 2 and inputs[1] is None and options.bits is None
-
-
 def _is_scalar(a: Any) -> bool:
     return not isinstance(a, (list, tuple)) and not dimensions(a)
 
@@ -334,22 +206,3 @@ def _parse_bits(bits: Any) -> tuple[int, int] | None:
     except (TypeError, ValueError):
         raise TypeError(f"bits must be a pair of integers (low, high), not {bits!r}") from None
     return low, high
-
-
-def _check_bits(bits: tuple[int, int], dtype: DType) -> None:
-    if dtype.kind not in "iu":
-        raise TypeError(f"bits needs integer keys, not {dtypes.name(dtype)}")
-    if not 0 <= bits[0] < bits[1] <= 8 * dtype.itemsize:
-        raise ValueError(
-            f"bits={bits} is out of range: {dtype} needs 0 <= low < high <= {8 * dtype.itemsize}"
-        )
-
-
-def _check_values(values: Any, keys: Layout) -> None:
-    if values is None:
-        raise TypeError("values must be arrays, not None")
-    dtype, shape, _ = values.layout
-    if dtype.hasobject or dtype.kind == "T":
-        raise TypeError(f"values of dtype {dtype} cannot be moved; index them with argsort")
-    if shape[: len(keys.shape)] != keys.shape:
-        raise ValueError(f"values have shape {shape}, which must start with the keys' {keys.shape}")

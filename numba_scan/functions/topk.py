@@ -6,15 +6,22 @@ from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan.core.dtypes import DType
+from numba_scan.core.dtypes import INDEX, DType, native
 from numba_scan.core.layout import Layout, dense
+from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Primitive
-from numba_scan.core.problems import Method, SortAddresses
-from numba_scan.core.rules import Namespace, Point, Saved, Values
+from numba_scan.core.primitive import Call, Operands, present
+from numba_scan.core.problems import Method, Sort
+from numba_scan.core.rules import Point, Values, resized
 from numba_scan.dispatch import apply
 from numba_scan.functions.arguments import Device, as_size, refuse_columns, resolve_method
-from numba_scan.operations import rows
+from numba_scan.operations.sorts import (
+    axes_of,
+    check_index_dtype,
+    check_keys,
+    source_table,
+    target_table,
+)
 
 
 class TopK(NamedTuple):
@@ -53,56 +60,43 @@ class TopkOptions(NamedTuple):
     method: Method
 
 
-class TopkPrimitive(Primitive[TopkOptions]):
+class TopkPrimitive(PickingPrimitive[TopkOptions]):
     name, options_type = "topk", TopkOptions
 
-    def infer(self, inputs: Any, options: TopkOptions, outs: Sequence[DType]) -> Sequence[Layout]:
-        dtype, shape, _ = rows.check_keys(inputs[0])
-        axis = normalize_axis_index(options.axis, len(shape))
-        if not 0 <= options.k <= shape[axis]:
-            raise ValueError(
-                f"k must be from 0 to the length of the axis, {shape[axis]}, not {options.k}"
+    def infer(
+        self, inputs: Operands, options: TopkOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
+        keys, k = check_keys(inputs[0]), options.k
+        axis = normalize_axis_index(options.axis, len(keys.shape))
+        length, shape = keys.shape[axis], resized(keys.shape, axis, k)
+        if not 0 <= k <= length:
+            raise ValueError(f"k must be from 0 to the length of the axis, {length}, not {k}")
+        check_index_dtype(keys.adapter.widen(INDEX), length)
+        return [dense(keys.dtype, shape), dense(keys.adapter.widen(INDEX), shape)]
+
+    def plan(self, plan: Planner, call: Call, options: TopkOptions) -> None:
+        (keys,), (values, indices) = present(call.inputs), call.results
+        if values.size:
+            axes = axes_of(keys.layout, options.axis)
+            job = Sort(
+                source_table(plan, keys, axes),
+                options.method,
+                descending=options.largest,
+                key_target=target_table(plan, values, axes, native(keys.dtype)),
+                indices=target_table(plan, indices, axes, INDEX),
             )
-        index_dtype = inputs[0].adapter.widen(rows.INDEX)
-        rows.check_index_dtype(index_dtype, shape[axis])
-        shape = (*shape[:axis], options.k, *shape[axis + 1 :])
-        return [dense(dtype, shape), dense(index_dtype, shape)]
+            plan.topk(job)
 
     def row_axis(self, options: TopkOptions) -> int:
         return options.axis
 
-    def plan(self, plan: Planner, call: Call, options: TopkOptions) -> None:
-        (keys,), (values, indices), k = call.inputs, call.results, options.k
-        if keys is None or not values.layout.size:
-            return
-        axes = rows.axes_of(keys.layout, options.axis)
-        problem = rows.problem_of(keys.layout, axes, options.largest, None, options.method)
-        shape = values.layout.shape
-        source = rows.source_rows(plan, keys, dense(problem.dtype, keys.layout.shape, axes))
-        values = rows.target_rows(plan, values, dense(problem.dtype, shape, axes))
-        indices = rows.target_rows(plan, indices, dense(rows.INDEX, shape, axes))
-        plan.topk(problem, k, SortAddresses(source.address, values.address, indices.address))
+    def picks(self, at: Point[TopkOptions]) -> Sequence[Pick]:
+        _, indices = at.results
+        return [Pick(input=0, result=0, axis=at.options.axis % indices.ndim, indices=indices)]
 
-    def jvp(self, xp: Namespace, at: Point, tangents: Values, options: TopkOptions) -> Values:
-        return [xp.take_along_axis(tangents[0], at.results[1], options.axis), None]
-
-    def vjp(
-        self,
-        xp: Namespace,
-        at: Point,
-        cotangents: Values,
-        wanted: Sequence[bool],
-        options: TopkOptions,
-    ) -> Values:
-        length = at.inputs[0].shape[options.axis]
-        return [
-            xp.add_along_axis(
-                cotangents[0], at.results[1], options.axis % at.results[1].ndim, length
-            )
-        ]
-
-    def saves(self, at: Point, wanted: Sequence[bool], options: TopkOptions) -> Saved:
-        return Saved((), (1,))
+    def saves(self, at: Point[TopkOptions], wanted: Sequence[bool]) -> Values:
+        _, indices = at.results
+        return [indices]
 
 
 TOPK = TopkPrimitive()

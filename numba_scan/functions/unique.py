@@ -1,6 +1,5 @@
 """`unique`: a sort, and then a compaction of the runs."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,27 +9,31 @@ from numpy import unique as numpy_unique  # so that a program may put ours in it
 from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import DType, native
+from numba_scan.core.dtypes import DType, narrowest_index, native
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, ChunkedAlgorithm, Primitive
-from numba_scan.core.problems import Compaction, Method
+from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.problems import Compaction, Method, Reduction, Sort
 from numba_scan.core.rules import Values, resized
 from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions.arguments import Device, resolve_method
 from numba_scan.functions.numpy_sorts import are_small
 from numba_scan.functions.sizes import (
-    ZERO,
     Fill,
-    fill_as,
     index_dtype,
+    pad_results,
     resolve_fill,
     resolve_size,
+    result_length,
 )
-from numba_scan.operations.lexsort import comparable, narrowest_index, order_of_rows
-from numba_scan.operations.rows import Sort, check_keys, plan_sort, source_rows
+from numba_scan.operations.lexsort import comparable, order_of_rows
+from numba_scan.operations.reduction import plan_reduction
+from numba_scan.operations.scans import Scan, plan_scan
+from numba_scan.operations.sorts import check_keys, plan_sort, source_rows
+from numba_scan.operators.algebra import Operator
+from numba_scan.operators.neighbours import difference_test
 
-_FLAG = np.dtype(np.uint8)
+_FLAG = np.dtype(np.bool)
 _NUMPY_TAKES_SORTED = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
 
 
@@ -110,15 +113,17 @@ class _Results(NamedTuple):
 class UniquePrimitive(Primitive[UniqueOptions]):
     name, options_type = "unique", UniqueOptions
 
-    def infer(self, inputs: Any, options: UniqueOptions, outs: Sequence[DType]) -> Sequence[Layout]:
-        given = check_keys(inputs[0])
-        dtype, shape = native(given.dtype), (given.size,) if options.axis is None else given.shape
+    def infer(
+        self, inputs: Operands, options: UniqueOptions, outs: Sequence[DType]
+    ) -> Sequence[Layout]:
+        ar = check_keys(inputs[0])
+        dtype, shape = native(ar.dtype), (ar.size,) if options.axis is None else ar.shape
         axis = normalize_axis_index(options.axis or 0, len(shape))
-        if options.size is not None:
-            fill_as(options.fill, dtype)
-        size = shape[axis] if options.size is None else options.size
-        number = index_dtype(inputs[0].adapter, shape[axis])
-        inverse = dense(number, given.shape if options.axis is None else (shape[axis],))
+        size, number = (
+            result_length(options, shape[axis], dtype),
+            index_dtype(ar.adapter, shape[axis]),
+        )
+        inverse = dense(number, ar.shape if options.axis is None else (shape[axis],))
         return [
             dense(dtype, resized(shape, axis, size)),
             *[dense(number, (size,))] * options.first_index,
@@ -128,23 +133,19 @@ class UniquePrimitive(Primitive[UniqueOptions]):
         ]
 
     def plan(self, plan: Planner, call: Call, options: UniqueOptions) -> None:
-        (ar,), (values, *others, length) = call.inputs, map(plan.writable, call.results)
-        assert ar is not None
+        (ar,), (values, *others, length) = present(call.inputs), map(plan.writable, call.results)
         ar = comparable(plan, ar)
         wanted = options.first_index, options.inverse, options.counts
         index, inverse, counts = (others.pop(0) if is_wanted else None for is_wanted in wanted)
-        results, shape = _Results(values, index, inverse, counts, length), values.layout.shape
+        results, shape = _Results(values, index, inverse, counts, length), values.shape
         axis = (options.axis or 0) % len(shape)
-        if (ar.layout.shape[axis] if len(shape) > 1 else ar.layout.size) == 0:
+        if (ar.shape[axis] if len(shape) > 1 else ar.size) == 0:
             plan.fill(length)
         elif len(shape) > 1:
             _unique_slices(plan, plan.readable(ar), axis, options.method, results)
         else:
             _unique_elements(plan, ar, options, results)
-        if options.size is not None:
-            plan.pad(values, axis, length, fill_as(options.fill, values.layout.dtype))
-            for numbers in filter(None, (index, counts)):
-                plan.pad(numbers, 0, length, fill_as(ZERO, numbers.layout.dtype))
+        pad_results(plan, options, length, [values], [index, counts], axis)
 
     def varying_axes(self, options: UniqueOptions) -> Sequence[int | None]:
         others = *[0] * options.first_index, *[None] * options.inverse, *[0] * options.counts
@@ -160,68 +161,71 @@ class UniquePrimitive(Primitive[UniqueOptions]):
         found = numpy_unique(inputs[0], *wanted, **others)
         return [*found, None] if any(wanted) else [found, None]
 
-    def suits_numpy(self, inputs: Any, options: UniqueOptions, results: Sequence[Layout]) -> bool:
+    def suits_numpy(
+        self, inputs: Operands, options: UniqueOptions, results: Sequence[Layout]
+    ) -> bool:
         """Of floats that are equal, NumPy may keep any, and its releases differ about NaN."""
-        is_plain = options.size is options.axis is None and inputs[0].layout.dtype.isnative
+        is_plain = options.size is options.axis is None and present(inputs)[0].dtype.isnative
         return is_plain and options.sorted and results[0].dtype.kind in "iu" and are_small(inputs)
-
-    def chunked_algorithm(self) -> ChunkedAlgorithm:
-        from numba_scan.dask.groups import unique
-
-        return unique
 
 
 UNIQUE = UniquePrimitive()
 
 
 def _unique_elements(plan: Planner, ar: Array, options: UniqueOptions, to: _Results) -> None:
-    count, dtype, method = ar.layout.size, to.values.layout.dtype, options.method
-    keys, order = plan.temporary(dense(dtype, (count,))), None
+    keys, order, method = plan.empty(to.values.dtype, ar.size), None, options.method
     if to.first_index or to.inverse:
-        number = to.length.layout.dtype if to.first_index else narrowest_index(count)
-        order = plan.temporary(dense(number, (count,)))
+        order = plan.empty(to.length.dtype if to.first_index else narrowest_index(ar.size), ar.size)
     with plan.phase():
-        plan_sort(plan, Sort(None, False, None, method, ar, keys, order))
-
-    job = Compaction(keys, to.length, to.values.layout.size, method, True, [keys], [to.values])
+        plan_sort(plan, Sort(ar, method, key_target=keys, indices=order), axis=None)
+    job = Compaction(keys, to.length, to.values.size, method, True, [keys], [to.values])
     if to.first_index and order:  # the sort is stable, so a run starts with its first occurrence
         job = job._replace(sources=[keys, order], targets=[to.values, to.first_index])
     plan.compact(job._replace(counts=to.counts, equal_nan=options.equal_nan))
     if to.inverse and order:
-        ranks = _ranks(plan, keys.view(dense(dtype, (count, 1))), None, options.equal_nan, method)
-        plan.scatter(
-            to.inverse.view(dense(to.inverse.layout.dtype, (count,))), order, ranks, method
-        )
+        ranks = _ranks(plan, _changes(plan, keys, options.equal_nan), method)
+        plan.scatter(to.inverse.reshaped(ar.size), ranks, 0, order, method)
 
 
 def _unique_slices(plan: Planner, ar: Array, axis: int, method: Method, to: _Results) -> None:
-    dtype, shape, _ = ar.layout
-    others = [other for other in range(len(shape)) if other != axis]
-    count, width = shape[axis], math.prod(shape[other] for other in others)
-    if width:
-        items = source_rows(plan, ar, dense(dtype, shape, (axis, *others)))
-        items = items.view(dense(dtype, (count, width)))
+    count, others = ar.shape[axis], [other for other in range(len(ar.shape)) if other != axis]
+    if ar.size:
+        table = source_rows(plan, ar, dense(ar.dtype, ar.shape, (axis, *others)))
+        table = table.reshaped(count, ar.size // count)
     else:  # empty slices are all alike
-        items = plan.temporary(dense(_FLAG, (count, 1)))
-        plan.fill(items)
+        table = plan.empty(_FLAG, count, 1)
+        plan.fill(table)
+    order, changes = order_of_rows(plan, table, method), plan.empty(_FLAG, count - 1)
+    with plan.phase():
+        ordered = plan.temporary(table.layout)
+        plan.take(ordered, table, 0, order)
+        either = Operator("logical_or", (_FLAG,), (_FLAG,), (_FLAG,))
+        plan_reduction(
+            plan, Reduction(either, 1, method, [_changes(plan, ordered, False)], [changes])
+        )
 
-    order = order_of_rows(plan, items, method)
-    ranks, size = _ranks(plan, items, order, False, method), to.values.layout.shape[axis]
-    number = to.length.layout.dtype
-    firsts = to.first_index or plan.temporary(dense(number, (min(size, count),)))
-    wide = plan.duplicate(order, dense(number, (count,)))
-    job = Compaction(ranks, to.length, size, method, True, [wide], [firsts], counts=to.counts)
-    plan.compact(job)
+    ranks, size = _ranks(plan, changes, method), to.values.shape[axis]
+    firsts = to.first_index or plan.empty(to.length.dtype, min(size, count))
+    wide = plan.duplicate(order, dense(to.length.dtype, (count,)))
+    plan.compact(
+        Compaction(ranks, to.length, size, method, True, [wide], [firsts], counts=to.counts)
+    )
     plan.take(to.values, ar, axis, firsts, to.length)
     if to.inverse:
-        plan.scatter(to.inverse, order, ranks, method)
+        plan.scatter(to.inverse, ranks, 0, order, method)
 
 
-def _ranks(
-    plan: Planner, items: Array, order: Array | None, equal_nan: bool, method: Method
-) -> Array:
-    """For each row of `items` in `order`, which sorts them, how many distinct rows are less."""
-    count = items.layout.shape[0]
-    ranks = plan.temporary(dense(narrowest_index(count), (count,)))
-    plan.rank(ranks, items, order, equal_nan, method)
+def _changes(plan: Planner, items: Array, equal_nan: bool) -> Array:
+    """Whether each element differs from the next one along the first axis."""
+    earlier, later = (items.sliced(0, start, items.shape[0] - 1) for start in (0, 1))
+    changes = plan.empty(_FLAG, *later.shape)
+    plan.map(difference_test(items.dtype, equal_nan), changes, earlier, later)
+    return changes
+
+
+def _ranks(plan: Planner, changes: Array, method: Method) -> Array:
+    """For each item in order, how many distinct ones are less."""
+    ranks = plan.empty(narrowest_index(changes.size + 1), changes.size + 1)
+    add = Operator("add", (_FLAG,), (ranks.dtype,), (ranks.dtype,))
+    plan_scan(plan, Scan(add, 0, method, include_initial=True), [changes], [ranks])
     return ranks

@@ -2,18 +2,16 @@
 
 import ctypes
 import functools
-import math
 from collections.abc import Sequence
-from operator import call
+from typing import Any
 
 import numpy as np
 
 from numba_scan.core import dtypes
 from numba_scan.core.adapter import Operand
 from numba_scan.core.array import HOST, Array
-from numba_scan.core.dtypes import DType
+from numba_scan.core.dtypes import INDEX, DType
 from numba_scan.core.layout import Layout, Shape, collapse, dense, memory_order
-from numba_scan.core.plan import as_arguments
 from numba_scan.core.planner import Planner
 from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
@@ -39,7 +37,7 @@ def entries_along(axis: int, ndim: int, shapes: Sequence[Shape]) -> int:
 
 def check_initial(initial: Operand, dtype: DType, shape: Shape) -> None:
     """Check all that does not depend on its values. `shape` is from `initial_shape`."""
-    given = initial.layout.dtype
+    given = initial.dtype
     if not dtypes.is_supported(dtypes.native(given)):
         raise TypeError(f"initial must be numeric, not {dtypes.name(given)}")
     if initial.device != HOST and _RANKS[dtypes.kind(given)] > _RANKS[dtypes.kind(dtype)]:
@@ -48,7 +46,7 @@ def check_initial(initial: Operand, dtype: DType, shape: Shape) -> None:
         initial.layout.broadcast_to(shape)
     except ValueError:
         raise ValueError(
-            f"initial has shape {initial.layout.shape}, but must be a scalar "
+            f"initial has shape {initial.shape}, but must be a scalar "
             f"or have one value for each row or segment, in shape {shape}"
         ) from None
     initial.check_values(functools.partial(cast_initial, dtypes.accumulated(dtype)))
@@ -87,12 +85,13 @@ def cast_initial(dtype: DType, values: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(256)
-def _cast_scalar(bits: bytes, given: DType, dtype: DType) -> np.ndarray:
-    return cast_initial(dtype, np.frombuffer(bits, given).reshape(()))
+def cast_scalar(bits: bytes, given: DType, dtype: DType) -> np.ndarray:
+    value = np.frombuffer(bits, given).reshape(())
+    return value if given == dtype else cast_initial(dtype, value)
 
 
 def is_host_scalar(array: Array) -> bool:
-    return array.device == HOST and not array.layout.shape
+    return array.device == HOST and not array.shape
 
 
 def checked_cast(plan: Planner, value: Array, dtype: DType) -> Array:
@@ -106,31 +105,10 @@ def checked_cast(plan: Planner, value: Array, dtype: DType) -> Array:
         return cast
 
     def read(address: int) -> tuple[int, np.ndarray]:
-        scalar = _cast_scalar(ctypes.string_at(address, given.itemsize), given, dtype)
+        scalar = cast_scalar(ctypes.string_at(address, given.itemsize), given, dtype)
         return scalar.ctypes.data, scalar
 
     return Array(plan.derive(2, read, value.address)[0], Layout(dtype, (), ()), HOST)
-
-
-def as_kernel_arguments(
-    plan: Planner, values: Sequence[Array], wanted: Sequence[DType]
-) -> Sequence[int]:
-    """Host scalars, cast and checked, as the integers that a GPU kernel takes in their place."""
-    given = [value.layout.dtype for value in values]
-    views = [(ctypes.c_char * dtype.itemsize).from_address for dtype in given]
-    first, is_one = views[0], len(views) == 1
-    known: dict[bytes, tuple[int, ...]] = {}
-
-    def read(*addresses: int) -> tuple[int, ...]:
-        bits = first(addresses[0]).raw if is_one else b"".join(map(call, views, addresses))
-        arguments = known.get(bits)
-        if arguments is None:
-            known.clear()  # most programs pass the same values again and again
-            scalars = map(_cast_scalar, map(bytes, map(call, views, addresses)), given, wanted)
-            arguments = known[bits] = as_arguments([scalar.tobytes() for scalar in scalars])
-        return arguments
-
-    return plan.derive(2 * len(values), read, *[value.address for value in values])
 
 
 def per_line(plan: Planner, value: Array, dtype: DType, targets: list[Array], axis: int) -> Array:
@@ -139,10 +117,10 @@ def per_line(plan: Planner, value: Array, dtype: DType, targets: list[Array], ax
     `value` has their shape, but length 1 along `axis`.
     """
     lead = targets[0].layout
-    if value.layout.dtype == dtype and plan.takes(value) and not any(map(value.overlaps, targets)):
+    if value.dtype == dtype and plan.takes(value) and not any(map(value.overlaps, targets)):
         view = value.broadcast_to(lead.shape)
         alone, together = collapse((lead,), axis), collapse((lead, view.layout), axis)
-        if alone and together and alone.shape == together.shape:
+        if alone and together and alone[0].shape == together[0].shape:
             return view
     return _dense_copy(plan, value, dtype, memory_order(lead)).broadcast_to(lead.shape)
 
@@ -154,23 +132,27 @@ def per_segment(
     lead: Layout,
     axis: int,
     offsets: Array,
-    runs: Array | None,
     reverse: bool,
 ) -> Array:
     """An array in the shape of `lead`, which holds each segment's value at the segment's head."""
-    order = memory_order(lead)
+    order, count = memory_order(lead), offsets.size - 1
+    heads, spread = plan.empty(INDEX, count), plan.temporary(dense(dtype, lead.shape, order))
+    starts, ends = offsets.sliced(0, 0, count), offsets.sliced(0, 1, count)
+    plan.map(_last_position if reverse else _first_position, heads, starts, ends)
     values = _dense_copy(plan, values, dtype, order)
-    heads = plan.temporary(dense(dtype, lead.shape, order))
-    before, after = order[: order.index(axis)], order[order.index(axis) + 1 :]
-    outer, inner = (math.prod([lead.shape[each] for each in axes]) for axes in (before, after))
+    plan.scatter(spread.transposed(order), values.transposed(order), order.index(axis), heads)
+    return spread
 
-    def as_lines(array: Array) -> Array:
-        return array.view(dense(dtype, (outer, array.layout.shape[axis], inner)))
 
-    plan.spread(as_lines(heads), as_lines(values), offsets, reverse, runs)
-    return heads
+def _first_position(start: Any, end: Any) -> Any:
+    """Of a segment. An empty one gives -1."""
+    return (np.int64(start) + 1) * (start < end) - 1
+
+
+def _last_position(start: Any, end: Any) -> Any:
+    return np.int64(end) * (start < end) - 1
 
 
 def _dense_copy(plan: Planner, value: Array, dtype: DType, order: Sequence[int]) -> Array:
     source = value if value.device == HOST else plan.readable(value)
-    return plan.duplicate(source, dense(dtype, value.layout.shape, order))
+    return plan.duplicate(source, dense(dtype, value.shape, order))

@@ -8,12 +8,11 @@ import numpy as np
 from numba_scan.core import dtypes
 from numba_scan.core.adapter import Operand
 from numba_scan.core.array import HOST, Array
-from numba_scan.core.layout import dense
+from numba_scan.core.dtypes import INDEX
 from numba_scan.core.planner import Planner
-from numba_scan.core.problems import Compaction, Method
+from numba_scan.core.problems import Compaction, Method, Segments
 from numba_scan.operations.initial import entries_along
-
-_INT64 = np.dtype(np.int64)
+from numba_scan.operators.neighbours import run_starts
 
 
 def check_offsets(operand: Operand, shape: tuple[int, ...], axis: int) -> int:
@@ -41,16 +40,16 @@ def check_segments(
         raise ValueError("offsets and keys cannot be combined")
     if keys is None:
         return None if offsets is None else check_offsets(offsets, shape, axis)
-    dtype = keys.layout.dtype
-    if keys.layout.shape != (shape[axis],):
+    dtype = keys.dtype
+    if keys.shape != (shape[axis],):
         raise ValueError(
-            f"keys has shape {keys.layout.shape}, but must run along axis {axis} of shape {shape}"
+            f"keys has shape {keys.shape}, but must run along axis {axis} of shape {shape}"
         )
     is_comparable = keys.device == HOST and not (dtype.hasobject or dtype.kind == "T")
     if not (is_comparable or dtypes.is_supported(dtypes.native(dtype))):
         raise TypeError(f"keys of dtype {dtypes.name(dtype)} are not supported")
     keys.check_values(_run_numbers)
-    count = entries_along(axis, len(shape), [value.layout.shape for value in initial if value])
+    count = entries_along(axis, len(shape), [value.shape for value in initial if value])
     if count != 1 and not min(shape[axis], 1) <= count <= shape[axis]:
         raise ValueError(f"initial has {count} entries, but there are {shape[axis]} keys")
     return count
@@ -58,15 +57,14 @@ def check_segments(
 
 def _run_numbers(keys: np.ndarray) -> np.ndarray:
     """Keys with the same runs, in a type that JAX does not narrow. That could merge runs."""
-    keys = dtypes.for_numpy(keys)
-    return np.concatenate([np.zeros_like(keys[:1], bool), keys[1:] != keys[:-1]]).cumsum(dtype="u1")
+    return run_starts(keys)[:-1].cumsum(dtype="u1")
 
 
 def check_offset_values(plan: Planner, offsets: Array, shape: tuple[int, ...], axis: int) -> None:
     """On every call, check offsets that are on the host. A kernel checks those on a GPU."""
     if offsets.device == HOST:
         plan.on_host(partial(_check_values, shape, axis), offsets)
-    elif offsets.layout.size == 1 and shape[axis]:
+    elif offsets.size == 1 and shape[axis]:
         raise ValueError(f"offsets of shape (1,) leave axis {axis} of shape {shape} in no segment")
 
 
@@ -85,11 +83,10 @@ def check_run_count(plan: Planner, keys: Array, initial: Array, count: int) -> N
     """On every call, check keys on the host against `initial`. A kernel checks those on a GPU."""
 
     def check(values: np.ndarray) -> None:
-        values = dtypes.for_numpy(values)
-        runs = np.count_nonzero(values[1:] != values[:-1]) + min(len(values), 1)
+        runs = np.count_nonzero(run_starts(values)) - 1
         if runs != count:
             raise ValueError(
-                f"initial has shape {initial.layout.shape}, "
+                f"initial has shape {initial.shape}, "
                 f"but keys of shape {values.shape} make {runs} segments"
             )
 
@@ -97,8 +94,21 @@ def check_run_count(plan: Planner, keys: Array, initial: Array, count: int) -> N
         plan.on_host(check, keys)
 
 
-def offsets_of_runs(plan: Planner, keys: Array, count: int, method: Method) -> tuple[Array, Array]:
-    """The offsets of the first `count` runs of `keys`, and the 0-d number of all its runs."""
-    offsets, runs = plan.temporary(dense(_INT64, (count + 1,))), plan.temporary(dense(_INT64, ()))
-    plan.compact(Compaction(keys, runs, count, method, runs=True, offsets=offsets))
-    return offsets, runs
+def find_segments(
+    plan: Planner,
+    offsets: Array | None,
+    keys: Array | None,
+    length: int,
+    entries: int,
+    method: Method,
+) -> Segments | None:
+    """If `initial` has several `entries`, keys become offsets, which say whose each one is."""
+    if not keys:
+        return offsets and Segments(plan.readable(offsets), length)
+    if entries == 1:
+        return Segments(plan.readable(keys), length, by_keys=True)
+    # With too few runs or too many, the last offset is not the length.
+    offsets, runs = plan.empty(INDEX, entries + 1), plan.empty(INDEX)
+    plan.fill(offsets)
+    plan.compact(Compaction(plan.readable(keys), runs, entries, method, runs=True, offsets=offsets))
+    return Segments(offsets, length, fault="keys with more or fewer segments than initial has")

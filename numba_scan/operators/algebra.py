@@ -21,7 +21,7 @@ from numba_scan.operators.casts import (
 from numba_scan.operators.dialect import Compiled, Dialect
 from numba_scan.operators.snapshot import Snapshot
 
-HASTY_STEPS = 3  # so many of the smallest factors leave a product's mantissa in range
+LAZY_STEPS = 3  # so many of the smallest factors leave a product's mantissa in range
 
 
 class Operator(NamedTuple):
@@ -64,12 +64,12 @@ class Algebra(NamedTuple):
     combine: Compiled  # (State, State) -> State: associative, but perhaps not commutative
     lower: Compiled  # State -> Target
     append: Compiled  # (State, Source) -> State: `combine` with `lift`, or something cheaper
-    # Cheaper still. It may be used `HASTY_STEPS` times running, and `append` must then follow.
-    append_hastily: Compiled
+    # Cheaper still. It may be used `LAZY_STEPS` times running, and `append` must then follow.
+    append_lazily: Compiled
     carrying: Carrying
     neutral: Any  # a State that changes no bit of any other, or None
     nested: bool  # whether results must be monotone
-    foreign: bool  # whether `combine` is the user's, and must not be given padding
+    is_custom: bool  # whether `combine` is the user's, and must not be given padding
 
 
 class _Parts(NamedTuple):
@@ -92,7 +92,7 @@ def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Alg
     group, read, read_initial, lower = make(operator, dialect, regrouped)
     combine, lift, same = group.combine, dialect.chain(read, group.enter), dialect.chain()
     step, enter = (group.append, read) if group.append else (combine, lift)
-    hasty_step = group.append_hastily or step
+    lazy_step = group.append_lazily or step
     neutral = None
     if operator.name == "add" and operator.dtypes[0].kind != "m":
         neutral = -dtypes.working(operator.dtypes[0]).type(0)  # 0.0 would turn -0.0 into 0.0
@@ -106,16 +106,19 @@ def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Alg
         combine=combine,
         lower=lower,
         append=dialect.jit(lambda left, stored: step(left, enter(stored))),
-        append_hastily=dialect.jit(lambda left, stored: hasty_step(left, enter(stored))),
+        append_lazily=dialect.jit(lambda left, stored: lazy_step(left, enter(stored))),
         carrying=group.carrying or Carrying(group.state, same, same, same),
         neutral=neutral,
         nested=operator.is_float_sum,
-        foreign=operator.name == "custom",
+        is_custom=operator.name == "custom",
     )
 
 
-def bare_algebra(State: Any, combine: Compiled, carrying: Carrying, same: Compiled) -> Algebra:
-    """An algebra whose elements are states already. `same` is the compiled identity."""
+def bare_algebra(
+    State: Any, combine: Compiled, dialect: Dialect, carrying: Carrying | None = None
+) -> Algebra:
+    """An algebra whose elements are states already."""
+    same = dialect.chain()
     return Algebra(
         Source=State,
         Initial=State,
@@ -126,11 +129,11 @@ def bare_algebra(State: Any, combine: Compiled, carrying: Carrying, same: Compil
         combine=combine,
         lower=same,
         append=combine,
-        append_hastily=combine,
-        carrying=carrying,
+        append_lazily=combine,
+        carrying=carrying or Carrying(State, same, same, same),
         neutral=None,
         nested=False,
-        foreign=False,
+        is_custom=False,
     )
 
 
@@ -150,7 +153,7 @@ def _transformed(
         Source=stored_types(operator.sources),
         lift=dialect.chain(mapped, rules.lift),
         append=after_mapping(rules.append),
-        append_hastily=after_mapping(rules.append_hastily),
+        append_lazily=after_mapping(rules.append_lazily),
     )
 
 
@@ -214,7 +217,11 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
         regrouped,
     )
     lift, seed, combine, lower = plain.lift, plain.seed, plain.combine, plain.lower
-    shorten, restore, settle = plain.carrying.shorten, plain.carrying.restore, plain.carrying.settle
+    shorten, restore, normalise = (
+        plain.carrying.shorten,
+        plain.carrying.restore,
+        plain.carrying.normalise,
+    )
     jit, number = dialect.jit, working_type(own[1])
     read, write = reader(sources[2], own[1], dialect), writer(own[1], targets[1], dialect)
 
@@ -231,11 +238,11 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
         combine=jit(lambda left, right: (combine(left[0], right[0]), right[1])),
         lower=jit(lambda state: (lower(state[0])[0], write(state[0][1] * state[1]))),
         append=with_weight(plain.append),
-        append_hastily=with_weight(plain.append_hastily),
+        append_lazily=with_weight(plain.append_lazily),
         carrying=plain.carrying._replace(  # an inclusive scan needs no earlier tile's weight
             shorten=jit(lambda state: shorten(state[0])),
             restore=jit(lambda carry: (restore(carry), number(0))),
-            settle=jit(lambda state: (settle(state[0]), state[1])),
+            normalise=jit(lambda state: (normalise(state[0]), state[1])),
         ),
     )
 

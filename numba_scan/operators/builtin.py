@@ -29,7 +29,7 @@ class Carrying(NamedTuple):
     Carry: Any  # the Numba type of what a tile publishes
     shorten: Compiled  # state -> carry
     restore: Compiled  # carry -> state
-    settle: Compiled  # state -> state, for a prefix: nothing will be combined on its left
+    normalise: Compiled  # state -> state, for a prefix: nothing will be combined on its left
     spare_words: int = 0  # how many of a carry's first 32-bit words do not matter in a prefix
 
 
@@ -44,7 +44,7 @@ class Semigroup(NamedTuple):
     enter: Compiled | None = None
     leave: Compiled | None = None
     append: Compiled | None = None  # (state, value) -> state, if cheaper than entering the value
-    append_hastily: Compiled | None = None  # see `Algebra`
+    append_lazily: Compiled | None = None  # see `Algebra`
     carrying: Carrying | None = None  # by default, tiles pass on whole states
 
 
@@ -119,7 +119,7 @@ def _product(dtype: DType, dialect: Dialect) -> Semigroup:
         numbers.enter,
         numbers.leave,
         append=numbers.extend,
-        append_hastily=numbers.extend_hastily,
+        append_lazily=numbers.extend_hastily,
     )
 
 

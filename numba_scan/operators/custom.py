@@ -1,7 +1,9 @@
 """A user's function as an operator."""
 
+import contextlib
 import re
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from numba import types, uint8
@@ -60,16 +62,24 @@ def combiner(function: Snapshot, of: tuple[DType, ...], tuples: bool, dialect: D
     return jit(lambda left, right: keep(_like(call(show(left), show(right)), show(left))))
 
 
-def explain(function: Snapshot, error: Exception, role: str = "operator") -> TypeError | None:
-    """A short error in place of the compiler's long one, or None if `error` is not about that."""
-    if isinstance(error, WrongResultError):
-        return TypeError(f"cannot use {function.name} as an operator: {error}")
+@contextlib.contextmanager
+def short_errors(function: Snapshot | None, role: str = "operator") -> Iterator[None]:
+    """Raise a short error in place of the compiler's long one about a user's function."""
+    try:
+        yield
+    except Exception as error:
+        if function is None or not _is_the_compilers(error):
+            raise
+        if isinstance(error, WrongResultError):
+            raise TypeError(f"cannot use {function.name} as an operator: {error}") from None
+        lines = [line.strip() for line in re.sub(r"\x1b\[\d*m", "", str(error)).splitlines()]
+        lines = [x for x in lines if x and not x.startswith("Failed in ")] or [repr(error)]
+        cause = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
+        raise TypeError(f"Numba cannot compile the {role} {function.name}: {cause[:240]}") from None
+
+
+def _is_the_compilers(error: Exception) -> bool:
     from_numba = any(base.__module__.startswith("numba.") for base in type(error).__mro__)
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     in_numba = any(frame.f_globals.get("__name__", "").startswith("numba.") for frame in frames)
-    if not (from_numba or (in_numba and isinstance(error, TypeError | NotImplementedError))):
-        return None
-    lines = [line.strip() for line in re.sub(r"\x1b\[\d*m", "", str(error)).splitlines()]
-    lines = [line for line in lines if line and not line.startswith("Failed in ")] or [repr(error)]
-    cause = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
-    return TypeError(f"Numba cannot compile the {role} {function.name}: {cause[:240]}")
+    return from_numba or (in_numba and isinstance(error, TypeError | NotImplementedError))

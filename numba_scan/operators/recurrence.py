@@ -38,7 +38,7 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
         types.Tuple((factors.Short, number)),
         shorten=jit(lambda state: (shorten(state[0]), state[1])),
         restore=jit(lambda carry: (restore(carry[0]), carry[1])),
-        settle=jit(lambda state: (enter(number(1)), state[1])),
+        normalise=jit(lambda state: (enter(number(1)), state[1])),
         spare_words=number.bitwidth // 32 + 1,
     )
     return Semigroup(
@@ -47,7 +47,7 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
         enter=jit(lambda pair: (enter(pair[0]), pair[1])),
         leave=jit(lambda state: state[1]),
         append=stepper(factors.extend),
-        append_hastily=stepper(factors.extend_hastily),
+        append_lazily=stepper(factors.extend_hastily),
         carrying=carrying,
     )
 
@@ -67,7 +67,7 @@ def delayed(maps: Semigroup, dtype: DType, dialect: Dialect) -> Semigroup:
     jit, number, same = dialect.jit, working_type(dtype), dialect.chain()
     enter, combine, step = maps.enter or same, maps.combine, maps.append or maps.combine
     carrying = maps.carrying or Carrying(maps.state, same, same, same)
-    shorten, restore, settle = carrying.shorten, carrying.restore, carrying.settle
+    shorten, restore, normalise = carrying.shorten, carrying.restore, carrying.normalise
     applied = jit(lambda state: step((state[0], state[1]), (state[2], number(0))))
     waiting = jit(lambda pair, a: (pair[0], pair[1], a))
 
@@ -82,10 +82,10 @@ def delayed(maps: Semigroup, dtype: DType, dialect: Dialect) -> Semigroup:
         enter=jit(lambda pair: waiting(enter((number(1), pair[1])), pair[0])),
         leave=jit(lambda state: state[1]),
         append=late(step),
-        append_hastily=late(maps.append_hastily or step),
+        append_lazily=late(maps.append_lazily or step),
         carrying=carrying._replace(
             shorten=jit(lambda state: shorten(applied(state))),
             restore=jit(lambda carry: waiting(restore(carry), number(1))),
-            settle=jit(lambda state: waiting(settle((state[0], state[1])), state[2])),
+            normalise=jit(lambda state: waiting(normalise((state[0], state[1])), state[2])),
         ),
     )

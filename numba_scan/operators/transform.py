@@ -21,10 +21,8 @@ def on_host(function: Snapshot, sources: tuple[DType, ...], tuples: bool) -> Any
     call = function.compile_with(inline_on_cpu)
     shown = [types.boolean if dtype.kind == "b" else working_type(dtype) for dtype in sources]
     wrapper = _compat.jit(lambda elements: call(elements))
-    try:
+    with custom.short_errors(function, "transform"):
         wrapper.compile((types.Tuple(shown) if tuples else shown[0],))
-    except Exception as error:
-        raise custom.explain(function, error, "transform") or error from None
     wrapper.disable_compile()
     return wrapper
 

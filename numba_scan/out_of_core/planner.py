@@ -2,12 +2,15 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from numba_scan.core.problems import ScanProblem, SortAddresses, SortProblem
+from numba_scan.core.plan import STREAM, symbol
+from numba_scan.core.problems import ScanProblem, Sort
 from numba_scan.cpu.planner import CpuPlanner
+from numba_scan.cpu.sort import arrays_of
+from numba_scan.operators.custom import short_errors
 from numba_scan.out_of_core.scan import PiecewiseScan
 from numba_scan.out_of_core.sort import PiecewiseSort
 
@@ -31,8 +34,16 @@ class PiecewisePlanner(CpuPlanner):
 
     host_memory = staticmethod(host_scratch)
 
-    def _scanner(self, problem: ScanProblem) -> Callable[..., None]:
-        return lambda stream, *addresses: PiecewiseScan(problem, stream, *addresses).run()
+    def scan(self, problem: ScanProblem) -> None:
+        def run(*arguments: Any) -> None:
+            with short_errors(problem.operator.function or problem.operator.transform):
+                PiecewiseScan(problem, *arguments).run()
 
-    def _sorter(self, problem: SortProblem) -> Callable[[int, SortAddresses], None]:
-        return lambda stream, at: PiecewiseSort(problem, stream, host_scratch).run(at)
+        arrays = problem.sources, problem.targets, problem.initial
+        self.on_host(run, symbol(STREAM), problem.heads, *arrays)
+
+    def sort(self, job: Sort) -> None:
+        def run(stream: int, *arrays: Any) -> None:
+            PiecewiseSort(job, stream, host_scratch).run(*arrays)
+
+        self.on_host(run, symbol(STREAM), *arrays_of(job))

@@ -1,48 +1,31 @@
 """Scans in pieces. Each starts from the last results of the one before it: the carry."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from numba_scan.core import dtypes
-from numba_scan.core.array import Array, as_numpy
+from numba_scan.core.array import Array, as_lines, as_numpy
 from numba_scan.core.dtypes import DType
-from numba_scan.core.layout import Layout, collapse, dense
-from numba_scan.core.problems import ScanProblem
+from numba_scan.core.layout import dense
+from numba_scan.core.problems import ScanProblem, Segments
 from numba_scan.cuda.planner import GpuPlanner
-from numba_scan.cuda.scan.segments import heads_from_offsets
 from numba_scan.out_of_core.trip import Capacity, GpuFullError, download, trip
 
 # Fixed, so that floats round the same way however much memory is free, if this much is.
 PIECE_BYTES = 1 << 30
 
-Arrays = list[np.ndarray]  # one (outer, length, inner) view for each array of the operator
+Views = list[np.ndarray]  # one (outer, length, inner) view for each array of the operator
 
 
 class PiecewiseScan:
-    """A `ScanProblem` on host addresses, with the arguments of `Planner.scan`."""
+    """A `ScanProblem`, with the real address of its head flags and NumPy's views of its arrays."""
 
-    def __init__(
-        self,
-        problem: ScanProblem,
-        stream: int,
-        sources: Sequence[int],
-        targets: Sequence[int],
-        initial: Sequence[int] | None,
-        heads: int,
-    ) -> None:
-        operator, shape = problem.operator, problem.shape
-        self.problem, self.stream = problem, stream
-        self.sources = _views(sources, operator.sources, shape, problem.sources)
-        self.targets = _views(targets, operator.targets, shape, problem.targets)
-        self.initial: Arrays = []
-        if initial:
-            self.initial = _views(initial, operator.initials, shape, problem.initial)
-        self.heads = None
-        if heads:
-            (self.heads,) = _views([heads], [np.dtype("u1")], (-(-shape[1] // 8),), [(1,)])
-
+    def __init__(self, problem: ScanProblem, stream: int, heads: int, *arrays: Views) -> None:
+        self.problem, self.stream, operator = problem, stream, problem.operator
+        self.sources, self.targets, self.initial = arrays
+        flags = dense(np.dtype(np.uint8), (-(-problem.shape[1] // 8),))
+        self.heads = as_numpy(flags, heads) if heads else None
         # 16-bit floats accumulate in float32, so a carry of 16 bits would lose most of the sum.
         self.carried = tuple(
             dtypes.FLOAT32 if dtype in dtypes.HALVES and operator.name != "custom" else dtype
@@ -56,7 +39,7 @@ class PiecewiseScan:
         outer, _, inner = self.problem.shape
         self._scan_lines(range(outer), range(inner), 0, None)
 
-    def _scan_lines(self, rows: range, columns: range, start: int, carry: Arrays | None) -> None:
+    def _scan_lines(self, rows: range, columns: range, start: int, carry: Views | None) -> None:
         """Scan from `start` to the end, taking as many lines at a time as there is room for."""
         length = self.problem.shape[1]
         width = min(len(columns), self.capacity.elements)
@@ -67,7 +50,7 @@ class PiecewiseScan:
                 theirs = carry and [values[down, :, across] for values in carry]
                 self._scan_block(rows[down], columns[across], start, theirs)
 
-    def _scan_block(self, rows: range, columns: range, start: int, carry: Arrays | None) -> None:
+    def _scan_block(self, rows: range, columns: range, start: int, carry: Views | None) -> None:
         length, lines = self.problem.shape[1], len(rows) * len(columns)
         while start < length:
             if lines > self.capacity.elements:
@@ -93,7 +76,7 @@ class PiecewiseScan:
         bits = np.unpackbits(self.heads[start // 8 : -(-stop // 8)], bitorder="little")
         return bits[start % 8 :][: stop - start].view(bool)
 
-    def _scan_piece(self, piece: Any, carry: Arrays | None, heads: np.ndarray | None) -> Arrays:
+    def _scan_piece(self, piece: Any, carry: Views | None, heads: np.ndarray | None) -> Views:
         """Scan one piece into the targets, and return its carry."""
         problem, own = self.problem, self.problem.operator.dtypes
         targets = [target[piece] for target in self.targets]
@@ -114,7 +97,7 @@ class PiecewiseScan:
                 _download(plan, target, _cast(plan, result, dtype))
             following = [np.empty((shape[0], 1, shape[2]), dtype) for dtype in self.carried]
             for values, result in zip(following, sums, strict=True):
-                download(plan, values, result.part(1, shape[1] - 1, 1))
+                download(plan, values, result.sliced(1, shape[1] - 1, 1))
         return following
 
     def _launch(
@@ -126,7 +109,7 @@ class PiecewiseScan:
         exclusive: bool,
         heads: int,
     ) -> list[Array]:
-        operator, shape = self.problem.operator, sources[0].layout.shape
+        operator, shape = self.problem.operator, sources[0].shape
         if (
             self.carried != operator.dtypes
             and operator.name != "recurrence"
@@ -134,42 +117,21 @@ class PiecewiseScan:
         ):
             # The input is still rounded to 16 bits first.
             sources = [_cast(plan, source, operator.dtypes[0]) for source in sources]
-        given = tuple(source.layout.dtype for source in sources)
+        given = tuple(source.dtype for source in sources)
         operator = operator._replace(sources=given, dtypes=self.carried, targets=self.carried)
         results = [plan.temporary(dense(dtype, shape)) for dtype in self.carried]
-        lines = collapse([array.layout for array in (*results, *sources, *seeds)], 1)
-        assert lines is not None
-        first_source, first_seed = len(results), len(results) + len(sources)
-        problem = ScanProblem(
-            operator,
-            lines.shape,
-            sources=lines.strides[first_source:first_seed],
-            targets=lines.strides[:first_source],
-            method=self.problem.method,
-            exclusive=exclusive,
-            seeded=seeded,
-            initial=lines.strides[first_seed:] or None,
-            segmented=heads != 0,
+        lines = iter(as_lines([*results, *sources, *seeds], 1))
+        written, read, initial = ([next(lines) for _ in each] for each in (results, sources, seeds))
+        method = self.problem.method
+        plan.scan(
+            ScanProblem(operator, read, written, method, initial, seeded, exclusive, heads=heads)
         )
-        read, written, initial = ([a.address for a in group] for group in (sources, results, seeds))
-        plan.scan(problem, read, written, initial, heads)
         return results
-
-
-def _views(addresses: Sequence[int], types: Sequence[DType], shape: Any, strides: Any) -> Arrays:
-    return [
-        as_numpy(Layout(dtype, shape, steps), address)
-        for address, dtype, steps in zip(addresses, types, strides, strict=True)
-    ]
 
 
 def _unreversed(array: Array, like: np.ndarray) -> Array:
     """`array`, flipped along each axis that `like` walks backwards."""
-    dtype, shape, strides = array.layout
-    flips = [stride < 0 for stride in like.strides]
-    start = sum((n - 1) * s * flip for n, s, flip in zip(shape, strides, flips, strict=True))
-    steps = tuple(-s if flip else s for s, flip in zip(strides, flips, strict=True))
-    return array.view(Layout(dtype, shape, steps), start)
+    return array.flipped(*[axis for axis, stride in enumerate(like.strides) if stride < 0])
 
 
 def _upload(plan: GpuPlanner, values: np.ndarray, dtype: DType | None = None) -> Array:
@@ -184,15 +146,11 @@ def _upload(plan: GpuPlanner, values: np.ndarray, dtype: DType | None = None) ->
 
 def _upload_heads(plan: GpuPlanner, heads: np.ndarray) -> int:
     offsets = _upload(plan, np.append(np.flatnonzero(heads), heads.size))
-    return heads_from_offsets(plan, offsets, heads.size, False)
+    return plan.head_flags(Segments(offsets, heads.size), reverse=False)
 
 
 def _cast(plan: GpuPlanner, array: Array, dtype: DType) -> Array:
-    return (
-        array
-        if array.layout.dtype == dtype
-        else plan.duplicate(array, dense(dtype, array.layout.shape))
-    )
+    return array if array.dtype == dtype else plan.duplicate(array, dense(dtype, array.shape))
 
 
 def _download(plan: GpuPlanner, target: np.ndarray, result: Array) -> None:

@@ -2,7 +2,7 @@
 
 A row that does not fit is sorted in three steps:
 
-1. Sort each piece of it into a *run* on the host.
+1. Sort each piece of it into a *sorted list* on the host.
 2. From samples of the runs, cut them all into *buckets* of neighbouring keys, each of which fits.
 3. Send each bucket's part of every run, in the runs' order, and sort it into its place.
 
@@ -10,16 +10,15 @@ Both sorts are stable, and equal keys are cut by run and position, so the whole 
 the buckets stay small even if all keys are equal.
 """
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from numba_scan.core.array import Array, as_numpy
+from numba_scan.core.array import Array
 from numba_scan.core.layout import dense
-from numba_scan.core.problems import Offsets, SortAddresses, SortProblem
+from numba_scan.core.problems import Sort
 from numba_scan.cpu.numpy_sort import comparable
 from numba_scan.cuda.planner import GpuPlanner
 from numba_scan.out_of_core.trip import Capacity, GpuFullError, download, trip
@@ -52,44 +51,33 @@ def _part(table: Table, start: int, stop: int) -> Table:
 
 
 class PiecewiseSort:
-    """A `SortProblem` on the host. `scratch(size)` gives bytes for the runs."""
+    """A `Sort` on the host. `scratch(size)` gives bytes for the sorted pieces."""
 
-    def __init__(
-        self, problem: SortProblem, stream: int, scratch: Callable[[int], np.ndarray]
-    ) -> None:
-        self.problem, self.stream, self.scratch = problem, stream, scratch
-        self.sizes = (problem.index_size,) if problem.index_size else problem.values
+    def __init__(self, job: Sort, stream: int, scratch: Callable[[int], np.ndarray]) -> None:
+        self.job, self.stream, self.scratch = job, stream, scratch
+        sizes = [array.dtype.itemsize for array in ([job.indices] if job.indices else job.values)]
         # The sort needs a second copy of everything, and awkward values need an index and its copy.
-        is_gathered = len(self.sizes) > 1 or not {1, 2, 4, 8, 16}.issuperset(self.sizes)
-        each = 2 * (problem.dtype.itemsize + sum(self.sizes)) + 8 * is_gathered
+        is_gathered = len(sizes) > 1 or not {1, 2, 4, 8, 16}.issuperset(sizes)
+        each = 2 * (job.keys.dtype.itemsize + sum(sizes)) + 8 * is_gathered
         self.capacity = Capacity(_PIECE_BYTES, each)
 
-    def run(self, at: SortAddresses) -> None:
-        problem, count = self.problem, self.problem.rows * self.problem.length
-
-        def column(address: int, dtype: Any, size: int = count) -> Any:
-            layout = dense(np.dtype(dtype), (size,))
-            return as_numpy(layout, address) if address else None
-
-        sources, targets = [column(at.source, problem.dtype)], [column(at.target, problem.dtype)]
-        if problem.index_size:
-            index = np.dtype(f"u{problem.index_size}")
-            sources.append(_Positions(range(count), problem.length, index))
-            targets.append(column(at.indices, index))
-        values = zip(problem.values, at.value_sources, at.value_targets, strict=True)
-        for size, source, target in values:
-            sources.append(column(source, f"V{size}"))
-            targets.append(column(target, f"V{size}"))
-        if problem.segments:
-            offsets = column(at.offsets.address, "i8", problem.segments + 1)
-            self._sort_segments(sources, targets, offsets)
+    def run(self, *arrays: Any) -> None:
+        """These are NumPy's views, in the order of `arrays_of`."""
+        keys, target, indices, offsets, values, value_targets = arrays
+        sources = [array.ravel() for array in (keys, *values)]
+        targets = [x if x is None else x.ravel() for x in (target, *value_targets)]
+        if indices is not None:
+            sources.append(_Positions(range(keys.size), keys.shape[1], indices.dtype))
+            targets.append(indices.ravel())
+        if offsets is None:
+            self._sort_rows(sources, targets, *keys.shape)
         else:
-            self._sort_rows(sources, targets)
+            self._sort_segments(sources, targets, offsets)
 
-    def _sort_rows(self, sources: Table, targets: Table) -> None:
-        row, length = 0, self.problem.length
-        while row < self.problem.rows:
-            rows = min(self.capacity.elements // length, self.problem.rows - row)
+    def _sort_rows(self, sources: Table, targets: Table, count: int, length: int) -> None:
+        row = 0
+        while row < count:
+            rows = min(self.capacity.elements // length, count - row)
             span = row * length, (row + max(rows, 1)) * length
             if not rows:
                 self._partition(_part(sources, *span), _part(targets, *span))
@@ -143,7 +131,7 @@ class PiecewiseSort:
         """For each boundary between buckets, how many keys of each run come before it."""
 
         def ordered(keys: np.ndarray) -> np.ndarray:
-            return comparable(keys, self.problem.descending, self.problem.bits)
+            return comparable(keys, self.job.descending, self.job.bits)
 
         # A bucket has under `step` keys for each of its samples, and as many more for each run.
         most = self.capacity.elements
@@ -170,19 +158,20 @@ class PiecewiseSort:
         self, parts: list[Table], targets: Table, rows: int = 1, offsets: np.ndarray | None = None
     ) -> bool:
         """Sort `parts`, end to end, on the GPU. If they do not fit, lower the capacity instead."""
-        problem, count = self.problem, sum(len(part[0]) for part in parts)
-        segments = 0 if offsets is None else len(offsets) - 1
-        piece = dataclasses.replace(problem, rows=rows, length=count // rows, segments=segments)
-        piece.keys, piece.index_size, piece.values = True, 0, self.sizes  # indices go as values
+        count = sum(len(part[0]) for part in parts)
         try:
             with trip(self.stream) as plan:
                 columns = [_upload(plan, column, count) for column in zip(*parts, strict=True)]
-                keys, *values = (column.address for column in columns)
-                at = SortAddresses(keys, keys, 0, tuple(values), tuple(values))
-                if offsets is not None:
-                    table = _upload(plan, [offsets], len(offsets))
-                    at = at._replace(offsets=Offsets(table.address))
-                plan.sort(piece, at)
+                keys, *values = (column.reshaped(rows, count // rows) for column in columns)
+                piece = self.job._replace(
+                    keys=keys,
+                    key_target=keys,
+                    indices=None,  # they go as values
+                    values=values,
+                    value_targets=values,
+                    offsets=None if offsets is None else _upload(plan, [offsets], len(offsets)),
+                )
+                plan.sort(piece)
                 for target, column in zip(targets, columns, strict=True):
                     if target is not None:
                         download(plan, target, column)
@@ -197,5 +186,5 @@ def _upload(plan: GpuPlanner, parts: Sequence[Any], count: int) -> Array:
     for part in parts:
         source = plan.constant(np.asarray(part))
         plan.copy(joined.view(source.layout, start), source)
-        start += source.layout.nbytes
+        start += source.nbytes
     return joined

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from numba_scan.core.keys import key_orders
-from numba_scan.core.layout import Layout, collapse
-from numba_scan.core.problems import Offsets, ScanProblem, SortAddresses, SortProblem
+from numba_scan.core.array import as_lines, from_numpy
+from numba_scan.core.layout import dense
+from numba_scan.core.problems import ScanProblem, Sort
 from numba_scan.cpu import scan as cpu_scan
-from numba_scan.cpu import sort as cpu_sort
+from numba_scan.cpu.planner import CpuPlanner
 from numba_scan.operators.algebra import Operator
 
 
@@ -15,25 +15,24 @@ def scan(
 ):
     """`initial` is a scalar, or an array that broadcasts against `x`."""
     out = np.empty_like(x) if out is None else out
-    arrays, given = [x, out], None
+    arrays = [x, out]
     if initial is not None:
         arrays.append(np.broadcast_to(np.asarray(initial, out.dtype), x.shape))
-        given = (arrays[-1].ctypes.data,)
-    shape, strides = collapse(tuple(Layout(a.dtype, a.shape, a.strides) for a in arrays), axis)
+    source, target, *start = as_lines(list(map(from_numpy, arrays)), axis)
     problem = ScanProblem(
         Operator(name, (x.dtype,), (out.dtype,), (out.dtype,)),
-        shape,
-        strides[:1],
-        strides[1:2],
+        [source],
+        [target],
         "auto",
-        in_place=out is x,
-        exclusive=exclusive,
+        start,
         seeded=initial is not None if seeded is None else seeded,
-        initial=strides[2:] or None,
-        segmented=heads is not None,
+        exclusive=exclusive,
+        heads=0 if heads is None else heads.ctypes.data,
+        in_place=out is x,
     )
-    bitmap = 0 if heads is None else heads.ctypes.data
-    cpu_scan.scan(problem, (x.ctypes.data,), (out.ctypes.data,), given, bitmap)
+    cpu_scan.scan(
+        cpu_scan.prepare(problem), problem.heads, *[array.ctypes.data for array in arrays]
+    )
     return out
 
 
@@ -75,28 +74,26 @@ def sort(
     sources = [a.copy() if copies and i in in_place else a for i, a in enumerate([keys, *values])]
     targets = [a if i in in_place else np.empty_like(a) for i, a in enumerate(sources)]
     indices = np.empty(keys.shape, index)
-    problem = SortProblem(
-        keys.dtype,
+
+    def table(array):
+        size = array.nbytes // keys.size
+        dtype = array.dtype if array.shape == keys.shape else np.dtype(f"V{size}")
+        return from_numpy(array).view(dense(dtype, (keys.size // keys.shape[-1], keys.shape[-1])))
+
+    job = Sort(
+        table(sources[0]),
+        "auto",
         descending,
         bits,
-        key_orders(keys.dtype, descending, bits),
-        keys.size // keys.shape[-1],
-        keys.shape[-1],
-        "auto",
-        keys=with_keys or index is None,
-        index_size=0 if index is None else indices.itemsize,
-        values=tuple(array.nbytes // keys.size for array in values),
-        segments=0 if offsets is None else len(offsets) - 1,
+        table(targets[0]) if with_keys or index is None else None,
+        None if index is None else table(indices),
+        list(map(table, sources[1:])),
+        list(map(table, targets[1:])),
+        None if offsets is None else from_numpy(offsets),
     )
-    addresses = SortAddresses(
-        sources[0].ctypes.data,
-        targets[0].ctypes.data if problem.keys else 0,
-        0 if index is None else indices.ctypes.data,
-        tuple(array.ctypes.data for array in sources[1:]),
-        tuple(array.ctypes.data for array in targets[1:]),
-        Offsets(0 if offsets is None else offsets.ctypes.data),
-    )
-    cpu_sort.sort(problem, addresses, numpy_allowed)
+    plan = CpuPlanner((), numpy_allowed)
+    plan.sort(job)
+    plan.finish().run_at([])
     if with_keys:
         return [*targets, indices]
     return targets if index is None else indices

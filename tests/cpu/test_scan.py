@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import numba_scan
+from numba_scan.core.array import from_numpy
 from numba_scan.core.problems import ScanProblem
-from numba_scan.cpu import scan as cpu_scan
+from numba_scan.cpu.planner import CpuPlanner
 from numba_scan.cpu.scan_kernels import TILE
 from numba_scan.cpu.segments import heads_from_offsets
 from numba_scan.operators.algebra import Operator
@@ -245,19 +246,19 @@ def test_no_nan_crosses_from_one_sequence_of_a_recurrence_to_the_next(seeded, us
         for at in range(start + 1, stop):
             expected[:, at] = a[:, at] * expected[:, at - 1] + b[:, at]
     one, two = (b.dtype,), (b.dtype, b.dtype)
+    heads = heads_from_offsets(np.array(offsets), 70, False)
     problem = ScanProblem(
         Operator("recurrence", two, one, one),
-        b.shape,
-        (a.strides, b.strides),
-        (h.strides,),
+        [from_numpy(a), from_numpy(b)],
+        [from_numpy(h)],
         "auto",
+        initial=[from_numpy(initial)] * seeded,
         seeded=seeded,
-        initial=(initial.strides,) if seeded else None,
-        segmented=True,
+        heads=heads.ctypes.data,
     )
-    heads = heads_from_offsets(np.array(offsets), 70, False)
-    sources, starts = (a.ctypes.data, b.ctypes.data), (initial.ctypes.data,) if seeded else None
-    cpu_scan.scan(problem, sources, (h.ctypes.data,), starts, heads.ctypes.data)
+    plan = CpuPlanner(())
+    plan.scan(problem)
+    plan.finish().run_at([])
     assert_same_bits(h[:, 5:], expected[:, 5:])
     np.testing.assert_array_equal(h, expected)
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from numba_scan.core import cache
-from numba_scan.cuda.copy import strided
+from numba_scan.cuda.move import elementwise
 from numba_scan.cuda.runtime import compiler
 
-SPEC = strided.CopySpec(np.dtype("f4"), np.dtype("f8"), 1, False, 90)
+SPEC = elementwise.MapSpec(None, (np.dtype("f4"),), np.dtype("f8"), 0, 1, 90)
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def compilations(monkeypatch):
 
 
 def fetch(architecture=90):
-    return compiler.compile_kernel(strided.build, SPEC, architecture)
+    return compiler.compile_kernel(elementwise.build, SPEC, architecture)
 
 
 def test_a_kernel_compiles_once_for_each_architecture(folder, compilations):
@@ -41,7 +41,7 @@ def test_a_kernel_compiles_once_for_each_architecture(folder, compilations):
 
 @pytest.mark.slow
 def test_kernels_that_compile_together_are_cached_apart(folder, compilations):
-    kernels = [(strided.build, SPEC._replace(axes=axes)) for axes in (1, 2, 3)]
+    kernels = [(elementwise.build, SPEC._replace(axes=axes)) for axes in (1, 2, 3)]
     together = compiler.compile_together(kernels, 90)
     assert together == [compiler.compile_kernel(*kernel, 90) for kernel in kernels]
     assert len(compilations) == len({binary.code for binary in together}) == 3

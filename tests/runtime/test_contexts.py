@@ -18,6 +18,8 @@ def test_calls_keep_the_order_of_a_green_context():
         both = lambda: (ns.cumsum(x)[-1].item(), ns.sort(x)[0].item())
         both(), x.add_(0), torch.cuda._sleep(1), torch.cuda.synchronize()
         green = torch.cuda.green_contexts.GreenContext.create(num_sms=16, device_id=0)
+        with torch.cuda.stream(green.Stream()):
+            assert both() == (0, 0)
         green.set_context()
         for _ in range(2):
             torch.cuda._sleep(10**8), x.add_(1)

@@ -197,14 +197,15 @@ def test_segments_with_values(size):
 )
 @pytest.mark.parametrize("descending", [False, True])
 def test_buckets_are_cut_in_the_order_of_the_keys(dtype, bits, descending):
-    from numba_scan.core.layout import dense
-    from numba_scan.operations.rows import problem_of
+    from numba_scan.core.array import from_numpy
+    from numba_scan.core.problems import Sort
     from numba_scan.out_of_core.sort import PiecewiseSort
 
     keys, options = awkward(dtype, (5, 1000)), {"descending": descending, "bits": bits}
     runs = np.take_along_axis(keys, expected_order(keys, **options), 1)
-    problem = problem_of(dense(keys.dtype, (5000,)), [0], descending, bits, "auto")
-    sorter = PiecewiseSort(problem, None, None)
+    sorter = PiecewiseSort(
+        Sort(from_numpy(keys.reshape(1, -1)), "auto", descending, bits), None, None
+    )
     sorter.capacity.elements = 1000
     cuts, run_of = sorter._cut(list(runs)), expected_order(runs.ravel(), **options) // 1000
     assert max(np.diff([cut.sum() for cut in cuts])) <= 1000
@@ -244,7 +245,7 @@ def test_memory_that_vanishes_midway(size, meter, monkeypatch):
 
 
 def test_a_full_gpu(meter, monkeypatch):
-    monkeypatch.setattr("numba_scan.functions.sort._WORTH_THE_GPU", 1)
+    monkeypatch.setattr("numba_scan.functions.sort_primitive._WORTH_THE_GPU", 1)
     keys = np.random.default_rng(0).random(1 << 18, "f4")
     expected = np.sort(keys)
     meter.limit = 0
@@ -278,7 +279,7 @@ def test_host_arrays_are_sorted_on_the_cpu_when_the_gpu_fails(interpreter, monke
     def fail(*_):
         raise RuntimeError("the CUDA driver reported CUDA_ERROR_ILLEGAL_ADDRESS")
 
-    monkeypatch.setattr("numba_scan.functions.sort._WORTH_THE_GPU", 1)
+    monkeypatch.setattr("numba_scan.functions.sort_primitive._WORTH_THE_GPU", 1)
     keys = np.random.default_rng(0).random(2000, "f4")
     for broken in ("synchronize", "kernels"):  # while it runs, and while it is planned
         monkeypatch.setattr(interpreter.gpu, broken, fail)

@@ -2,22 +2,23 @@
 
 from types import SimpleNamespace
 
+from numba_scan.cuda.arguments import Report
 from numba_scan.cuda.planner import GpuPlanner
+from numba_scan.cuda.runtime.steps import Launch
 
 
 class Recorder(GpuPlanner):
-    """`kernels` has the builder and the spec of each launch so far."""
-
     def __init__(self, architecture):
-        facts = {"ordinal": 0, "architecture": architecture, "multiprocessors": 100}
-        super().__init__(SimpleNamespace(**facts, zero=None, copy=None))
-        self.kernels = {}
+        super().__init__(SimpleNamespace(ordinal=0, architecture=architecture, multiprocessors=100))
 
-    def launch(self, build, spec, *_):
-        self.kernels[build, spec] = None
+    def report(self, fault):
+        return Report(256, 1)
 
-    def offsets_report(self):
-        return 256, 1
+    @property
+    def kernels(self):
+        """The builder and the spec of each launch so far, once each."""
+        launches = [step for step in self.steps if isinstance(step, Launch)]
+        return list(dict.fromkeys((step.build, step.spec) for step in launches))
 
     @property
     def scratch_bytes(self):

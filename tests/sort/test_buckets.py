@@ -93,7 +93,7 @@ def test_64_bit_keys_with_values_and_indices(misled):
 def test_clusters_with_gaps_between(on_gpu):
     """Each is about half a window long, and far from the next."""
     if not on_gpu.device.is_real:
-        on_gpu.device.tune("sort", bucket_window=256, fullest_buckets=(4, 4))
+        on_gpu.device.tune("sort", bucket_interval=256, fullest_buckets=(4, 4))
     rng, size = np.random.default_rng(0), on_gpu.longer
     clusters = size // (1000 if on_gpu.device.is_real else 130)
     keys = rng.choice(random_bits(np.int64, clusters) << 40, size) | rng.integers(0, 2**40, size)

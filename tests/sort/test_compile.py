@@ -5,10 +5,15 @@ import re
 import numpy as np
 import pytest
 
+from numba_scan.core.array import Array
 from numba_scan.core.keys import KeyOrder, key_orders
+from numba_scan.core.layout import dense
+from numba_scan.cuda.move import indexed
 from numba_scan.cuda.runtime.compiler import Resized, compile_kernel
-from numba_scan.cuda.sort import buckets, gather, in_block, sample, shapes
+from numba_scan.cuda.sort.hybrid import buckets, sample
+from numba_scan.cuda.sort.onesweep import shapes
 from numba_scan.cuda.sort.plan import sort_task
+from numba_scan.cuda.sort.short import plan as short
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import sort_tuning
 from numba_scan.cuda.tuning import ARCHITECTURES, hardware
@@ -19,13 +24,14 @@ from tests.sort.recorder import Recorder
 
 MOST_LOCAL_BYTES = 16  # a few spilled words are outside the hot loops; a spilled array is not
 RESERVED_BYTES = 1024  # for each block after the first
+OFFSETS = Array(256, dense(np.dtype("i8"), (901,)), 0)
 
 
 def task(dtype, length=2**28, key_target=512, **fields):
     return Task(key_orders(np.dtype(dtype))[0], 1, length, 256, key_target, **fields)
 
 
-EVERYWHERE = [task("float32", segments=900), task("float32", 50_000), task("uint16")]
+EVERYWHERE = [task("float32", offsets=OFFSETS), task("float32", 50_000), task("uint16")]
 MEASURED = [
     task("uint32"),
     task("uint32", 2**16),
@@ -56,10 +62,10 @@ def test_kernels_fit(architecture):
     for each in EVERYWHERE + (MEASURED if architecture == 90 else []):
         sort_task(gpu, each)
     for build in (sample.build, buckets.build):
-        gpu.launch(build, task("float64").order.format)
+        gpu.launch(build, task("float64").order.format, 1)
     if architecture in (75, 90):
         sort_task(gpu, task("int64", values=768, value_target=1024, value_size=4))
-        gpu.launch(gather.build, gather.GatherSpec(16, 4))
+        gpu.launch(indexed.build_move, indexed.MoveSpec(16, 16, np.dtype("i4"), architecture), 1)
     for build, spec in gpu.kernels:
         assert_fits(build, spec, architecture)
 
@@ -70,7 +76,7 @@ def test_every_type_gets_a_shape_within_shared_memory(architecture):
     formats = {order.format for dtype in DTYPES for order in key_orders(dtype)}
     for keys in formats:
         any_task = task("int32")._replace(order=KeyOrder(keys, 0, 0, 8))
-        assert in_block.capacity(tuning, any_task) >= 2048
+        assert short.capacity(tuning, any_task) >= 2048
         for values in (0, 1, 4, 8, 16):
             for length in (2**16, 2**33):
                 moved = shapes.PassTypes(keys, values, wide=True)

@@ -11,7 +11,7 @@ import numba_scan
 from numba_scan.cuda.block import rank
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import count_bits
-from numba_scan.cuda.sort import histogram, lookback, onesweep, tile
+from numba_scan.cuda.sort.onesweep import histogram, kernel, lookback, tile
 from numba_scan.cuda.tuning import FaultInjection
 from tests.interpreter import HangError, OutOfBoundsError, RaceError
 from tests.sort.checks import check_argsort, check_pairs, hostile_schedules, offsets_of
@@ -127,7 +127,7 @@ def test_a_fallback_that_overwrites_the_owner_is_caught(interpreted):
             check_argsort(interpreted, KEYS)
 
 
-def test_a_plan_made_without_a_fence_is_caught(interpreted):
+def test_a_schedule_made_without_a_fence_is_caught(interpreted):
     interpreted.device.rewrite_ptx(lambda ptx: re.sub(r"(membar|fence)\.[\w.]+;", "", ptx))
     with pytest.raises(CORRUPTION):
         for _ in hostile_schedules(interpreted, 100):
@@ -145,8 +145,8 @@ def test_what_the_interpreter_cannot_see_is_in_the_ptx(interpreted):
     """Its loads are never stale, so it would miss a plain poll, or a reader with no fence."""
     check_argsort(interpreted, KEYS)
     ptx = {launch.build: launch.ptx for launch in interpreted.device.launches}
-    assert ptx[onesweep.build].count("ld.relaxed.gpu.global.u32") >= 3
-    assert ptx[onesweep.build].count("st.relaxed.gpu.global.u32") >= 2
+    assert ptx[kernel.build].count("ld.relaxed.gpu.global.u32") >= 3
+    assert ptx[kernel.build].count("st.relaxed.gpu.global.u32") >= 2
     accesses = re.findall(r"membar\.gl|fence\.\w+\.gpu|ld\.relaxed", ptx[histogram.build])
     kinds = [kind for kind, _ in itertools.groupby(access[:2] == "ld" for access in accesses)]
     assert kinds == [False, True]

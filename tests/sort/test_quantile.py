@@ -7,7 +7,7 @@ import numba_scan
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import BFLOAT16
 from numba_scan.dispatch import apply
-from numba_scan.functions.quantile import QUANTILE, QuantileOptions, cuts_of
+from numba_scan.functions.quantile import QUANTILE, QuantileOptions, rank_pairs
 from tests.groups.reference import call
 from tests.interpreter import ORDERS
 from tests.places import Cpu, Place
@@ -101,7 +101,7 @@ def test_neighbouring_and_repeated_quantiles(place):
 def test_indices_for_derivatives_are_those_of_a_stable_sort(place, length):
     keys = np.round(moderate("float32", (3, length)))
     options = QuantileOptions((1,), False, "linear", "auto", (0.2, 0.5), (2,), "float32", True)
-    ranks = [(cut.near, cut.far) for cut in cuts_of(options, length)[1]]
+    ranks = [(cut.near, cut.far) for cut in rank_pairs(options, length)[1]]
     indices = place.get(apply(QUANTILE, (place.put(keys),), options)[1])
     np.testing.assert_array_equal(indices, np.argsort(keys, kind="stable").T[ranks, :])
 

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from numba_scan.core.keys import key_orders
-from numba_scan.core.problems import Offsets, SortAddresses, SortProblem
+from numba_scan.core.array import Array
+from numba_scan.core.layout import dense
+from numba_scan.core.problems import Sort
 
 pytest.importorskip("numba_cuda", reason="the GPU back end needs numba-cuda")
 from numba_scan.cuda.tuning import ARCHITECTURES
@@ -21,16 +22,24 @@ SHAPES += [(1, 2**26, segments) for segments in (1, 67, 5000, 2**22, 2**26)]
 
 def scratch_per_key(architecture, dtype, shape, index=0, values=(), in_place=False, method="auto"):
     """Less the one MiB that any call may take."""
-    order = dtype, False, None, key_orders(dtype)
-    rows, length, segments = shape
-    problem = SortProblem(*order, rows, length, method, not index, index, values, segments)
-    sources = [number << 40 for number in range(1, len(values) + 2)]
-    targets = sources if in_place else [address << 8 for address in sources]
-    at = SortAddresses(
-        sources[0], targets[0], index << 56, tuple(sources[1:]), tuple(targets[1:]), Offsets(256)
+    (rows, length, segments), addresses = shape, itertools.count(1 << 50, 1 << 50)
+
+    def table(dtype, *shape):
+        return Array(next(addresses), dense(np.dtype(dtype), shape or (rows, length)), 0)
+
+    sources = [table(dtype), *[table(f"V{size}") for size in values]]
+    targets = sources if in_place else [table(source.dtype) for source in sources]
+    job = Sort(
+        sources[0],
+        method,
+        key_target=None if index else targets[0],
+        indices=table(f"i{index}") if index else None,
+        values=sources[1:],
+        value_targets=targets[1:],
+        offsets=table("i8", segments + 1) if segments else None,
     )
     plan = Recorder(architecture)
-    plan.sort(problem, at)
+    plan.sort(job)
     return max(plan.scratch_bytes - 2**20, 0) / (rows * length)
 
 

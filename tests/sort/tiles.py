@@ -1,6 +1,6 @@
 """A tuning with which a few hundred keys fill several tiles, for the interpreter."""
 
-from numba_scan.cuda.sort.tuning import TileShape
+from numba_scan.cuda.sort.onesweep.tile import TileShape
 
 TILE = 512  # keys in a tile, and the most that one block sorts
 
@@ -21,5 +21,5 @@ SMALL = {
     "merges_per_digit": 0,
     "counting_from": (600, 600),
     "hybrid_from": (3000, 3000),
-    "bucket_window": 64,
+    "bucket_interval": 64,
 }

@@ -3,6 +3,7 @@
 import numpy as np
 
 import numba_scan as ns
+from numba_scan.cuda.move import tuning as move_tuning
 from numba_scan.cuda.search import tuning as search_tuning
 from numba_scan.cuda.select import tuning as select_tuning
 from numba_scan.cuda.sort import tuning as sort_tuning
@@ -170,7 +171,7 @@ def _grouping_lengths(stage, size):
         "short": [1, 2, 33, 513],
         "blocks": [block, 5 * block + 1],
         "a tree": [tuned.tree_from - 1, tuned.tree_from],
-        "windows": [tuned.partition_from],
+        "buckets": [move_tuning.move_tuning(stage.architecture).buckets_from],
     }[size]
 
 
@@ -269,7 +270,7 @@ TABLES = {
     ),
     "unique": Table(
         check_unique,
-        {"dtype": DTYPES, "size": ["short", "blocks", "windows"]}
+        {"dtype": DTYPES, "size": ["short", "blocks", "buckets"]}
         | {"wanted": ["values", "index", "inverse", "index inverse counts"]}
         | {
             "slices": [0, 3, WIDE_ROW],
@@ -277,7 +278,7 @@ TABLES = {
             "room": ["any", "too little", "to spare"],
         }
         | _HOW,
-        lambda case: case.size == "windows" and case.slices,
+        lambda case: case.size == "buckets" and case.slices,
     ),
     "lexsort": Table(
         check_lexsort,

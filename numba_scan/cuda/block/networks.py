@@ -1,6 +1,6 @@
 """Odd-even and bitonic sorting networks, for uint32 words in registers.
 
-Each lane holds a run of consecutive words. A network does the same work whatever the words are.
+Each lane holds a strip of consecutive words. A network does the same work whatever the words are.
 """
 
 from typing import Any
@@ -85,7 +85,7 @@ def bitonic_sort(words: Any, lanes: int32) -> None:
 def transposition_sorter(items: int) -> Any:
     """Make `transposition_sort(words, longest)` for a warp, with an even number of `items` a lane.
 
-    It finishes a sort that has left words out of order only within runs of up to `longest`.
+    It finishes a sort that has left words out of order only within groups of up to `longest`.
     """
 
     @device

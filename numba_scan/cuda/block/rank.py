@@ -1,10 +1,10 @@
 """Stable ranking of a block's keys by one digit.
 
-Each warp holds a run of consecutive keys, 32 at a time, and has its own row of 256 counters:
+Each warp holds a stretch of consecutive keys, 32 at a time, and has its own row of 256 counters:
 
 1. `clear_row`, and `count_digit` for each key. Then a barrier.
-2. `bin_total` and `start_bins`, by the first 256 threads, one for each digit. A counter now says
-   where the warp's first key with that digit belongs in the sorted block.
+2. `bin_total` for each digit, an exclusive sum of those, and `start_bin`. A counter now says where
+   the warp's first key with that digit belongs in the sorted block. Then a barrier.
 3. `take_rank` for each key, in the keys' order.
 """
 
@@ -12,12 +12,11 @@ from typing import Any
 
 from numba import cuda, int32, uint32
 
-from numba_scan.cuda.block.digits import BINS
-from numba_scan.cuda.block.sums import block_inclusive_sum
+from numba_scan.cuda.block.keys import BINS
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import and_three, count_bits, lane_masks, lanes_agreeing
-from numba_scan.cuda.ptx.memory import registers, shared, shared_add, shared_view
+from numba_scan.cuda.ptx.memory import registers, shared_add, shared_view
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque
 
@@ -46,26 +45,23 @@ def count_digit(row: Any, digit: int32) -> None:
 
 
 @device
-def bin_total(counters: Any, warps: int32) -> int32:
-    """How many of the block's keys have this thread's number as their digit."""
+def bin_total(counters: Any, warps: int32, digit: int32) -> int32:
+    """How many of the block's keys have this digit. There are none beyond the last bin."""
     total = int32(0)
-    if thread_index() < BINS:
+    if digit < BINS:
         for warp in range(warps):
-            total = int32(total + counters[warp * BINS + thread_index()])
+            total = int32(total + counters[warp * BINS + digit])
     return total
 
 
 @device
-def start_bins(counters: Any, warps: int32, total: int32) -> int32:
-    """Turn the counts into positions, and return the first one of this thread's digit."""
-    start = int32(block_inclusive_sum(total, BINS // 32, shared(int32, 8)) - total)
-    if thread_index() < BINS:
-        position = start
+def start_bin(counters: Any, warps: int32, digit: int32, start: int32) -> int32:
+    """Turn a digit's counts into positions from `start` on, and return where they end."""
+    if digit < BINS:
         for warp in range(warps):
-            count = counters[warp * BINS + thread_index()]
-            counters[warp * BINS + thread_index()] = position
-            position = int32(position + count)
-    cuda.syncthreads()
+            count = counters[warp * BINS + digit]
+            counters[warp * BINS + digit] = start
+            start = int32(start + count)
     return start
 
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from numba import cuda, uint32, uint64
+from numba import cuda, int32, uint32, uint64
 
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import reduce_add, reduce_min
-from numba_scan.cuda.ptx.words import shuffle
+from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import same_type, shuffle
 
 
 @device
@@ -18,10 +19,17 @@ def _add_by_shuffles(word: uint32) -> uint32:
 
 
 @device
-def _min_by_shuffles(word: uint32) -> uint32:
-    for level in range(5):
-        word = min(word, shuffle(word, thread_index() ^ (1 << level)))
-    return word
+def least_of_lanes(value: Any, lanes: int32 = 32) -> Any:
+    """The least `value` in each aligned group of `lanes` lanes. Every lane must take part."""
+    for level in unrolled(5):
+        if 1 << level < lanes:
+            value = min(value, shuffle(value, thread_index() ^ (1 << level)))
+    return value
+
+
+@device
+def greatest_of_lanes(value: Any) -> Any:
+    return same_type(~least_of_lanes(same_type(~value, value)), value)
 
 
 def warp_adder(architecture: int) -> Any:
@@ -31,7 +39,7 @@ def warp_adder(architecture: int) -> Any:
 
 def warp_minimizer(Word: Any, architecture: int) -> Any:
     """Make `warp_minimum(word)` for uint32 or uint64."""
-    minimum = reduce_min if architecture >= 80 else _min_by_shuffles
+    minimum = reduce_min if architecture >= 80 else least_of_lanes
 
     @device
     def minimum_by_halves(word: uint64) -> uint64:
@@ -41,6 +49,20 @@ def warp_minimizer(Word: Any, architecture: int) -> Any:
         return uint64(high) << uint64(32) | uint64(low)
 
     return minimum if Word == uint32 else minimum_by_halves
+
+
+def warp_range_finder(Key: Any, count: int, architecture: int) -> Any:
+    """Make `warp_range(keys)`: the least and the greatest of `count` keys in each lane."""
+    warp_minimum = warp_minimizer(Key, architecture)
+
+    @device
+    def warp_range(keys: Any) -> Any:
+        least = greatest = keys[0]
+        for item in unrolled(count):
+            least, greatest = min(least, keys[item]), max(greatest, keys[item])
+        return warp_minimum(least), Key(~warp_minimum(Key(~greatest)))
+
+    return warp_range
 
 
 def block_minimizer(Word: Any, architecture: int) -> Any:

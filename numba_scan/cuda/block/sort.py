@@ -12,21 +12,21 @@ from numba import cuda, int32, int64, uint8, uint32, uint64
 from numba_scan.cuda.block.networks import transposition_sorter
 from numba_scan.cuda.block.rank import take_rank
 from numba_scan.cuda.block.reductions import block_minimizer, warp_adder, warp_minimizer
-from numba_scan.cuda.block.sums import warp_inclusive_sum
-from numba_scan.cuda.block.tagged import SortMemory, bit_length, find_ties, tie_exchanger
-from numba_scan.cuda.indexing import thread_index
+from numba_scan.cuda.block.scans import warp_inclusive_sum
+from numba_scan.cuda.block.tagged import SortMemory, find_ties, tie_exchanger
+from numba_scan.cuda.indexing import bit_length, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import leading_zeros, lowest_bit, multiply_high
 from numba_scan.cuda.ptx.memory import offset, registers, shared_add, shared_view
 from numba_scan.cuda.ptx.unroll import unrolled
 
 ITEMS = 16
-# The counters of each thread. Odd numbers put neighbouring threads' runs in different banks.
+# The counters of each thread. Odd numbers put neighbouring threads' strips in different banks.
 _BINS, _COARSE_BINS = ITEMS + 1, 3
-# A warp finishes its own slots in a window that reaches this far beyond them on both sides.
+# A warp finishes its own slots in a frame that reaches this far beyond them on both sides.
 _MARGIN = 32
-_WINDOW_ITEMS = ITEMS + 2 * _MARGIN // 32
-_FULLEST_BIN = _MARGIN + 1  # that is sure to lie within the window of each warp that it touches
+_FRAME_ITEMS = ITEMS + 2 * _MARGIN // 32
+_FULLEST_BIN = _MARGIN + 1  # that is sure to lie within the frame of each warp that it touches
 # Shared memory holds the warps' partial results, the words, the coarse bins' counts and the keys.
 # Until the words are spread, their memory holds the counts of the bins.
 _WORDS_AT = 64 * 8 + 4 * _MARGIN
@@ -126,10 +126,10 @@ def _count_scanner(items: int, keeps_counts: bool, architecture: int) -> Any:
     return scan_counts
 
 
-def _key_placers(Key: Any, architecture: int) -> tuple[Any, Any]:
-    """Make two functions that estimate each key's slot in the sorted order, as its *place*.
+def _slot_estimators(Key: Any, architecture: int) -> tuple[Any, Any]:
+    """Make two functions that estimate each key's slot in the sorted order.
 
-    A place has 16 bits after the point. A slot with no key keeps its own.
+    An estimate has 16 bits after the point. A slot with no key keeps its own.
     """
     scan_coarse, BITS = _count_scanner(_COARSE_BINS, True, architecture), Key.bitwidth
 
@@ -147,69 +147,77 @@ def _key_placers(Key: Any, architecture: int) -> tuple[Any, Any]:
             scaled[item] = multiply_high(fraction_of(keys[item] - found.least, shift), scale)
 
     @device
-    def place_evenly(keys: Any, count: int32, found: Range, places: Any) -> None:
-        scale_keys(keys, found, count << 16, places)
+    def estimate_evenly(keys: Any, count: int32, found: Range, estimates: Any) -> None:
+        scale_keys(keys, found, count << 16, estimates)
         for item in unrolled(ITEMS):
-            places[item] = places[item] if _holds_key(item, count) else uint32(slot_of(item) << 16)
+            estimates[item] = (
+                estimates[item] if _holds_key(item, count) else uint32(slot_of(item) << 16)
+            )
 
     @device
-    def place_by_histogram(keys: Any, count: int32, found: Range, memory: Any, places: Any) -> None:
+    def estimate_by_histogram(
+        keys: Any, count: int32, found: Range, memory: Any, estimates: Any
+    ) -> None:
         """Each coarse bin gets a slot for each of its keys, and shares them out over its width."""
         coarse, spare_bin = _coarse_bins(memory), uint32(_COARSE_BINS * cuda.blockDim.x - 1)
         scale_keys(
-            keys, found, spare_bin << 19, places
+            keys, found, spare_bin << 19, estimates
         )  # coarse bins, with 19 bits after the point
         for item in unrolled(ITEMS):
-            places[item] = places[item] if _holds_key(item, count) else uint32(spare_bin << 19)
-            shared_add(coarse, places[item] >> 19, 1)
+            estimates[item] = (
+                estimates[item] if _holds_key(item, count) else uint32(spare_bin << 19)
+            )
+            shared_add(coarse, estimates[item] >> 19, 1)
         scan_coarse(coarse, memory)
         for item in unrolled(ITEMS):
-            entry = coarse[int32(places[item] >> 19)]
-            place = uint32((entry & 0xFFFF0000) + multiply_high(places[item] << 13, entry << 16))
-            places[item] = place if _holds_key(item, count) else uint32(slot_of(item) << 16)
+            entry = coarse[int32(estimates[item] >> 19)]
+            estimate = uint32(
+                (entry & 0xFFFF0000) + multiply_high(estimates[item] << 13, entry << 16)
+            )
+            estimates[item] = estimate if _holds_key(item, count) else uint32(slot_of(item) << 16)
 
-    return place_evenly, place_by_histogram
+    return estimate_evenly, estimate_by_histogram
 
 
 @device
-def _spread(words: Any, places: Any, memory: SortMemory) -> None:
+def _spread(words: Any, estimates: Any, memory: SortMemory) -> None:
     """Put each word in its bin. `memory.words` comes holding the bins' first slots."""
     for item in unrolled(ITEMS):
-        places[item] = shared_add(memory.words, places[item] >> 16, 1)
+        estimates[item] = shared_add(memory.words, estimates[item] >> 16, 1)
     cuda.syncthreads()
     for item in unrolled(ITEMS):
-        memory.words[int32(places[item])] = words[item]
+        memory.words[int32(estimates[item])] = words[item]
     if thread_index() < _MARGIN:
         memory.words[thread_index() - _MARGIN] = 0
         memory.words[thread_index() + ITEMS * cuda.blockDim.x] = uint32(-1)
     cuda.syncthreads()
 
 
-_transposition_sort = transposition_sorter(_WINDOW_ITEMS)
+_transposition_sort = transposition_sorter(_FRAME_ITEMS)
 _exchange_ties = tie_exchanger(index_of, _barrier)
 
 
 @device
 def _sort_bins(count: int32, fullest: int32, memory: SortMemory, keys_only: bool) -> None:
-    """Each warp sorts the bins in its window, and writes back its own slots."""
-    within = int32(_WINDOW_ITEMS * (thread_index() & 31) - _MARGIN)
+    """Each warp sorts the bins in its frame, and writes back its own slots."""
+    within = int32(_FRAME_ITEMS * (thread_index() & 31) - _MARGIN)
     first = int32((thread_index() >> 5) * 32 * ITEMS + within)
     # Words move in pairs, since single ones at this stride would meet in the same banks.
-    pairs, words = shared_view(memory.words, 4 * first, uint64), registers(uint32, _WINDOW_ITEMS)
-    for pair in unrolled(_WINDOW_ITEMS // 2):
+    pairs, words = shared_view(memory.words, 4 * first, uint64), registers(uint32, _FRAME_ITEMS)
+    for pair in unrolled(_FRAME_ITEMS // 2):
         words[2 * pair], words[2 * pair + 1] = pairs[pair], pairs[pair] >> uint64(32)
     _transposition_sort(words, fullest)
     cuda.syncthreads()
-    for pair in unrolled(_WINDOW_ITEMS // 2):
+    for pair in unrolled(_FRAME_ITEMS // 2):
         if uint32(within + 2 * pair) < uint32(32 * ITEMS):
             pairs[pair] = uint64(words[2 * pair]) | uint64(words[2 * pair + 1]) << uint64(32)
     if keys_only:
         cuda.syncthreads()
         return
     # A lane looks after the ties in its warp's own slots, up to the last key.
-    start = min(max(-within, 0), _WINDOW_ITEMS)
-    stop = min(max(min(32 * ITEMS - within, count - 1 - first), start), _WINDOW_ITEMS)
-    ties = uint32(find_ties(words, _WINDOW_ITEMS, memory.origin_mask) & (1 << stop) - (1 << start))
+    start = min(max(-within, 0), _FRAME_ITEMS)
+    stop = min(max(min(32 * ITEMS - within, count - 1 - first), start), _FRAME_ITEMS)
+    ties = uint32(find_ties(words, _FRAME_ITEMS, memory.origin_mask) & (1 << stop) - (1 << start))
     while cuda.syncthreads_or(_exchange_ties(memory, first, ties)):
         pass
 
@@ -276,7 +284,7 @@ def block_sorter(Key: Any, architecture: int, even_bits: int = 0) -> Any:
     """
     block_minima = block_minimizer(Key, architecture)
     scan_bins = _count_scanner(_BINS, False, architecture)
-    place_evenly, place_by_histogram = _key_placers(Key, architecture)
+    estimate_evenly, estimate_by_histogram = _slot_estimators(Key, architecture)
     radix_sort = _radix_sorter(Key, scan_bins, architecture)
 
     @device
@@ -289,39 +297,41 @@ def block_sorter(Key: Any, architecture: int, even_bits: int = 0) -> Any:
         return Range(least, Key(Key(~inverted) - least))
 
     @device
-    def count_bins(places: Any, memory: SortMemory) -> int32:
+    def count_bins(estimates: Any, memory: SortMemory) -> int32:
         """Find each bin's first slot, and return the number of keys in the fullest."""
         for item in unrolled(ITEMS):
-            shared_add(memory.words, places[item] >> 16, 1)
+            shared_add(memory.words, estimates[item] >> 16, 1)
         return scan_bins(memory.words, memory)
 
     @device
-    def find_bins(keys: Any, count: int32, found: Range, memory: SortMemory, places: Any) -> int32:
-        """Place the keys, and return how many the fullest bin has."""
+    def find_bins(
+        keys: Any, count: int32, found: Range, memory: SortMemory, estimates: Any
+    ) -> int32:
+        """Estimate the keys' slots, and return how many the fullest bin has."""
         if found.span < Key(count // (_FULLEST_BIN + 1)):
             for item in unrolled(ITEMS):
-                places[item] = 0  # left unset, they would hold their registers from the start
+                estimates[item] = 0  # left unset, they would hold their registers from the start
             return int32(_FULLEST_BIN + 1)  # at least, since the keys have so few values
         if even_bits and bit_length(found.span) <= even_bits:
-            place_evenly(keys, count, found, places)
-            fullest = count_bins(places, memory)
+            estimate_evenly(keys, count, found, estimates)
+            fullest = count_bins(estimates, memory)
             if fullest <= _FULLEST_BIN:
                 return fullest
             _clear(memory.words, _BINS)
             for item in unrolled(ITEMS):
                 keys[item] = memory.keys[slot_of(item)]
-        place_by_histogram(keys, count, found, memory, places)
-        return count_bins(places, memory)
+        estimate_by_histogram(keys, count, found, memory, estimates)
+        return count_bins(estimates, memory)
 
     @device
     def sort_block(keys: Any, count: int32, memory: SortMemory, keys_only: bool) -> None:
-        places, words = registers(uint32, ITEMS), registers(uint32, ITEMS)
+        estimates, words = registers(uint32, ITEMS), registers(uint32, ITEMS)
         for item in unrolled(ITEMS):
             memory.keys[slot_of(item)] = keys[item]
         _clear(memory.words, _BINS)
         _clear(_coarse_bins(memory), _COARSE_BINS)
         found = key_range(keys, memory)
-        fullest = find_bins(keys, count, found, memory, places)
+        fullest = find_bins(keys, count, found, memory, estimates)
         if fullest > _FULLEST_BIN:
             radix_sort(found.least, count, memory, keys_only)
             return
@@ -329,12 +339,12 @@ def block_sorter(Key: Any, architecture: int, even_bits: int = 0) -> Any:
             for item in unrolled(ITEMS):
                 words[item] = memory.keys[slot_of(item)] if _holds_key(item, count) else Key(-1)
         else:
-            # A key's summary is as much of its place as there is room for.
+            # A key's summary is as much of its estimate as there is room for.
             spare = int32(leading_zeros(memory.origin_mask) - 16)
             for item in unrolled(ITEMS):
-                summary = uint32(places[item] << (spare & 31)) & uint32(~memory.origin_mask)
+                summary = uint32(estimates[item] << (spare & 31)) & uint32(~memory.origin_mask)
                 words[item] = uint32(summary) + slot_of(item)
-        _spread(words, places, memory)
+        _spread(words, estimates, memory)
         _sort_bins(count, fullest, memory, keys_only)
 
     return sort_block

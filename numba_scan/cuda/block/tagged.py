@@ -7,11 +7,11 @@ keys stably, except among neighbours whose summaries *tie*. Those few are then c
 
 from typing import Any, NamedTuple
 
-from numba import int32, uint32, uint64
+from numba import int32, uint32
 
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import leading_zeros, lowest_bit
+from numba_scan.cuda.ptx.instructions import lowest_bit
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import shuffle
 
@@ -22,12 +22,6 @@ class SortMemory(NamedTuple):
     keys: Any  # each at its origin
     words: Any  # in sorted order, once the sort is done
     origin_mask: int  # the bits of a tagged word that hold the origin
-
-
-@device
-def bit_length(key: uint64) -> int32:
-    high = uint32(uint64(key) >> uint64(32))
-    return int32(64 - leading_zeros(high) if high else 32 - leading_zeros(uint32(key)))
 
 
 @device

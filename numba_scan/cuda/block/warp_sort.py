@@ -8,9 +8,9 @@ from typing import Any
 from numba import cuda, int32, uint32
 
 from numba_scan.cuda.block.networks import ITEMS, bitonic_sort
-from numba_scan.cuda.block.reductions import warp_minimizer
-from numba_scan.cuda.block.tagged import SortMemory, bit_length, find_ties, tie_exchanger
-from numba_scan.cuda.indexing import thread_index
+from numba_scan.cuda.block.reductions import warp_range_finder
+from numba_scan.cuda.block.tagged import SortMemory, find_ties, tie_exchanger
+from numba_scan.cuda.indexing import bit_length, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot
 from numba_scan.cuda.ptx.memory import offset, registers, shared_view
@@ -45,7 +45,7 @@ def slot_of(item: int32) -> int32:
 
 @device
 def index_of(slot: int32) -> int32:
-    """Where a slot lies in the arrays. The gaps put each lane's run in a bank of its own."""
+    """Where a slot lies in the arrays. The gaps put each lane's strip in a bank of its own."""
     return int32(slot + (slot >> 5))
 
 
@@ -68,17 +68,8 @@ def warp_sorter(Key: Any, architecture: int) -> Any:
 
     It leaves tagged words in `memory.words`, or with `keys_only` the uint32 keys themselves.
     """
-    warp_minimum = warp_minimizer(Key, architecture)
+    warp_range = warp_range_finder(Key, ITEMS, architecture)
     exchange_ties = tie_exchanger(index_of, _barrier)
-
-    @device
-    def key_range(keys: Any) -> Any:
-        """The least key, and how many bits any key's distance from it takes."""
-        least = greatest = keys[0]
-        for item in unrolled(ITEMS):
-            least, greatest = min(least, keys[item]), max(greatest, keys[item])
-        least, greatest = warp_minimum(least), Key(~warp_minimum(Key(~greatest)))
-        return least, bit_length(Key(greatest - least))
 
     @device
     def tagged(distance: Any, shift: int32, item: int32, left: int32) -> uint32:
@@ -86,7 +77,7 @@ def warp_sorter(Key: Any, architecture: int) -> Any:
         return uint32((summary << _ORIGIN_BITS) + (ITEMS * (thread_index() & 31) + item))
 
     @device
-    def settle_ties(words: Any, left: int32, memory: SortMemory) -> bool:
+    def order_ties(words: Any, left: int32, memory: SortMemory) -> bool:
         """Put tied neighbours in order, unless too many are out of order."""
         ties = find_ties(words, ITEMS, memory.origin_mask)
         ties = uint32(ties & (1 << min(max(left - 1, 0), ITEMS)) - 1)
@@ -126,7 +117,8 @@ def warp_sorter(Key: Any, architecture: int) -> Any:
             for item in unrolled(ITEMS):
                 words[item] = own_keys[item] if int32(item) < left else Key(-1)
         else:
-            least, bits = key_range(keys)
+            least, greatest = warp_range(keys)
+            bits = bit_length(Key(greatest - least))
             shift = int32(max(bits - _SUMMARY_BITS, 0))
             for item in unrolled(ITEMS):
                 words[item] = tagged(own_keys[item] - least, shift, item, left)
@@ -134,7 +126,7 @@ def warp_sorter(Key: Any, architecture: int) -> Any:
         for item in unrolled(ITEMS):
             own_words[item] = words[item]
 
-        if shift and not settle_ties(words, left, memory):
+        if shift and not order_ties(words, left, memory):
             # Equal keys are still in their first order, so the passes can start from here.
             for low in range(0, bits, _SUMMARY_BITS):
                 sort_by_digit(least, int32(low), left, lanes, memory)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, types, uint32, uint64
 
 from numba_scan.core.dtypes import DType
-from numba_scan.cuda.block.sums import warp_inclusive_sum
+from numba_scan.cuda.arguments import Vector
+from numba_scan.cuda.block.scans import warp_inclusive_sum
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.groups.flags import STRETCH, flag_code
-from numba_scan.cuda.groups.prefetch import range_fetcher
 from numba_scan.cuda.groups.strips import strip_code
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
@@ -19,13 +19,10 @@ from numba_scan.cuda.ptx.instructions import count_bits
 from numba_scan.cuda.ptx.memory import advance, load, shared, store, store_each
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import shuffle
-from numba_scan.cuda.scan.head_flags import Vector
-from numba_scan.cuda.scan.spec import KernelParts
+from numba_scan.cuda.scan.prefetch import prefetch_elements
 from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
-from numba_scan.cuda.scan.tile_state import TileStates
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra, Operator, algebra, bare_algebra
-from numba_scan.operators.builtin import Carrying
 from numba_scan.operators.casts import stored_types
 
 
@@ -39,64 +36,42 @@ class ByKeySpec(NamedTuple):
     tuning: ScanTuning
     architecture: int
 
-    def parts(self) -> KernelParts:
-        rules = algebra(self.operator, dialect(self.architecture))
-        counted = _with_count(rules, int64 if self.is_long else int32)
-        sources, totals = (0,) * len(self.operator.sources), (0,) * len(self.operator.targets)
-        parameters = sources, totals, 0, 0, (0, 0), Setup(sources, Vector(0, 0, 0))
-        code = _tile(self, rules, counted)
-        return KernelParts(counted, code, self.tuning, self.architecture, parameters, _unpack)
+    def algebra(self) -> Algebra:
+        """The state is (the number of heads, the total from the last of them on)."""
+        plain, Count = (
+            algebra(self.operator, dialect(self.architecture)),
+            int64 if self.is_long else int32,
+        )
+        combine_totals = plain.combine
+
+        @device
+        def combine(left: Any, right: Any) -> Any:
+            return Count(left[0] + right[0]), right[1] if right[0] else combine_totals(
+                left[1], right[1]
+            )
+
+        return bare_algebra(types.Tuple((Count, plain.State)), combine, dialect(self.architecture))
+
+    def tile_code(self) -> TileCode:
+        return _tile(self, algebra(self.operator, dialect(self.architecture)), self.algebra())
 
 
-class Setup(NamedTuple):
-    """The kernel's arguments beside the addresses of the arrays and of their totals."""
-
-    source_strides: tuple[int, ...]
-    keys: Vector
+class ByKeyArrays(NamedTuple):
+    sources: tuple[int, ...]
+    strides: tuple[int, ...]  # of the sources
+    totals: tuple[int, ...]
+    keys: Vector = Vector()
     firsts: int = 0  # the address of each run's first key
     length: int = 0  # the address of the number of runs
     size: int = 0  # the room for results
-    # What the scan's kernels read.
-    tiles: int = 0
-    window: int = 0
-    in_place: int = 0
-    prefetch: int = 0
-
-
-class Arrays(NamedTuple):
-    sources: tuple[int, ...]
-    totals: tuple[int, ...]
-    setup: Setup
 
 
 class Ranks(NamedTuple):
-    """How many heads a tile has up to some places."""
+    """How many heads a tile has up to some positions."""
 
     through_lane: int  # in this warp
     before_warp: int
     in_all: int
-
-
-@device
-def _unpack(
-    sources: Any, totals: Any, initial: int64, heads: int64, memory: Any, setup: Setup
-) -> tuple[Arrays, TileStates]:
-    return Arrays(sources, totals, setup), TileStates(memory[0], memory[1], setup.tiles, 1)
-
-
-def _with_count(rules: Algebra, Count: Any) -> Algebra:
-    """The state is (the number of heads, the total from the last of them on)."""
-    State, same, inner = (
-        types.Tuple((Count, rules.State)),
-        device(lambda state: state),
-        rules.combine,
-    )
-
-    @device
-    def combine(left: Any, right: Any) -> Any:
-        return Count(left[0] + right[0]), right[1] if right[0] else inner(left[1], right[1])
-
-    return bare_algebra(State, combine, Carrying(State, same, same, same), same)
 
 
 @device
@@ -122,11 +97,7 @@ def _tile(spec: ByKeySpec, rules: Algebra, counted: Algebra) -> TileCode:
     (Key, Number), Count = stored_types((spec.key, spec.number)), counted.State[0]
     TILE, TAIL_WORDS, KEY_BYTES = THREADS * STRIP, THREADS + 1, spec.key.itemsize
     SIZES = tuple(kind.bitwidth // 8 for kind in rules.Target)
-    fetch = range_fetcher(spec.prefetches)
-
-    @device
-    def locate(arrays: Arrays, number: int64) -> Tile:
-        return Tile(0, number, 1)
+    PREFETCHES = spec.prefetches
 
     @device
     def size_of(keys: Vector, first: int64) -> int32:
@@ -148,14 +119,14 @@ def _tile(spec: ByKeySpec, rules: Algebra, counted: Algebra) -> TileCode:
         return uint32(uint32(both >> uint64(bit & 31)) & uint32((1 << STRIP) - 1))
 
     @device
-    def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
+    def scan(arrays: ByKeyArrays, tile: Tile, items: Items) -> Any:
         scanned, counts, thread = allocate(), shared(int32, WARPS), thread_index()
-        keys, strides, first = arrays.setup.keys, arrays.setup.source_strides, tile.idx * TILE
+        keys, strides, first = arrays.keys, arrays.strides, tile.idx * TILE
         size = size_of(keys, first)
-        if thread == THREADS - 1:
-            fetch(keys.address, keys.stride, first, size)
+        if PREFETCHES and thread == THREADS - 1:
+            prefetch_elements(keys.address, keys.stride, first, size)
             for array in range(len(strides)):
-                fetch(arrays.sources[array], strides[array], first, size)
+                prefetch_elements(arrays.sources[array], strides[array], first, size)
         load_strips(scanned, advance(arrays.sources, strides, first), strides, size)
         heads = uint32(find_heads(keys, first) & ~padding(size))
         scanned.heads[thread] = heads | padding(size)
@@ -173,33 +144,34 @@ def _tile(spec: ByKeySpec, rules: Algebra, counted: Algebra) -> TileCode:
         return Aggregate(aggregate, tile.idx == 0, tile.idx > 0), partial
 
     @device
-    def store_total(arrays: Arrays, run: int64, total: Any) -> None:
-        if run < arrays.setup.size:
+    def store_total(arrays: ByKeyArrays, run: int64, total: Any) -> None:
+        if run < arrays.size:
             store_each(advance(arrays.totals, SIZES, run), lower(total))
 
     @device
-    def finish(arrays: Arrays, tile: Tile, items: Items, partial: Any, prefixes: Any) -> None:
-        (scanned, heads, ranks), setup, thread = partial, arrays.setup, thread_index()
-        keys, first = setup.keys, tile.idx * TILE
+    def finish(arrays: ByKeyArrays, tile: Tile, items: Items, partial: Any, prefixes: Any) -> None:
+        (scanned, heads, ranks), thread = partial, thread_index()
+        keys, first = arrays.keys, tile.idx * TILE
         earlier_runs = (prefixes[0][0] if tile.idx else 0) + ranks.before_warp
         count = shuffle(ranks.through_lane, 31)
-        for start in range(0, min(count, setup.size + 1 - earlier_runs), 32):
+        for start in range(0, min(count, arrays.size + 1 - earlier_runs), 32):
             entry = int32(start + (thread & 31))
             lane, bit = _find_head(heads, ranks.through_lane, entry)
             position, run = uint32(((thread & -32) + lane) * STRIP + bit), earlier_runs + entry
-            if entry < count and run < setup.size:
+            if entry < count and run < arrays.size:
                 key = load(keys.address + (first + position) * keys.stride, Key)
-                store(setup.firsts + run * KEY_BYTES, key)
+                store(arrays.firsts + run * KEY_BYTES, key)
             if entry < count and run > 0:
                 total = result_at(scanned, uint32(position - 1)) if position else prefixes[0][1]
                 if position and ranks.before_warp + entry == 0:  # it began in an earlier tile
                     total = combine(prefixes[0][1], total)
                 store_total(arrays, run - 1, total)
 
-        if tile.idx == setup.tiles - 1 and thread == 0:  # no head follows the last run
+        if first + TILE >= keys.length and thread == 0:  # no head follows the last run
             whole = Count(ranks.in_all), result_at(scanned, uint32(size_of(keys, first) - 1))
             runs, total = combine_counted(prefixes[0], whole) if tile.idx else whole
             store_total(arrays, runs - 1, total)
-            store(setup.length, Number(runs))
+            store(arrays.length, Number(runs))
 
-    return TileCode(locate, scan, finish, items=1, columns=1, reads=1)
+    sources = (0,) * len(rules.Source)
+    return TileCode(scan, finish, ByKeyArrays(sources, sources, (0,) * len(SIZES)))

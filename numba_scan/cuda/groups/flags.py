@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from numba import int32, int64, uint32
 
 from numba_scan.core.dtypes import DType
+from numba_scan.cuda.arguments import Vector
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
@@ -15,9 +16,9 @@ from numba_scan.cuda.ptx.instructions import ballot
 from numba_scan.cuda.ptx.memory import load, registers
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import register_count, shuffle
-from numba_scan.cuda.scan.head_flags import Vector
-from numba_scan.operators.casts import NOT_A_TIME, reader, stored_types
+from numba_scan.operators.casts import reader, stored_types
 from numba_scan.operators.dialect import Compiled
+from numba_scan.operators.neighbours import compiled_difference_test
 
 STRETCH = 32 * 32
 _LOADED_WORDS = 16  # that a thread has in flight
@@ -30,20 +31,10 @@ class FlagCode(NamedTuple):
 
 def flag_code(dtype: DType, runs: bool, equal_nan: bool, architecture: int) -> FlagCode:
     (Flag,), decode = stored_types((dtype,)), reader(dtype, dtype, dialect(architecture))
-    RUNS, EQUAL_NAN, IS_TIME, BYTES = runs, equal_nan, dtype.kind in "mM", dtype.itemsize
+    differ = compiled_difference_test(dtype, equal_nan, dialect(architecture))
+    RUNS, BYTES = runs, dtype.itemsize
     BATCH = _LOADED_WORDS // register_count(Flag)
     LOADED, BATCHES = BATCH + RUNS, 32 // BATCH
-
-    @device
-    def is_missing(value: Any) -> bool:
-        return value == NOT_A_TIME if IS_TIME else value != value
-
-    @device
-    def differ(stored: Any, following: Any) -> bool:
-        left, right = decode(stored), decode(following)
-        if EQUAL_NAN:
-            return (left != right) & (not (is_missing(left) & is_missing(right)))
-        return (left != right) | (IS_TIME and is_missing(left))
 
     @device
     def test(own: Any, following: Any) -> uint32:

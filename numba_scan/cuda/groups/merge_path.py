@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from numba import cuda, int64
 
 from numba_scan.core.dtypes import DType
+from numba_scan.cuda.dialect import stream_waiter
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, lowest_bit
 from numba_scan.cuda.ptx.memory import load, store
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.scan.spec import stream_waiter
 from numba_scan.cuda.tuning import hardware
 from numba_scan.operators.casts import stored_types
 from numba_scan.operators.dialect import Compiled

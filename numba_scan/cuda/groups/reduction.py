@@ -10,25 +10,21 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint32
 
 from numba_scan.core.dtypes import DType
+from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.groups.merge_path import Segments, path_code
-from numba_scan.cuda.groups.prefetch import range_fetcher
 from numba_scan.cuda.groups.strips import strip_code
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import (
     advance,
     load,
-    load_each,
     shared_or,
-    store,
     store_each,
 )
-from numba_scan.cuda.ptx.words import reinterpret
-from numba_scan.cuda.scan.head_flags import Report
-from numba_scan.cuda.scan.spec import KernelParts
+from numba_scan.cuda.scan.initial import Initial, initial_reader, no_initial
+from numba_scan.cuda.scan.prefetch import prefetch_elements
 from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
-from numba_scan.cuda.scan.tile_state import TileStates
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra, Operator, algebra
 from numba_scan.operators.dialect import Compiled
@@ -37,60 +33,36 @@ from numba_scan.operators.dialect import Compiled
 class ReductionSpec(NamedTuple):
     operator: Operator
     offset: DType
-    scalar_initial: bool  # whether its bits are arguments, in place of addresses
     strip: int
     prefetches: bool
     tuning: ScanTuning
     architecture: int
 
-    def parts(self) -> KernelParts:
-        rules = algebra(self.operator, dialect(self.architecture))
-        sources, results = (0,) * len(self.operator.sources), (0,) * len(self.operator.targets)
-        setup = Setup(sources, results, results, Segments(), Report(0, 0))
-        parameters = sources, results, results * (1 + self.scalar_initial), 0, (0, 0), setup
-        code = _tile(self, rules)
-        return KernelParts(rules, code, self.tuning, self.architecture, parameters, _unpack)
+    def algebra(self) -> Algebra:
+        return algebra(self.operator, dialect(self.architecture))
+
+    def tile_code(self) -> TileCode:
+        return _tile(self, self.algebra())
 
 
-class Setup(NamedTuple):
-    """The kernel's arguments beside the addresses of the arrays."""
-
-    source_strides: tuple[int, ...]
-    target_strides: tuple[int, ...]
-    initial_strides: tuple[int, ...]
-    segments: Segments
-    report: Report  # its address is 0 if the offsets are our own
-    seeded: int = 0
-    # What the scan's kernels read.
-    tiles: int = 0
-    window: int = 0
-    in_place: int = 0
-    prefetch: int = 0
-
-
-class Arrays(NamedTuple):
+class ReductionArrays(NamedTuple):
     sources: tuple[int, ...]
+    strides: tuple[int, ...]
     targets: tuple[int, ...]
-    initial: tuple[int, ...]
-    setup: Setup
+    target_strides: tuple[int, ...]
+    initial: Initial  # with an entry for each result, along the middle axis
+    segments: Segments = Segments()
+    report: Report = Report()  # its address is 0 if the offsets are our own
 
 
 class Span(NamedTuple):
-    """A tile's part of the merge path."""
+    """A tile's share of the merge path."""
 
     first: int  # element
     size: int
     segment: int  # the one that the tile starts in
     markers: int
     per_row: int
-
-
-@device
-def _unpack(
-    sources: Any, targets: Any, initial: Any, heads: int64, memory: Any, setup: Setup
-) -> tuple[Arrays, TileStates]:
-    states = TileStates(memory[0], memory[1], setup.tiles, 1)
-    return Arrays(sources, targets, initial, setup), states
 
 
 def _span_finder(spec: ReductionSpec) -> Compiled:
@@ -121,18 +93,14 @@ def _span_finder(spec: ReductionSpec) -> Compiled:
 
 
 def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
-    Initial, seed, combine, lower = rules.Initial, rules.seed, rules.combine, rules.lower
+    combine, lower, read_initial = rules.combine, rules.lower, initial_reader(rules)
     THREADS, STRIP = spec.tuning.threads, spec.strip
     allocate, padding, load_strips, scan_strips, result_at = strip_code(rules, THREADS, STRIP)
     bounds, span_of = path_code(spec.offset).bounds, _span_finder(spec)
-    fetch = range_fetcher(spec.prefetches)
+    PREFETCHES = spec.prefetches
 
     @device
-    def locate(arrays: Arrays, number: int64) -> Tile:
-        return Tile(0, number, 1)
-
-    @device
-    def place(segments: Segments, span: Span, segment: int64) -> Any:
+    def extent_of(segments: Segments, span: Span, segment: int64) -> Any:
         """A segment's start and end, counted from the tile's first element."""
         row, number = divide(segment, span.per_row)
         start, end = bounds(segments, number)
@@ -140,37 +108,37 @@ def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
         return start + shift, end + shift
 
     @device
-    def prefetch(arrays: Arrays, span: Span) -> None:
-        strides, segments = arrays.setup.source_strides, arrays.setup.segments
+    def prefetch(arrays: ReductionArrays, span: Span) -> None:
+        strides, segments = arrays.strides, arrays.segments
         for array in range(len(strides)):
-            fetch(arrays.sources[array], strides[array], span.first, span.size)
+            prefetch_elements(arrays.sources[array], strides[array], span.first, span.size)
         if segments.rows == 1:
-            fetch(segments.offsets, segments.stride, span.segment, span.markers)
+            prefetch_elements(segments.offsets, segments.stride, span.segment, span.markers)
 
     @device
     def mark_heads(segments: Segments, span: Span, heads: Any) -> None:
         """Those of the segments after the first. Each starts after a marker of this tile."""
         last = min(span.segment + span.markers, segments.rows * span.per_row - 1)
         for segment in range(span.segment + 1 + thread_index(), last + 1, THREADS):
-            start, end = place(segments, span, segment)
+            start, end = extent_of(segments, span, segment)
             if 0 <= start < min(end, span.size):
                 strip = uint32(uint32(start) // uint32(STRIP))
                 shared_or(heads, strip, uint32(1 << (start - strip * STRIP)))
 
     @device
-    def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
-        scanned, segments, thread = allocate(), arrays.setup.segments, thread_index()
+    def scan(arrays: ReductionArrays, tile: Tile, items: Items) -> Any:
+        scanned, segments, thread = allocate(), arrays.segments, thread_index()
         span = span_of(segments, tile.idx)
-        if thread == THREADS - 1:
+        if PREFETCHES and thread == THREADS - 1:
             prefetch(arrays, span)
         scanned.heads[thread] = padding(span.size)
         cuda.syncthreads()
         if span.size:
-            strides = arrays.setup.source_strides
+            strides = arrays.strides
             load_strips(scanned, advance(arrays.sources, strides, span.first), strides, span.size)
         start = int64(0)
         if span.segment < segments.rows * span.per_row:
-            start = place(segments, span, span.segment)[0]
+            start = extent_of(segments, span, span.segment)[0]
 
         aggregate = scanned.carries[0]  # if there are no elements, no other tile will use it
         if span.size:
@@ -185,28 +153,21 @@ def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
         return Aggregate(aggregate, is_inclusive, needs_prefix), (scanned, span)
 
     @device
-    def initial_at(arrays: Arrays, result: int64) -> Any:
-        return seed(
-            load_each(advance(arrays.initial, arrays.setup.initial_strides, result), Initial)
-        )
-
-    if spec.scalar_initial:
-        initial_at = device(lambda arrays, result: seed(reinterpret(arrays.initial, Initial)))
-
-    @device
-    def finish(arrays: Arrays, tile: Tile, items: Items, partial: Any, prefixes: Any) -> None:
-        (scanned, span), setup, segments = partial, arrays.setup, arrays.setup.segments
+    def finish(
+        arrays: ReductionArrays, tile: Tile, items: Items, partial: Any, prefixes: Any
+    ) -> None:
+        (scanned, span), segments = partial, arrays.segments
         for segment in range(span.segment + thread_index(), span.segment + span.markers, THREADS):
             row, number = divide(segment, span.per_row)
             start, end = bounds(segments, number)
             is_bad = start > end or (number == 0 and start != 0)
             is_bad |= number == span.per_row - 1 and end != segments.length
-            if is_bad and setup.report.address:
-                store(setup.report.address, setup.report.code)
+            if is_bad and arrays.report.address:
+                send(arrays.report)
 
             result, shift = row * segments.room + number, row * segments.length - span.first
             if start >= end:
-                total = initial_at(arrays, result)
+                total = read_initial(arrays.initial, 0, result, 0)
             else:
                 if 0 < end + shift <= span.size:
                     total = result_at(scanned, uint32(end + shift - 1))
@@ -214,8 +175,10 @@ def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
                         total = combine(prefixes[0], total)
                 else:  # its marker is all that this tile has of it
                     total = prefixes[0]
-                if setup.seeded:
-                    total = combine(initial_at(arrays, result), total)
-            store_each(advance(arrays.targets, setup.target_strides, result), lower(total))
+                if arrays.initial.seeded:
+                    total = combine(read_initial(arrays.initial, 0, result, 0), total)
+            store_each(advance(arrays.targets, arrays.target_strides, result), lower(total))
 
-    return TileCode(locate, scan, finish, items=1, columns=1, reads=1)
+    sources, targets = (0,) * len(rules.Source), (0,) * len(rules.Target)
+    example = ReductionArrays(sources, sources, targets, targets, no_initial(spec.operator))
+    return TileCode(scan, finish, example)

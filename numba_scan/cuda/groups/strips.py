@@ -1,16 +1,16 @@
 """A segmented scan of a tile in shared memory, for reductions to pick their totals from.
 
 Each thread scans a *strip* of neighbouring elements, and the block then scans the strips' totals.
-A *head* is the first element of a segment. Nothing from the left reaches it or what follows it.
 """
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, uint32
+from numba import cuda, int32, int64, uint32
 
+from numba_scan.cuda.block.scans import lane_scanner, warp_scanner
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import ballot
+from numba_scan.cuda.ptx.instructions import ballot, lane_masks
 from numba_scan.cuda.ptx.memory import advance, load_each, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import register_count, shuffle
@@ -32,7 +32,7 @@ class StripCode(NamedTuple):
     """Device functions. All threads call `load` and `scan`, and there is a barrier between them."""
 
     allocate: Compiled  # () -> Scanned
-    # (the tile's size) -> a bit for each place of this thread's strip that is past the end. They
+    # (the tile's size) -> a bit for each position of this thread's strip that is past the end. They
     # must count as heads, so that a user's operator is never applied to them.
     padding: Compiled
     load: Compiled  # (scanned, the first element's addresses, strides, the tile's size)
@@ -71,33 +71,29 @@ def strip_code(rules: Algebra, threads: int, strip: int) -> StripCode:
                     tile.states[first + turn * THREADS] = lift(elements[turn])
 
     @device
+    def extend(totals: Any, _: int64, is_open: bool, left: Any, joins: bool) -> None:
+        if joins & is_open:
+            totals[0] = combine(left, totals[0])
+
+    scan_lanes = lane_scanner(extend, vector=1)
+    scan_warps = warp_scanner(State, combine, WARPS, has_heads=True)
+
+    @device
     def scan(tile: Scanned) -> None:
-        lasts, has_head = shared(State, WARPS), shared(uint32, WARPS)
-        thread = thread_index()
-        lane, warp, first = int32(thread & 31), int32(thread >> 5), int32(thread * STRIP)
-        heads, running = tile.heads[thread], tile.states[first]
+        thread, total = thread_index(), registers(State, 1)
+        heads, first = tile.heads[thread], int32(thread * STRIP)
+        total[0] = tile.states[first]
         for item in unrolled(STRIP - 1):
             state = tile.states[first + item + 1]
-            running = state if heads & uint32(2 << item) else combine(running, state)
-            tile.states[first + item + 1] = running
+            total[0] = state if heads & uint32(2 << item) else combine(total[0], state)
+            tile.states[first + item + 1] = total[0]
 
         lanes = ballot(heads)
-        up_to_here = uint32(lanes << (31 - lane))  # the top bit is this lane's
-        for level in unrolled(5):
-            left = shuffle(running, lane - (1 << level))
-            if lane >> level and not up_to_here >> (32 - (1 << level)):
-                running = combine(left, running)
-        if lane == 31:
-            lasts[warp], has_head[warp] = running, lanes
-        cuda.syncthreads()
-
-        if warp > 0 and not up_to_here:
-            earlier = lasts[0]
-            for other in range(1, WARPS - 1):
-                if other < warp:
-                    earlier = lasts[other] if has_head[other] else combine(earlier, lasts[other])
-            running = combine(earlier, running)
-        tile.carries[thread] = running
+        heads_below = uint32(lanes & lane_masks()[0])
+        scan_lanes(total, 0, heads == 0, heads_below)
+        earlier = scan_warps(shuffle(total[0], 31), lanes != 0, WARPS).earlier
+        extend(total, 0, heads == 0, earlier, thread >= 32 and heads_below == 0)
+        tile.carries[thread] = total[0]
         cuda.syncthreads()
 
     @device

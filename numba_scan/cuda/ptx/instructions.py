@@ -22,14 +22,9 @@ def wait_for_copies() -> None:
 # Prefetching
 
 
-@instruction("cp.async.bulk.prefetch.L2.global [$0], $1;")
-def prefetch_range(address: int64, size: uint32) -> None:
-    """Start fetching bytes into L2. Both arguments are multiples of 16. Needs sm_90."""
-
-
 @instruction("cp.async.bulk.prefetch.L2.global.L2::cache_hint [$0], $1, $2;")
-def prefetch_range_with(address: int64, size: uint32, policy: uint64) -> None:
-    """`prefetch_range`, with one of the policies below."""
+def prefetch_range(address: int64, size: uint32, policy: uint64) -> None:
+    """Start fetching bytes into L2. The first two arguments are multiples of 16. Needs sm_90."""
 
 
 @instruction("prefetch.global.L2 [$0];")

@@ -107,7 +107,8 @@ def _begin(build: Builder, spec: Hashable, architecture: int, output: str) -> Ca
         return lambda: binary._replace(
             threads=spec.threads, dynamic_shared_bytes=spec.dynamic_shared_bytes
         )
-    source = cache.source_digest(__name__, build.__module__), build.__module__, build.__qualname__
+    modules = __name__, build.__module__, type(spec).__module__
+    source = cache.source_digest(*modules), build.__module__, build.__qualname__
     key = repr((_toolchain(), source, spec, architecture, output))
     stored = cache.read(key)
     if stored is not None:
@@ -185,11 +186,13 @@ def _link(ir: bytes, architecture: int, output: str) -> tuple[bytes, str]:
 
 def flatten(arguments: tuple[Any, ...]) -> tuple[int, ...]:
     """Nested kernel arguments as the flat list that a launch takes."""
-    return tuple(
-        leaf
-        for part in arguments
-        for leaf in (flatten(part) if isinstance(part, tuple) else [part])
-    )
+    flat: list[int] = []
+    for part in arguments:
+        if isinstance(part, tuple):
+            flat += flatten(part)
+        else:
+            flat.append(part)
+    return tuple(flat)
 
 
 def check_toolchain(driver_version: int) -> None:

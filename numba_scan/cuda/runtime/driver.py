@@ -127,6 +127,7 @@ class Gpu:
         check_toolchain(release)
         self._context = check(driver.cuDevicePrimaryCtxRetain(device))
         self._context_id = check(driver.cuCtxGetId(self._context))
+        self._has_met_another_context = False  # until then, calls take shortcuts
         self.has_pools = bool(attribute("MEMORY_POOLS_SUPPORTED"))
         self.resources: Any = None  # see resources.py
         self._pool: Any = None
@@ -147,6 +148,7 @@ class Gpu:
         self._check_for_reset()
         status, device = driver.cuCtxGetDevice()
         if not status and int(device) == self.ordinal:
+            self._has_met_another_context = True
             return False
         check(driver.cuCtxPushCurrent(self._context))
         return True
@@ -202,11 +204,11 @@ class Gpu:
 
     def _load(self, binary: Binary) -> Launch:
         with beside_captures():
-            # Unlike a module's function, a library's kernel runs in its stream's context.
+            # A kernel runs in any context. Its function in this one is quicker to launch.
             library = check(driver.cuLibraryLoadData(binary.code, [], [], 0, [], [], 0))
             kernel = check(driver.cuLibraryGetKernel(library, binary.entry.encode()))
-            check(driver.cuKernelGetFunction(kernel))  # which loads it now, and not in a launch
-        function = driver.CUfunction(int(kernel))
+            function = check(driver.cuKernelGetFunction(kernel))
+        anywhere = driver.CUfunction(int(kernel))
         shared, count = binary.dynamic_shared_bytes, binary.parameter_count
         if shared:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -227,7 +229,8 @@ class Gpu:
                 # A captured launch does not start early. That would put a special edge in the
                 # graph, which the driver's older functions for reading graphs refuse.
                 config.numAttrs = 0 if _is_capturing(stream) else 1
-            reply = launch_kernel(config, function, 0, extra)
+            handle = anywhere if self._has_met_another_context else function
+            reply = launch_kernel(config, handle, 0, extra)
             if reply[0]:
                 check(reply)
 
@@ -290,7 +293,9 @@ class Gpu:
         A handle will not do: handles are reused, and one names the default stream of every thread
         or context. The primary context's legacy stream, which cannot be captured, gets -1.
         """
-        if stream in _LEGACY_HANDLES and driver.cuCtxGetId(0)[1] == self._context_id:
+        if stream in _LEGACY_HANDLES and (
+            not self._has_met_another_context or driver.cuCtxGetId(0)[1] == self._context_id
+        ):
             return -1
         if _is_capturing(stream):
             return None

@@ -1,17 +1,20 @@
 """What GPU algorithms record their launches with."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from numba_scan.core.array import HOST, Array, as_numpy
-from numba_scan.core.dtypes import assign
-from numba_scan.core.plan import COUNTERS, EPOCH, STREAM, TILE_STATES, Step, symbol
+from numba_scan.core.dtypes import DType, assign
+from numba_scan.core.plan import COUNTERS, EPOCH, STREAM, SYMBOLIC, TILE_STATES, ReadyStep, symbol
 from numba_scan.core.planner import Arena, Planner
+from numba_scan.cuda.arguments import Report
 from numba_scan.cuda.runtime import staging
-from numba_scan.cuda.runtime.compiler import Builder
-from numba_scan.cuda.runtime.driver import Gpu
+from numba_scan.cuda.runtime.compiler import Builder, flatten
+from numba_scan.cuda.runtime.driver import MOST_BLOCKS, Gpu
 from numba_scan.cuda.runtime.replay import GpuPlan, Recording, TripPlan
 from numba_scan.cuda.runtime.resources import Needs, resources_of
+from numba_scan.cuda.runtime.steps import Copy, Launch, Memset, Scalars, scalar_reader
 from numba_scan.interop import Operand
 
 _STREAM = symbol(STREAM)
@@ -24,26 +27,31 @@ class Recorder(Planner):
     def __init__(self, gpu: Gpu, misalignments: Sequence[int] = (), name: str = "call") -> None:
         super().__init__(gpu.ordinal, misalignments)
         self.gpu, self._name = gpu, name
-        self._kernels: dict[int, tuple[Builder, Hashable]] = {}  # by the number of their step
         self._state_bytes = self._epochs = 0
         self._counters = Arena(COUNTERS)
 
-    def launch(self, build: Builder, spec: Hashable, blocks: int, *arguments: int) -> None:
-        """Launch the kernel `build(spec)`. All of a plan's kernels are loaded together."""
-        self._kernels[len(self.steps)] = build, spec
-        self.step(build, blocks, _STREAM, *arguments)
-
-    def zero(self, address: int, size: int) -> None:
-        self.step(self.gpu.zero, address, size, _STREAM)
+    def launch(self, build: Builder, spec: Hashable, blocks: int, *arguments: Any) -> None:
+        """Launch the kernel `build(spec)`. The arguments are integers, and tuples of them."""
+        if blocks > MOST_BLOCKS:
+            raise ValueError("the array is too large for one launch")
+        self.steps.append(Launch(build, spec, blocks, flatten(arguments)))
 
     def zeroed(self, size: int) -> int:
         """`scratch`, cleared."""
         address = self.scratch(size)
-        self.zero(address, size)
+        self.steps.append(Memset(address, size))
         return address
 
     def copy_bytes(self, target: int, source: int, size: int) -> None:
-        self.step(self.gpu.copy, target, source, size, _STREAM)
+        self.steps.append(Copy(target, source, size))
+
+    def scalars(self, values: Sequence[Array], wanted: Sequence[DType]) -> tuple[int, ...]:
+        """The kernel arguments that stand for these host scalars, cast to the `wanted` dtypes."""
+        addresses, given = zip(*[(each.address, each.dtype) for each in values], strict=True)
+        if max(addresses) < SYMBOLIC:  # constants
+            return scalar_reader(given, tuple(wanted))(*addresses)
+        self.steps.append(Scalars(addresses, given, tuple(wanted)))
+        return tuple(self._new_symbols(2 * len(values)))
 
     def tile_states(self, size: int) -> tuple[int, int]:
         """The address of `size` bytes of tile states, and an epoch that no word of them has yet.
@@ -58,35 +66,30 @@ class Recorder(Planner):
         """The address of `size` bytes that are zero, and that the call must leave zero."""
         return self._counters.take(size)
 
-    def report(self, fault: str) -> tuple[int, int]:
-        """An address, and the int64 that a kernel stores there if it finds its input so."""
+    def report(self, fault: str) -> Report:
+        """How a kernel says that its input has this fault."""
         message = f"an earlier {self._name} on this GPU was given {fault}, so its result is wrong"
-        return resources_of(self.gpu).report_code(message)
-
-    def offsets_report(self) -> tuple[int, int]:
-        return self.report("offsets that do not rise from 0 to the length of its axis")
+        return Report(*resources_of(self.gpu).report_code(message))
 
     def inspect(self, check: Callable[..., bool], subject: Hashable, *lines: Array) -> None:
         if all(line.device == HOST for line in lines):
             self.on_host(check, *lines)
         elif subject not in _PASSED:
             step = _Inspection(self.gpu, check, subject, lines)
-            self.step(step, _STREAM, *[line.address for line in lines])
+            self.call(step, _STREAM, *[line.address for line in lines])
 
-    def _upload(self, target: Array, source: Array) -> None:
+    def upload(self, target: Array, source: Array) -> None:
         """Copy a host array to a dense one on the GPU, converting it on the host if need be."""
         if source.layout != target.layout:
             converted = self.host_temporary(target.layout)
             self.on_host(assign, converted, source)
             source = converted
-        size = target.layout.nbytes
-        self.step(staging.upload, self.gpu, _STREAM, target.address, source.address, size)
+        self.steps.append(Copy(target.address, source.address, target.nbytes, "upload"))
 
-    def _download(self, target: Array, source: Array) -> None:
+    def download(self, target: Array, source: Array) -> None:
         """Copy a dense array on the GPU to a host array, converting it there if need be."""
         landing = target if target.layout == source.layout else self.host_temporary(source.layout)
-        size = source.layout.nbytes
-        self.step(staging.download, self.gpu, _STREAM, landing.address, source.address, size)
+        self.steps.append(Copy(landing.address, source.address, source.nbytes, "download"))
         if landing is not target:
             self.on_host(assign, target, landing)
 
@@ -103,12 +106,26 @@ class Recorder(Planner):
         return TripPlan(self._recording(), first_delivery)
 
     def _recording(self) -> Recording:
-        launchers = self.gpu.kernels(list(self._kernels.values()))
-        for number, launcher in zip(self._kernels, launchers, strict=True):
-            _, arguments, patches = self.steps[number]
-            self.steps[number] = Step(launcher, arguments, patches)
+        kernels = [(step.build, step.spec) for step in self.steps if type(step) is Launch]
+        launchers = iter(self.gpu.kernels(kernels))  # which compiles them together
+        ready = [self._make_ready(step, launchers) for step in self.steps]
         needs = Needs(self._arena.size, self._state_bytes, self._epochs, self._counters.size)
-        return Recording(self.gpu, self.steps, needs, self._host_arena.size, self._constants)
+        return Recording(self.gpu, self.steps, ready, needs, self._host_arena.size, self._constants)
+
+    def _make_ready(self, step: Any, launchers: Iterator[Callable[..., None]]) -> ReadyStep:
+        match step:
+            case Launch(_, _, blocks, arguments):
+                return self._ready(next(launchers), (blocks, _STREAM, *arguments))
+            case Memset(address, size):
+                return self._ready(self.gpu.zero, (address, size, _STREAM))
+            case Copy(target, source, size, "on the GPU"):
+                return self._ready(self.gpu.copy, (target, source, size, _STREAM))
+            case Copy(target, source, size, direction):
+                move = staging.upload if direction == "upload" else staging.download
+                return self._ready(move, (self.gpu, _STREAM, target, source, size))
+            case Scalars(addresses, given, wanted):
+                return self._ready(scalar_reader(given, wanted), addresses)
+        return self._ready(*step)
 
 
 @dataclass

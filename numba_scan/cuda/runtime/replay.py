@@ -19,7 +19,7 @@ from numba_scan.core.plan import (
     Allocator,
     Bindings,
     Plan,
-    Step,
+    ReadyStep,
     replay,
 )
 from numba_scan.cuda.runtime.driver import Gpu
@@ -34,7 +34,8 @@ class Recording(NamedTuple):
     """What a `Recorder` has recorded."""
 
     gpu: Gpu
-    steps: list[Step]
+    steps: Sequence[Any]
+    ready: list[ReadyStep]  # the same steps
     needs: Needs
     host_bytes: int
     constants: Sequence[np.ndarray]  # host arrays that the steps read, kept alive here
@@ -43,7 +44,7 @@ class Recording(NamedTuple):
 class _Replayer(Plan):
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._gpu, self._steps, self._needs = recording.gpu, recording.steps, recording.needs
+        self._gpu, self.steps, self._ready, self._needs = recording[:4]
         self._resources = resources_of(self._gpu)
         self.scratch_bytes = self._needs.total
 
@@ -137,11 +138,11 @@ class GpuPlan(_Replayer):
         if self._recording.host_bytes:
             _host_scratch = self._bind_host_scratch(bindings)
         if not needs.total:
-            replay(self._steps, bindings)
+            replay(self._ready, bindings)
             return
         workspace = self._resources.workspace(stream) if needs.may_be_kept else None
         if workspace is not None and needs.is_all_kept:
-            workspace.replay(needs, self._steps, bindings)
+            workspace.replay(needs, self._ready, bindings)
             return
 
         lent = 0
@@ -153,10 +154,10 @@ class GpuPlan(_Replayer):
         try:
             if workspace is None:
                 self._bind_fresh_memory(bindings, scratch)
-                replay(self._steps, bindings)
+                replay(self._ready, bindings)
             else:
                 bindings[SCRATCH] = scratch
-                workspace.replay(needs, self._steps, bindings)
+                workspace.replay(needs, self._ready, bindings)
         finally:
             if lent:
                 self._gpu.free(lent, stream)
@@ -178,7 +179,7 @@ class TripPlan(_Replayer):
 
     def __init__(self, recording: Recording, first_delivery: int) -> None:
         super().__init__(recording)
-        self._work, self._deliveries = self._steps[:first_delivery], self._steps[first_delivery:]
+        self._work, self._deliveries = self._ready[:first_delivery], self._ready[first_delivery:]
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
         gpu, is_delivering = self._gpu, False

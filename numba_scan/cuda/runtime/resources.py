@@ -14,7 +14,7 @@ from numba_scan.core.plan import (
     STREAM,
     TILE_STATES,
     Bindings,
-    Step,
+    ReadyStep,
     aligned,
     replay,
 )
@@ -78,7 +78,7 @@ class Workspace:
         self.states, self.counters, self.scratch = _Buffer(), _Buffer(), _Buffer()
         self.epoch = 0
 
-    def replay(self, needs: Needs, steps: Sequence[Step], bindings: Bindings) -> None:
+    def replay(self, needs: Needs, steps: Sequence[ReadyStep], bindings: Bindings) -> None:
         """Run `steps` on this memory.
 
         The lock keeps two threads' launches from mixing, and makes epochs rise along the stream.

@@ -1,7 +1,8 @@
 """Where the elements of a column tile are, and how they get into registers and back.
 
-Threads lie side by side across `width` columns, in `groups` one below the other. Each holds `rows`
-consecutive elements of its column. Where columns are very short, it holds several `runs` of them.
+Threads lie side by side across `width` columns, in `groups` one below the other. Each holds a
+*strip*: `rows` consecutive elements of its column. Where columns are very short, it holds several
+strips.
 
 Columns that fit one tile are numbered through all of (outer, inner), so that no thread idles at the
 edge of a narrow array. Longer columns take several tiles, which are numbered in memory order: by
@@ -16,12 +17,14 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32
 
+from numba_scan.cuda.arguments import Lines, element
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import advance, load_each, registers, shared, store_each
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque, reinterpret
-from numba_scan.cuda.scan.tile import Arrays, Operand, Tile, element
+from numba_scan.cuda.scan.elements import Arrays
+from numba_scan.cuda.scan.tile import Tile
 from numba_scan.operators.algebra import Algebra
 from numba_scan.operators.dialect import Compiled
 
@@ -30,7 +33,7 @@ class ColumnShape(NamedTuple):
     """What a column tile is compiled for."""
 
     rows: int
-    runs: int  # more than 1 only if a column fits one thread
+    strips: int  # more than 1 only if a column fits one thread
     chunk: int  # how many of its rows a thread has in registers at a time
     segmented: bool
     staged: bool = False
@@ -46,13 +49,13 @@ class ColumnGrid(NamedTuple):
     cycle: int = 0  # the tiles down a column or, if interleaved, the batches
     interleaved: int = 0
     batch_columns: int = 0  # `inner`, or all the columns if each fits one tile
-    # For a resident tile: the least pitch of its rows, or 0 if it is one line, and its bytes.
+    # For a resident tile: the least pitch of its rows, or 0 if it is one band, and its bytes.
     pitch: int = 0
     array_bytes: int = 0  # for each source
 
 
 class Share(NamedTuple):
-    """One thread's part of a tile."""
+    """One thread's share of a tile."""
 
     lane: int  # which of the tile's `width` columns
     group: int
@@ -60,7 +63,7 @@ class Share(NamedTuple):
     first_row: int  # of the tile
     columns: int  # in the tile
     tile_rows: int
-    rows: int  # that this thread holds of each run
+    rows: int  # that this thread holds of each strip
 
 
 class ColumnLayout(NamedTuple):
@@ -95,7 +98,7 @@ def padded(index: int32) -> int32:
 
 
 def column_layout(shape: ColumnShape) -> ColumnLayout:
-    ROWS, RUNS = shape.rows, shape.runs
+    ROWS, STRIPS = shape.rows, shape.strips
 
     @device
     def locate(arrays: Arrays, number: int64) -> Tile:
@@ -103,8 +106,8 @@ def column_layout(shape: ColumnShape) -> ColumnLayout:
         rest, across = divide(number, grid.tiles_across)
         slow, fast = divide(rest, grid.cycle)
         batch, index = (fast, slow) if grid.interleaved else (slow, fast)
-        start = across * grid.width * RUNS
-        width = min(grid.batch_columns - start, grid.width * RUNS)
+        start = across * grid.width * STRIPS
+        width = min(grid.batch_columns - start, grid.width * STRIPS)
         return Tile(batch * grid.batch_columns + start, index, width)
 
     @device
@@ -126,8 +129,8 @@ def column_layout(shape: ColumnShape) -> ColumnLayout:
 
 
 @device
-def own_column(grid: ColumnGrid, share: Share, run: int64) -> int32:
-    return min(int32(run * grid.width + share.lane), int32(share.columns - 1))
+def own_column(grid: ColumnGrid, share: Share, strip: int64) -> int32:
+    return min(int32(strip * grid.width + share.lane), int32(share.columns - 1))
 
 
 @device
@@ -136,25 +139,25 @@ def own_row(share: Share, rows: int64) -> int32:
 
 
 @device
-def rows_to_store(grid: ColumnGrid, share: Share, run: int64) -> int32:
-    return share.rows if int32(run * grid.width + share.lane) < share.columns else int32(0)
+def rows_to_store(grid: ColumnGrid, share: Share, strip: int64) -> int32:
+    return share.rows if int32(strip * grid.width + share.lane) < share.columns else int32(0)
 
 
 @device
-def column_of(grid: ColumnGrid, share: Share, run: int64) -> Any:
-    """The outer and the inner index of a run."""
-    return divide(share.first_column + own_column(grid, share, run), grid.inner)
+def column_of(grid: ColumnGrid, share: Share, strip: int64) -> Any:
+    """The outer and the inner index of a strip."""
+    return divide(share.first_column + own_column(grid, share, strip), grid.inner)
 
 
 def register_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
     Source, Target = algebra.Source, algebra.Target
-    ROWS, RUNS, ITEMS, THREADS = shape.rows, shape.runs, shape.rows * shape.runs, threads
+    ROWS, STRIPS, ITEMS, THREADS = shape.rows, shape.strips, shape.rows * shape.strips, threads
     NO_BITS = (0, 0) * len(Source)
 
     @device
-    def run_addresses(operand: Operand, grid: ColumnGrid, share: Share, run: int64) -> Any:
-        outer, inner = column_of(grid, share, run)
-        return element(operand, outer, share.first_row + own_row(share, ROWS), inner)
+    def strip_addresses(lines: Lines, grid: ColumnGrid, share: Share, strip: int64) -> Any:
+        outer, inner = column_of(grid, share, strip)
+        return element(lines, outer, share.first_row + own_row(share, ROWS), inner)
 
     @device
     def load_direct(arrays: Arrays, share: Share, elements: Any) -> None:
@@ -162,32 +165,32 @@ def register_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
             elements[item] = reinterpret(NO_BITS, Source)
         # Without this branch, `ptxas` starts scanning between the loads, and so waits for each.
         if opaque(share.rows) > 0:
-            for run in unrolled(RUNS):
-                addresses = run_addresses(arrays.source, arrays.grid, share, run)
+            for strip in unrolled(STRIPS):
+                addresses = strip_addresses(arrays.source, arrays.grid, share, strip)
                 for row in unrolled(ROWS):
                     if row < share.rows:
-                        elements[run * ROWS + row] = load_each(addresses, Source)
-                    addresses = opaque(advance(addresses, arrays.source.strides.along, 1))
+                        elements[strip * ROWS + row] = load_each(addresses, Source)
+                    addresses = opaque(advance(addresses, arrays.source.along, 1))
 
     @device
     def store_direct(arrays: Arrays, share: Share, results: Any) -> None:
-        for run in unrolled(RUNS):
-            addresses = run_addresses(arrays.target, arrays.grid, share, run)
-            count = rows_to_store(arrays.grid, share, run)
+        for strip in unrolled(STRIPS):
+            addresses = strip_addresses(arrays.target, arrays.grid, share, strip)
+            count = rows_to_store(arrays.grid, share, strip)
             for row in unrolled(ROWS):
                 if row < count:
-                    store_each(addresses, results[run * ROWS + row])
-                addresses = advance(addresses, arrays.target.strides.along, 1)
+                    store_each(addresses, results[strip * ROWS + row])
+                addresses = advance(addresses, arrays.target.along, 1)
 
     @device
-    def range_addresses(operand: Operand, grid: ColumnGrid, share: Share) -> Any:
-        return element(operand, divide(share.first_column, grid.inner)[0], share.first_row, 0)
+    def range_addresses(lines: Lines, grid: ColumnGrid, share: Share) -> Any:
+        return element(lines, divide(share.first_column, grid.inner)[0], share.first_row, 0)
 
     @device
-    def stage_index(grid: ColumnGrid, share: Share, run: int64) -> int32:
-        """Where in the tile's range this thread's run starts. `width` is a multiple of `inner`."""
+    def stage_index(grid: ColumnGrid, share: Share, strip: int64) -> int32:
+        """Where this thread's strip starts in the stage. `width` is a multiple of `inner`."""
         inner = uint32(share.lane) % uint32(grid.inner)
-        batch_start = (run * grid.width + share.lane - inner) * share.tile_rows
+        batch_start = (strip * grid.width + share.lane - inner) * share.tile_rows
         return int32(batch_start + own_row(share, ROWS) * grid.inner + inner)
 
     @device
@@ -197,26 +200,26 @@ def register_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
         last = int32(share.columns * share.tile_rows - 1)
         for item in unrolled(ITEMS):
             index = uint32(min(int32(item * THREADS + thread), last))
-            stored[item] = load_each(advance(start, arrays.source.strides.inner, index), Source)
+            stored[item] = load_each(advance(start, arrays.source.inner, index), Source)
         for item in unrolled(ITEMS):
             stage[padded(thread) + item * (THREADS + THREADS // 32)] = stored[item]
         cuda.syncthreads()
-        for run in unrolled(RUNS):
-            top = stage_index(grid, share, run)
+        for strip in unrolled(STRIPS):
+            top = stage_index(grid, share, strip)
             for row in unrolled(ROWS):
                 index = min(int32(top + row * grid.inner), last)
-                elements[run * ROWS + row] = stage[padded(index)]
+                elements[strip * ROWS + row] = stage[padded(index)]
 
     @device
     def store_staged(arrays: Arrays, share: Share, results: Any) -> None:
         grid, stage, thread = arrays.grid, shared(Target, 0), thread_index()
-        for run in unrolled(RUNS):
-            top, count = stage_index(grid, share, run), rows_to_store(grid, share, run)
+        for strip in unrolled(STRIPS):
+            top, count = stage_index(grid, share, strip), rows_to_store(grid, share, strip)
             for row in unrolled(ROWS):
                 if row < count:
-                    stage[padded(int32(top + row * grid.inner))] = results[run * ROWS + row]
+                    stage[padded(int32(top + row * grid.inner))] = results[strip * ROWS + row]
         cuda.syncthreads()
-        step, size = arrays.target.strides.inner, int32(share.columns * share.tile_rows)
+        step, size = arrays.target.inner, int32(share.columns * share.tile_rows)
         addresses = advance(range_addresses(arrays.target, grid, share), step, thread)
         for item in unrolled(ITEMS):
             result = stage[padded(thread) + item * (THREADS + THREADS // 32)]

@@ -5,8 +5,8 @@ whole register for them. A resident tile is copied in and out in 16-byte vectors
 threads walk down their columns in the copy, a *chunk* of rows at a time. Each result replaces an
 element. All arrays must be contiguous along a row.
 
-The tile is made of *lines*, which are contiguous in global memory: its rows, or the whole tile if
-it is as wide as the array. A line may start at any address. Its copy starts at the same offset
+The tile is made of *bands*, which are contiguous in global memory: its rows, or the whole tile if
+it is as wide as the array. A band may start at any address. Its copy starts at the same offset
 modulo 16, so that aligned vectors in global memory are aligned in shared memory too.
 """
 
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, types, uint8, uint16, uint32
 
+from numba_scan.cuda.arguments import Lines, element
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import wait_for_copies
@@ -28,36 +29,36 @@ from numba_scan.cuda.ptx.memory import (
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import from_words
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape, Moves, Share
-from numba_scan.cuda.scan.tile import Arrays, Operand, element
+from numba_scan.cuda.scan.elements import Arrays
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operators.algebra import Algebra
 
 SIZE = 2  # the bytes of an element
 _VECTOR, _EDGE = 16 // SIZE, SECTOR_BYTES // SIZE
-_PERIOD = SECTOR_BYTES // SIZE  # lines this far apart are aligned alike, whatever their stride
+_PERIOD = SECTOR_BYTES // SIZE  # bands this far apart are aligned alike, whatever their stride
 _Vector = types.UniTuple(uint32, 4)
 
 
-class Lines(NamedTuple):
-    """One array's part of a tile, from the lowest address up. Sizes are in bytes."""
+class Bands(NamedTuple):
+    """One array's share of a tile, from the lowest address up. Sizes are in bytes."""
 
-    address: int  # of the first line
+    address: int  # of the first band
     stride: int
-    number: int  # of lines
+    number: int  # of bands
     size: int
 
 
 class Copy(NamedTuple):
-    """Where in shared memory the lines of a source lie."""
+    """Where in shared memory the bands of a source lie."""
 
     origin: int  # the offset of the tile's first element, in the scan's order
-    start: int  # the offset of the first line
-    pitch: int  # from one line, or row, to the next
+    start: int  # the offset of the first band
+    pitch: int  # from one band, or row, to the next
 
 
 class Walk(NamedTuple):
-    """The places at which a thread copies something, in global and in shared memory."""
+    """The addresses at which a thread copies something, in global and in shared memory."""
 
     address: int
     offset: int
@@ -77,27 +78,29 @@ def at(offset: int32) -> Any:
 
 
 @device
-def corner(operand: Operand, share: Share, outer: int64, inner: int64) -> Operand:
-    """`operand`, moved to the first element of the tile, whose first column is (outer, inner)."""
-    return Operand(element(operand, outer, share.first_row, inner), operand.strides)
+def corner(lines: Lines, share: Share, outer: int64, inner: int64) -> Lines:
+    """`lines`, moved to the first element of the tile, whose first column is (outer, inner)."""
+    return Lines(
+        element(lines, outer, share.first_row, inner), lines.outer, lines.along, lines.inner
+    )
 
 
 @device
-def copy_elements(offset: int32, address: int64, lines: Lines) -> None:
+def copy_elements(offset: int32, address: int64, bands: Bands) -> None:
     """Copy in a vector that crosses an end of the tile. The element at that end fills the rest."""
-    highest = lines.address + (lines.number - 1) * lines.stride + lines.size - SIZE
+    highest = bands.address + (bands.number - 1) * bands.stride + bands.size - SIZE
     values = registers(uint16, _VECTOR)
     for index in unrolled(_VECTOR):
-        values[index] = load(min(max(address + index * SIZE, lines.address), highest), uint16)
+        values[index] = load(min(max(address + index * SIZE, bands.address), highest), uint16)
     for index in unrolled(_VECTOR):
         at(offset)[index] = values[index]
 
 
 @device
-def whole_sectors(lines: Lines, line: int32) -> Any:
-    """The offsets in a line between which it fills whole sectors."""
-    begin = min(int32(-(lines.address + line * lines.stride) & (SECTOR_BYTES - 1)), lines.size)
-    return begin, int32(begin + ((lines.size - begin) & -SECTOR_BYTES))
+def whole_sectors(bands: Bands, band: int32) -> Any:
+    """The offsets in a band between which it fills whole sectors."""
+    begin = min(int32(-(bands.address + band * bands.stride) & (SECTOR_BYTES - 1)), bands.size)
+    return begin, int32(begin + ((bands.size - begin) & -SECTOR_BYTES))
 
 
 @device
@@ -115,18 +118,18 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
     THREADS, ROWS, CHUNK, DIRECTION = threads, shape.rows, shape.chunk, shape.direction
 
     @device
-    def lines_of(grid: ColumnGrid, share: Share, tile: Operand, array: int64) -> Lines:
-        stride, size = DIRECTION * tile.strides.along[array], int32(share.columns * SIZE)
+    def bands_of(grid: ColumnGrid, share: Share, tile: Lines, array: int64) -> Bands:
+        stride, size = DIRECTION * tile.along[array], int32(share.columns * SIZE)
         lowest = tile.addresses[array]
         if DIRECTION < 0:
             lowest -= (share.tile_rows - 1) * stride + size - SIZE
         if grid.pitch == 0:
-            return Lines(lowest, stride, int32(1), int32(size * share.tile_rows))
-        return Lines(lowest, stride, share.tile_rows, size)
+            return Bands(lowest, stride, int32(1), int32(size * share.tile_rows))
+        return Bands(lowest, stride, share.tile_rows, size)
 
     @device
-    def copy_of(grid: ColumnGrid, share: Share, tile: Operand, array: int64) -> Copy:
-        stride = DIRECTION * tile.strides.along[array]
+    def copy_of(grid: ColumnGrid, share: Share, tile: Lines, array: int64) -> Copy:
+        stride = DIRECTION * tile.along[array]
         pitch = int32(grid.pitch + (stride & 15) if grid.pitch else stride)
         origin = array * grid.array_bytes + (tile.addresses[array] & 15)
         if DIRECTION > 0:
@@ -136,43 +139,43 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
         return Copy(int32(origin), int32(start), pitch)
 
     @device
-    def places(lines: Lines, per_line: int64) -> int32:
-        """How many walks there are, if each line has `per_line` places to copy."""
-        return int32(min(per_line, THREADS) * min(lines.number, _PERIOD))
+    def walks(bands: Bands, per_band: int64) -> int32:
+        """How many walks there are, if each band has `per_band` pieces to copy."""
+        return int32(min(per_band, THREADS) * min(bands.number, _PERIOD))
 
     @device
-    def split(number: int32, per_line: int64) -> Any:
-        """The line on which walk `number` starts, and which place of that line it is."""
-        line = int32(uint32(number) // uint32(per_line))
-        return line, int32(number - line * per_line)
+    def split(number: int32, per_band: int64) -> Any:
+        """The band on which walk `number` starts, and which piece of that band it is."""
+        band = int32(uint32(number) // uint32(per_band))
+        return band, int32(number - band * per_band)
 
     @device
-    def walk_from(lines: Lines, copy: Copy, line: int32, byte: int32, end: int32) -> Walk:
-        """Along a single line up to `end`, or else down through every `_PERIOD`th line."""
-        address = lines.address + line * lines.stride + byte
-        offset, step = int32(copy.start + line * copy.pitch + byte), int32(16 * THREADS)
-        if lines.number == 1:
+    def walk_from(bands: Bands, copy: Copy, band: int32, byte: int32, end: int32) -> Walk:
+        """Along a single band up to `end`, or else down through every `_PERIOD`th band."""
+        address = bands.address + band * bands.stride + byte
+        offset, step = int32(copy.start + band * copy.pitch + byte), int32(16 * THREADS)
+        if bands.number == 1:
             count = int32(int32(end - byte + step - 1) // (16 * THREADS))
             return Walk(address, offset, count, int64(step), step)
-        count = int32((lines.number - line + _PERIOD - 1) // _PERIOD if byte < end else 0)
-        return Walk(address, offset, count, _PERIOD * lines.stride, int32(_PERIOD * copy.pitch))
+        count = int32((bands.number - band + _PERIOD - 1) // _PERIOD if byte < end else 0)
+        return Walk(address, offset, count, _PERIOD * bands.stride, int32(_PERIOD * copy.pitch))
 
     @device
-    def copy_in(lines: Lines, copy: Copy) -> None:
-        """Vectors at a line's ends bring some neighbours along, but none from beyond the tile."""
-        per_line, number = (lines.size + 31 - SIZE) >> 4, thread_index()
-        end = lines.address + (lines.number - 1) * lines.stride + lines.size
-        while number < places(lines, per_line):
-            line, place = split(number, per_line)
-            byte = int32(16 * place - ((copy.start + line * copy.pitch) & 15))
-            walk = walk_from(lines, copy, line, byte, lines.size)
+    def copy_in(bands: Bands, copy: Copy) -> None:
+        """Vectors at a band's ends bring some neighbours along, but none from beyond the tile."""
+        per_band, number = (bands.size + 31 - SIZE) >> 4, thread_index()
+        end = bands.address + (bands.number - 1) * bands.stride + bands.size
+        while number < walks(bands, per_band):
+            band, piece = split(number, per_band)
+            byte = int32(16 * piece - ((copy.start + band * copy.pitch) & 15))
+            walk = walk_from(bands, copy, band, byte, bands.size)
             address, offset, count, address_step, offset_step = walk
             if count > 0 and address + (count - 1) * address_step + 16 > end:
                 count = int32(count - 1)
                 last = int32(offset + count * offset_step)
-                copy_elements(last, address + count * address_step, lines)
-            if count > 0 and address < lines.address:
-                copy_elements(offset, address, lines)
+                copy_elements(last, address + count * address_step, bands)
+            if count > 0 and address < bands.address:
+                copy_elements(offset, address, bands)
                 address, offset = address + address_step, int32(offset + offset_step)
                 count = int32(count - 1)
             while count > 0:
@@ -182,12 +185,12 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
             number = int32(number + THREADS)
 
     @device
-    def copy_sectors_out(lines: Lines, copy: Copy) -> None:
-        per_line, number = lines.size >> 4, thread_index()
-        while number < places(lines, per_line):
-            line, place = split(number, per_line)
-            begin, end = whole_sectors(lines, line)
-            walk = walk_from(lines, copy, line, int32(begin + 16 * place), end)
+    def copy_sectors_out(bands: Bands, copy: Copy) -> None:
+        per_band, number = bands.size >> 4, thread_index()
+        while number < walks(bands, per_band):
+            band, piece = split(number, per_band)
+            begin, end = whole_sectors(bands, band)
+            walk = walk_from(bands, copy, band, int32(begin + 16 * piece), end)
             address, offset, count, address_step, offset_step = walk
             while count > 0:
                 store(address, read_vector(offset))
@@ -196,17 +199,17 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
             number = int32(number + THREADS)
 
     @device
-    def copy_edges_out(lines: Lines, copy: Copy) -> None:
-        """The partial sectors at each line's ends. L2 is slow at those, so each takes one store."""
+    def copy_edges_out(bands: Bands, copy: Copy) -> None:
+        """The partial sectors at each band's ends. L2 is slow at those, so each takes one store."""
         number = thread_index()
-        while number < places(lines, 2 * _EDGE):
-            line, place = split(number, 2 * _EDGE)
-            begin, end = whole_sectors(lines, line)
-            byte, stop = int32(place * SIZE), begin
-            if place >= _EDGE:
-                byte, stop = int32(end + (place - _EDGE) * SIZE), lines.size
+        while number < walks(bands, 2 * _EDGE):
+            band, piece = split(number, 2 * _EDGE)
+            begin, end = whole_sectors(bands, band)
+            byte, stop = int32(piece * SIZE), begin
+            if piece >= _EDGE:
+                byte, stop = int32(end + (piece - _EDGE) * SIZE), bands.size
             address, offset, count, address_step, offset_step = walk_from(
-                lines, copy, line, byte, stop
+                bands, copy, band, byte, stop
             )
             while count > 0:
                 store(address, at(offset)[0])
@@ -219,8 +222,8 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
         outer, inner = divide(share.first_column, arrays.grid.inner)
         sources = corner(arrays.source, share, outer, inner)
         for array in unrolled(SOURCES):
-            lines = lines_of(arrays.grid, share, sources, array)
-            copy_in(lines, copy_of(arrays.grid, share, sources, array))
+            bands = bands_of(arrays.grid, share, sources, array)
+            copy_in(bands, copy_of(arrays.grid, share, sources, array))
         wait_for_copies()
         cuda.syncthreads()
 
@@ -255,10 +258,10 @@ def resident_moves(algebra: Algebra, shape: ColumnShape, threads: int) -> Moves:
         targets = corner(arrays.target, share, outer, inner)
         cuda.syncthreads()
         for array in unrolled(TARGETS):
-            lines = lines_of(arrays.grid, share, targets, array)
+            bands = bands_of(arrays.grid, share, targets, array)
             copy = copy_of(arrays.grid, share, sources, array)
-            copy_sectors_out(lines, copy)
-            if (lines.address | lines.stride | lines.size) & (SECTOR_BYTES - 1):
-                copy_edges_out(lines, copy)
+            copy_sectors_out(bands, copy)
+            if (bands.address | bands.stride | bands.size) & (SECTOR_BYTES - 1):
+                copy_edges_out(bands, copy)
 
     return Moves(load_tile, load_chunk, store_chunk, store_tile, shared_bytes=0)  # the launch says

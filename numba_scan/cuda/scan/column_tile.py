@@ -24,18 +24,9 @@ from numba_scan.cuda.scan.column_layout import (
     register_moves,
 )
 from numba_scan.cuda.scan.column_resident import resident_moves, resident_width
-from numba_scan.cuda.scan.tile import (
-    Aggregate,
-    Arrays,
-    Items,
-    Start,
-    Tile,
-    TileCode,
-    condition_remover,
-    initial_reader,
-    load_flags,
-    run_appender,
-)
+from numba_scan.cuda.scan.elements import Arrays, condition_remover, load_flags, strip_appender
+from numba_scan.cuda.scan.initial import initial_reader
+from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
 
@@ -62,7 +53,7 @@ class Levels(NamedTuple):
     totals: Any  # `GroupTotals.values`
 
 
-class Run(NamedTuple):
+class Strip(NamedTuple):
     """The consecutive rows of one column that a thread scans."""
 
     column: tuple[int, int]  # the outer and the inner index
@@ -71,33 +62,35 @@ class Run(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How far a thread has got with the results of a run."""
+    """How far a thread has got with the results of a strip."""
 
     state: Any
     previous: Any  # the last result
     is_reached: bool  # by the `Levels`: whether there has been no head yet
 
 
-def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: ScanTuning) -> TileCode:
+def column_tile(
+    algebra: Algebra, shape: ColumnShape, has_initial: bool, tuning: ScanTuning
+) -> TileCode:
     State, Target = algebra.State, algebra.Target
     lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
     THREADS, SEGMENTED, RESIDENT = tuning.threads, shape.segmented, shape.direction != 0
     locate, share_of = column_layout(shape)
     moves = (resident_moves if RESIDENT else register_moves)(algebra, shape, THREADS)
     load_tile, load_chunk, store_chunk, store_tile, shared_bytes = moves
-    read_initial, unconditional = initial_reader(algebra, start), condition_remover(algebra)
-    ROWS, RUNS, CHUNK, ITEMS = shape.rows, shape.runs, shape.chunk, shape.chunk * shape.runs
-    append_in_run = run_appender(algebra, CHUNK)
-    NESTED, HIDE_PADDING = algebra.nested, algebra.foreign
-    EXCLUSIVE, SEEDED = start.exclusive, start.seeded
-    NEEDS_COLUMN = RESIDENT or start.initial == "array"
+    read_initial, unconditional = initial_reader(algebra), condition_remover(algebra)
+    ROWS, STRIPS, CHUNK, ITEMS = shape.rows, shape.strips, shape.chunk, shape.chunk * shape.strips
+    append_in_strip = strip_appender(algebra, CHUNK)
+    NESTED, HIDE_PADDING, HAS_INITIAL = algebra.nested, algebra.is_custom, has_initial
 
     @device
-    def run_of(arrays: Arrays, share: Share, number: int64) -> Run:
-        column = column_of(arrays.grid, share, number) if NEEDS_COLUMN else (int64(0), int64(0))
+    def strip_of(arrays: Arrays, share: Share, number: int64) -> Strip:
+        column = int64(0), int64(0)
+        if RESIDENT or (HAS_INITIAL and arrays.initial.arrays.addresses[0] != 0):
+            column = column_of(arrays.grid, share, number)
         is_padding = HIDE_PADDING and number * arrays.grid.width + share.lane >= share.columns
         top = share.first_row + share.group * ROWS
-        return Run(column, top, int32(0) if is_padding else share.rows)
+        return Strip(column, top, int32(0) if is_padding else share.rows)
 
     @device
     def find_heads(arrays: Arrays, share: Share, first: int32) -> uint64:
@@ -115,42 +108,43 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
         return (SEGMENTED or row == 0) and (heads >> uint64(row)) & uint64(1) != 0
 
     @device
-    def initial_at(arrays: Arrays, run: Run, row: int32) -> Any:
-        return read_initial(arrays, run.column[0], run.top + row if SEGMENTED else 0, run.column[1])
+    def initial_at(arrays: Arrays, strip: Strip, row: int32) -> Any:
+        outer, inner = strip.column
+        return read_initial(arrays.initial, outer, strip.top + row if SEGMENTED else 0, inner)
 
     @device
-    def begin(arrays: Arrays, run: Run, row: int32, element: Any) -> Any:
+    def begin(arrays: Arrays, strip: Strip, row: int32, element: Any) -> Any:
         """The state at a head."""
-        if SEEDED and run.rows > 0:
-            return append(initial_at(arrays, run, row), element)
+        if HAS_INITIAL and arrays.initial.seeded and strip.rows > 0:
+            return append(initial_at(arrays, strip, row), element)
         return lift(element)
 
     @device
     def reduce_chunk(
-        arrays: Arrays, run: Run, first: int32, heads: uint64, state: Any, elements: Any
+        arrays: Arrays, strip: Strip, first: int32, heads: uint64, state: Any, elements: Any
     ) -> Any:
         for index in unrolled(CHUNK):
             row, element = int32(first + index), elements[index]
             if starts_segment(heads, index):
-                state = begin(arrays, run, row, element)
+                state = begin(arrays, strip, row, element)
             elif index == 0 and first == 0:
                 state = lift(element)
-            elif not HIDE_PADDING or row < run.rows:
-                state = append_in_run(state, element, index)
+            elif not HIDE_PADDING or row < strip.rows:
+                state = append_in_strip(state, element, index)
         return state
 
     @device
     def reduce_rows(arrays: Arrays, share: Share, elements: Any) -> Any:
         """The aggregate of this thread's rows, and whether there is a head among them."""
-        run, first = run_of(arrays, share, 0), int32(0)
+        strip, first = strip_of(arrays, share, 0), int32(0)
         state, has_head = registers(State, 1)[0], False  # the first row sets `state`
         while first < (share.rows if RESIDENT else ROWS):
             heads = find_heads(arrays, share, first)
-            load_chunk(arrays, share, run.column, first, elements)
+            load_chunk(arrays, share, strip.column, first, elements)
             if SEGMENTED and heads == 0:  # the usual case gets its own code, with no tests
-                state = reduce_chunk(arrays, run, first, uint64(0), state, elements)
+                state = reduce_chunk(arrays, strip, first, uint64(0), state, elements)
             else:
-                state = reduce_chunk(arrays, run, first, heads, state, elements)
+                state = reduce_chunk(arrays, strip, first, heads, state, elements)
             has_head |= heads != 0
             first = int32(first + CHUNK)
         return state, has_head
@@ -189,12 +183,12 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
         totals = GroupTotals(shared(State, THREADS), shared(uint8, THREADS))
         load_tile(arrays, share, items.elements)
         aggregate, has_head = reduce_rows(arrays, share, items.elements)
-        if RUNS == 1:
+        if STRIPS == 1:
             totals.values[thread] = aggregate
         if SEGMENTED:
             totals.has_head[thread] = uint8(has_head)
         cuda.syncthreads()
-        if RUNS == 1 and thread < share.columns:
+        if STRIPS == 1 and thread < share.columns:
             width, groups = int32(arrays.grid.width), int32((share.tile_rows + ROWS - 1) // ROWS)
             aggregate, has_head = scan_groups(totals, (aggregate, has_head), width, groups)
         return Aggregate(aggregate, has_head if SEGMENTED else tile.idx == 0, tile.idx > 0), totals
@@ -202,8 +196,8 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
     @device
     def find_levels(arrays: Arrays, share: Share, totals: GroupTotals, prefixes: Any) -> Any:
         """The `Levels` of this thread's rows, and the result just above those rows."""
-        takes_groups = RUNS == 1 and share.group > 0 and share.rows > 0
-        takes_prefix = RUNS == 1 and share.first_row > 0 and share.rows > 0
+        takes_groups = STRIPS == 1 and share.group > 0 and share.rows > 0
+        takes_prefix = STRIPS == 1 and share.first_row > 0 and share.rows > 0
         above = int32(thread_index() - arrays.grid.width if takes_groups else 0)
         if SEGMENTED and takes_groups and totals.has_head[above]:
             takes_prefix = False
@@ -222,7 +216,7 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
     @device
     def scan_chunk(
         arrays: Arrays,
-        run: Run,
+        strip: Strip,
         first: int32,
         heads: uint64,
         levels: Levels,
@@ -231,27 +225,28 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
         results: Any,
     ) -> Progress:
         state, previous, is_reached = progress
+        is_exclusive = HAS_INITIAL and arrays.initial.exclusive != 0
         for index in unrolled(CHUNK):
             row, element = int32(first + index), opaque(elements[index])
             at_head = starts_segment(heads, index)
             is_reached &= not (SEGMENTED and at_head)
             if at_head:
-                state = begin(arrays, run, row, element)
+                state = begin(arrays, strip, row, element)
             elif NESTED and index == 0 and first == 0:
                 state = lift(element)
-            elif not HIDE_PADDING or row < run.rows:
+            elif not HIDE_PADDING or row < strip.rows:
                 state = append(state, element)
             result = state
             if NESTED:
                 if levels.takes_groups & is_reached:
                     result = combine(levels.groups, result)
                 result = add_prefix(levels, result, is_reached)
-            elif RUNS == 1 and index == CHUNK - 1 and first == ROWS - CHUNK:
+            elif STRIPS == 1 and index == CHUNK - 1 and first == ROWS - CHUNK:
                 # The last row must have the very bits from which the next thread down starts.
                 result = add_prefix(levels, levels.totals[thread_index()], is_reached)
-            if EXCLUSIVE and at_head:
-                previous = initial_at(arrays, run, row)
-            results[index] = lower(previous if EXCLUSIVE else result)
+            if is_exclusive and at_head:
+                previous = initial_at(arrays, strip, row)
+            results[index] = lower(previous if is_exclusive else result)
             previous = result
         return Progress(state, previous, is_reached)
 
@@ -262,23 +257,28 @@ def column_tile(algebra: Algebra, shape: ColumnShape, start: Start, tuning: Scan
         share, results = share_of(arrays.grid, tile), registers(Target, ITEMS)
         cuda.syncthreads()  # for `totals`
         levels, before = find_levels(arrays, share, totals, prefixes)
-        for number in unrolled(RUNS):
-            run, done, first = (
-                run_of(arrays, share, number),
-                Progress(before, before, True),
-                int32(0),
-            )
+        for number in unrolled(STRIPS):
+            strip, first = strip_of(arrays, share, number), int32(0)
+            done = Progress(before, before, True)
             given, made = offset(items.elements, number * CHUNK), offset(results, number * CHUNK)
             while first < (share.rows if RESIDENT else ROWS):
                 heads = find_heads(arrays, share, first)
-                load_chunk(arrays, share, run.column, first, given)
+                load_chunk(arrays, share, strip.column, first, given)
                 if SEGMENTED and heads == 0:
-                    done = scan_chunk(arrays, run, first, uint64(0), levels, done, given, made)
+                    done = scan_chunk(arrays, strip, first, uint64(0), levels, done, given, made)
                 else:
-                    done = scan_chunk(arrays, run, first, heads, levels, done, given, made)
-                store_chunk(arrays, share, run.column, first, made)
+                    done = scan_chunk(arrays, strip, first, heads, levels, done, given, made)
+                store_chunk(arrays, share, strip.column, first, made)
                 first = int32(first + CHUNK)
         store_tile(arrays, share, results)
 
     columns = resident_width(len(algebra.Source), tuning) if RESIDENT else THREADS
-    return TileCode(locate, scan, finish, ITEMS, columns, tuning.column_reads, shared_bytes)
+    return TileCode(
+        scan,
+        finish,
+        locate=locate,
+        items=ITEMS,
+        columns=columns,
+        reads=tuning.column_reads,
+        dynamic_shared_bytes=shared_bytes,
+    )

@@ -8,45 +8,23 @@ from typing import NamedTuple
 from numba import cuda, int32, int64, uint32
 
 from numba_scan.core.dtypes import DType
+from numba_scan.cuda.arguments import Report, Vector, send
 from numba_scan.cuda.dialect import dialect
-from numba_scan.cuda.indexing import divide, thread_index
+from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot
 from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.operators.casts import NOT_A_TIME, reader, stored_types
+from numba_scan.operators.casts import stored_types
+from numba_scan.operators.neighbours import compiled_difference_test
 
 THREADS = 128
 ITEMS = 8
 _BOUNDARIES = ITEMS + 1
 
 
-class Vector(NamedTuple):
-    """A one-dimensional array."""
-
-    address: int
-    stride: int
-    length: int
-
-
-class Strided(NamedTuple):
-    """A three-dimensional array's address, and its strides."""
-
-    address: int
-    outer: int
-    along: int
-    inner: int
-
-
-class Report(NamedTuple):
-    """Where a kernel stores which code if its input is bad. A later call raises the error."""
-
-    address: int
-    code: int
-
-
-class Segments(NamedTuple):
+class Offsets(NamedTuple):
     offsets: Vector
     size: int  # of the axis that they cut up
     reverse: int
@@ -57,10 +35,6 @@ class KeysSpec(NamedTuple):
     architecture: int
 
 
-_VECTOR = Vector(0, 0, 0)
-_SEGMENTS = Segments(_VECTOR, 0, 0)
-
-
 @device
 def block_start() -> int64:
     return int64(cuda.blockIdx.x) * (THREADS * ITEMS)
@@ -68,31 +42,21 @@ def block_start() -> int64:
 
 @device
 def address_in_block(vector: Vector, index: int32) -> int64:
-    """`address_of` the block's element `index`, with less 64-bit arithmetic."""
+    """`address_at` the block's element `index`, with less 64-bit arithmetic."""
     start = vector.address + block_start() * vector.stride
     last = int32(min(vector.length - 1 - block_start(), THREADS * ITEMS))
     return start + min(int32(index), last) * vector.stride
 
 
 @device
-def address_of(vector: Vector, index: int64) -> int64:
+def address_at(vector: Vector, index: int64) -> int64:
     """The address of element `index`, or of the last element if that is nearer."""
     return vector.address + min(index, vector.length - 1) * vector.stride
 
 
-@device
-def has_elements(segments: Segments, start: int64, end: int64) -> bool:
-    """False for an empty segment, and for bad offsets that would lead outside the array."""
-    return (start >= 0) & (start < end) & (end <= segments.size)
-
-
 def from_keys(spec: KeysSpec) -> Kernel:
     (Key,) = stored_types((spec.dtype,))
-    decode = reader(spec.dtype, spec.dtype, dialect(spec.architecture))
-    if spec.dtype.kind in "mM":
-        differ = device(lambda left, right: (left != right) | (left == NOT_A_TIME))
-    else:
-        differ = device(lambda left, right: decode(left) != decode(right))
+    differ = compiled_difference_test(spec.dtype, False, dialect(spec.architecture))
 
     @cuda.jit
     def heads_from_keys(flags: int64, keys: Vector) -> None:
@@ -109,7 +73,7 @@ def from_keys(spec: KeysSpec) -> Kernel:
             if thread & 31 == 0:
                 store(words + item * (THREADS >> 3), word)
 
-    return Kernel(heads_from_keys, (0, _VECTOR), THREADS)
+    return Kernel(heads_from_keys, (0, Vector()), THREADS)
 
 
 def from_offsets(dtype: DType) -> Kernel:
@@ -121,20 +85,22 @@ def from_offsets(dtype: DType) -> Kernel:
             cuda.atomic.or_(atomic_reference(flags + 4 * word, uint32), 0, bits)
 
     @device
-    def mark_heads(flags: int64, segments: Segments, first: int64) -> bool:
+    def mark_heads(flags: int64, segments: Offsets, first: int64) -> bool:
         """Flag `ITEMS` segments from `first` on, and return whether their offsets are in order.
 
         Neighbouring segments often share a word, and then need only one atomic between them.
         """
         bounds = registers(Offset, _BOUNDARIES)
         for item in unrolled(_BOUNDARIES):
-            bounds[item] = load(address_of(segments.offsets, first + item), Offset)
+            bounds[item] = load(address_at(segments.offsets, first + item), Offset)
         word, bits, in_order = int64(-1), uint32(0), True
         for item in unrolled(ITEMS):
             start, end = int64(bounds[item]), int64(bounds[item + 1])
             in_order &= start <= end
             head = int64(-1)
-            if has_elements(segments, start, end):
+            if (
+                (start >= 0) & (start < end) & (end <= segments.size)
+            ):  # bad offsets may lead outside
                 head = segments.size - end if segments.reverse else start
             if head >> 5 != word:
                 set_bits(flags, word, bits)
@@ -145,7 +111,7 @@ def from_offsets(dtype: DType) -> Kernel:
 
     @cuda.jit
     def heads_from_offsets(
-        flags: int64, uncleared: int64, segments: Segments, report: Report
+        flags: int64, uncleared: int64, segments: Offsets, report: Report
     ) -> None:
         """Only a launch of one block may be given `uncleared` bytes of flags, to clear first."""
         thread, offsets = thread_index(), segments.offsets
@@ -155,51 +121,11 @@ def from_offsets(dtype: DType) -> Kernel:
         own, are_good = block_start() + thread * ITEMS, True
         if own == 0:
             first = int64(load(offsets.address, Offset))
-            last = int64(load(address_of(offsets, offsets.length), Offset))
+            last = int64(load(address_at(offsets, offsets.length), Offset))
             are_good = (first == 0) & (last == segments.size)
         for segment in range(own, offsets.length, int64(cuda.gridDim.x) * (THREADS * ITEMS)):
             are_good &= mark_heads(flags, segments, segment)
         if not are_good:
-            store(report.address, report.code)
+            send(report)
 
-    return Kernel(heads_from_offsets, (0, 0, _SEGMENTS, Report(0, 0)), THREADS)
-
-
-def spread(dtypes: tuple[DType, DType]) -> Kernel:
-    """`dtypes` are those of the offsets and of the values."""
-    Offset, Value = stored_types(dtypes)
-
-    @device
-    def element(array: Strided, outer: int64, along: int64, inner: int64) -> int64:
-        return array.address + outer * array.outer + along * array.along + inner * array.inner
-
-    @cuda.jit
-    def spread_to_heads(
-        target: Strided,
-        values: Strided,
-        count: int64,
-        columns: int64,
-        segments: Segments,
-        runs: int64,
-        report: Report,
-    ) -> None:
-        """One thread for each of the `count` values copies it to its segment's head.
-
-        If the offsets were found from keys, `runs` is the address of the number of their runs.
-        """
-        number, offsets = int64(cuda.blockIdx.x) * THREADS + thread_index(), segments.offsets
-        if number >= count:
-            return
-        if runs and load(runs, int64) != offsets.length - 1:
-            store(report.address, report.code)
-            return
-        rest, inner = divide(number, columns)
-        outer, segment = divide(rest, offsets.length - 1)
-        start = int64(load(address_of(offsets, segment), Offset))
-        end = int64(load(address_of(offsets, segment + 1), Offset))
-        if has_elements(segments, start, end):
-            value = load(element(values, outer, segment, inner), Value)
-            store(element(target, outer, end - 1 if segments.reverse else start, inner), value)
-
-    strided = Strided(0, 0, 0, 0)
-    return Kernel(spread_to_heads, (strided, strided, 0, 0, _SEGMENTS, 0, Report(0, 0)), THREADS)
+    return Kernel(heads_from_offsets, (0, 0, Offsets(Vector(), 0, 0), Report()), THREADS)

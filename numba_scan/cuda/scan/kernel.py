@@ -15,43 +15,29 @@ from typing import Any
 
 from numba import cuda, int64
 
+from numba_scan.cuda.dialect import stream_waiter
 from numba_scan.cuda.ptx.memory import registers, shared
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.scan.faults import with_faults
-from numba_scan.cuda.scan.prefetch import prefetcher
 from numba_scan.cuda.scan.protocol import protocol, set_aside
-from numba_scan.cuda.scan.spec import (
-    KernelParts,
-    ScanSpec,
-    Setup,
-    kernel_parts,
-    scan_kernel,
-    stream_waiter,
-)
-from numba_scan.cuda.scan.tile import Items, Tile
+from numba_scan.cuda.scan.tile import Control, Items, Tile, TileSpec, states_of, tile_kernel
 
 
-def build(spec: ScanSpec) -> Kernel:
-    return single_pass(kernel_parts(spec, prefetches=spec.tuning.prefetch_bytes > 0))
-
-
-def single_pass(parts: KernelParts) -> Kernel:
-    algebra, code, tuning, architecture, _, unpack, store_initial = parts
-    steps = with_faults(protocol(algebra, tuning, code), algebra, tuning.injection)
+def build(spec: TileSpec) -> Kernel:
+    algebra, code, tuning = spec.algebra(), spec.tile_code(), spec.tuning
+    steps = with_faults(
+        protocol(algebra, tuning, code.columns, code.reads), algebra, tuning.injection
+    )
     tile_number, prepare, publish_aggregate, look_back = steps
     locate, load_and_scan, add_prefix_and_store = code.locate, code.scan, code.finish
-    prefetch_later_tile = prefetcher(tuning.prefetch_bytes > 0)
-    wait_for_stream = stream_waiter(architecture)
+    prefetch_later_tile, wait_for_stream = code.prefetch, stream_waiter(spec.architecture)
     Source, State, ITEMS, COLUMNS = algebra.Source, algebra.State, code.items, code.columns
 
     @cuda.jit
-    def lookback_scan(
-        sources: Any, targets: Any, initial: Any, heads: int64, memory: Any, setup: Setup
-    ) -> None:
-        arrays, states = unpack(sources, targets, initial, heads, memory, setup)
+    def lookback_scan(arrays: Any, control: Control) -> None:
         items = Items(registers(Source, ITEMS), registers(State, ITEMS))
         aggregates, prefixes = shared(State, COLUMNS), shared(State, COLUMNS)
-        number = tile_number()
+        number, states = tile_number(), states_of(control, COLUMNS)
         own = locate(arrays, number)
         wait_for_stream()
         prepare(states, own)
@@ -66,14 +52,13 @@ def single_pass(parts: KernelParts) -> Kernel:
             if has_prefix:
                 break
             if not is_fallback:
-                prefetch_later_tile(sources, setup.prefetch, number)
+                prefetch_later_tile(arrays, number)
                 own_aggregate = set_aside(own, aggregate, aggregates)
-            publish_aggregate(states, tile, aggregate, is_fallback, setup.in_place != 0)
-            stalled = look_back(states, own, own_aggregate, setup.window, stalled, prefixes)
+            publish_aggregate(states, tile, aggregate, is_fallback, control.in_place != 0)
+            stalled = look_back(states, own, own_aggregate, control.window, stalled, prefixes)
             has_prefix = stalled == 0
             if has_prefix and not is_fallback:
                 break
         add_prefix_and_store(arrays, own, items, partial, prefixes)
-        store_initial(arrays, setup)
 
-    return scan_kernel(lookback_scan, parts)
+    return tile_kernel(lookback_scan, spec, code)

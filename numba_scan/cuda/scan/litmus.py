@@ -6,6 +6,7 @@ from numba_scan.core.array import Array
 from numba_scan.core.layout import dense
 from numba_scan.cuda.planner import GpuPlanner
 from numba_scan.cuda.runtime.driver import Gpu
+from numba_scan.cuda.runtime.steps import Memset
 from numba_scan.cuda.scan import litmus_kernel as kernel
 from numba_scan.cuda.scan.litmus_kernel import Outcomes
 
@@ -16,7 +17,7 @@ def run(gpu: Gpu, fenced: bool, launches: int = 100, rounds: int = 32) -> Outcom
     plan = GpuPlanner(gpu)
     memory, outcomes = plan.scratch(2 * size), plan.zeroed(counts.nbytes)
     for _ in range(launches):
-        plan.zero(memory, 2 * size)
+        plan.steps.append(Memset(memory, 2 * size))
         plan.launch(kernel.build, fenced, 2 * pairs, memory, memory + size, outcomes, rounds)
     plan.deliver(
         plan.constant(counts), Array(outcomes, dense(counts.dtype, counts.shape), gpu.ordinal)

@@ -17,7 +17,7 @@ from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import atomic_reference, load_relaxed, offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.scan.tile import Tile, TileCode
+from numba_scan.cuda.scan.tile import Tile
 from numba_scan.cuda.scan.tile_state import TileStates, descriptors, is_valid, tagged
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
@@ -27,12 +27,12 @@ _FOLD_STEP = 8  # aggregates that are loaded together, ahead of the serial fold
 _INVALID, _INCLUSIVE = 0, 2  # what a descriptor holds; 1 is an aggregate
 
 
-def window_steps(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> tuple[Compiled, Compiled]:
+def window_steps(algebra: Algebra, tuning: ScanTuning, reads: int) -> tuple[Compiled, Compiled]:
     """Make `read_window` and `fold`. A descriptor's *depth* in a window is 0 for the nearest."""
-    combine, (Carry, _, restore, settle, spare_words) = algebra.combine, algebra.carrying
+    combine, (Carry, _, restore, normalise, spare_words) = algebra.combine, algebra.carrying
     access = descriptors(Carry, spare_words)
     address_of, read = access.address_of, access.read
-    THREADS, READS = tuning.threads, code.reads
+    THREADS, READS = tuning.threads, reads
 
     @device
     def read_window(
@@ -79,16 +79,16 @@ def window_steps(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> tuple[
         while depth > 0:
             depth = int32(depth - 1)
             prefix = combine(prefix, restore(values[int32(depth * width)]))
-        return settle(prefix)
+        return normalise(prefix)
 
     return read_window, fold
 
 
-def prefix_finder(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Compiled:
+def prefix_finder(algebra: Algebra, tuning: ScanTuning, columns: int, reads: int) -> Compiled:
     """Make `find_prefix`. No barrier may directly follow it: docs/protocol.md says why."""
-    read_window, fold = window_steps(algebra, tuning, code)
+    read_window, fold = window_steps(algebra, tuning, reads)
     Carry, restore = algebra.carrying.Carry, algebra.carrying.restore
-    COLUMNS, CAPACITY = code.columns, tuning.threads * code.reads
+    COLUMNS, CAPACITY = columns, tuning.threads * reads
     SPIN_LIMIT, SHORT_SPIN_LIMIT = tuning.spin_limit, tuning.short_spin_limit
 
     @device

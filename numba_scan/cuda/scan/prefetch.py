@@ -5,6 +5,7 @@ blocks would wait longer for their own tiles, and DRAM would idle while they all
 
 A long scan also *pins* what it fetches: L2 evicts those lines last, until the load of their own
 tile makes them ordinary again. So no line is evicted before its use, and none stays pinned.
+All of this needs sm_90.
 """
 
 from typing import Any, NamedTuple
@@ -17,9 +18,8 @@ from numba_scan.cuda.ptx.instructions import (
     evict_first,
     evict_last,
     evict_normal,
-    prefetch_range_with,
+    prefetch_range,
 )
-from numba_scan.operators.dialect import Compiled
 
 
 class Prefetch(NamedTuple):
@@ -33,21 +33,32 @@ class Prefetch(NamedTuple):
 
 
 @device
-def load_policy(plan: Prefetch) -> uint64:
-    return evict_normal() if plan.pins else evict_first()
-
-
-def prefetcher(enabled: bool) -> Compiled:
-    return _prefetch if enabled else device(lambda sources, plan, tile: None)
+def load_policy(prefetch: Prefetch) -> uint64:
+    return evict_normal() if prefetch.pins else evict_first()
 
 
 @device
-def _prefetch(sources: Any, plan: Prefetch, tile: int64) -> None:
-    if thread_index() == 0 and tile < plan.tiles:
-        first = (tile + plan.ahead) * plan.elements
+def prefetch_later_tile(arrays: Any, tile: int64) -> None:
+    sources, (steps, ahead, tiles, elements, pins) = arrays.source.addresses, arrays.prefetch
+    if thread_index() == 0 and tile < tiles:
         for array in range(len(sources)):
-            start = sources[array] + first * plan.steps[array]
-            end = start + plan.elements * plan.steps[array]
-            low, high = min(start, end) & -16, max(start, end) & -16
-            if high > low:
-                prefetch_range_with(low, high - low, evict_last() if plan.pins else evict_normal())
+            start = sources[array] + (tile + ahead) * elements * steps[array]
+            end = start + elements * steps[array]
+            prefetch_between(
+                min(start, end), max(start, end), evict_last() if pins else evict_normal()
+            )
+
+
+@device
+def prefetch_elements(address: int64, stride: int64, first: int64, count: int64) -> None:
+    """For one thread of a block that is about to read these, so that it waits for DRAM once."""
+    if 0 < stride <= 16:  # the array may end within the last element's stride
+        start = address + first * stride
+        prefetch_between(start + 15, start + (count - 1) * stride, evict_normal())
+
+
+@device
+def prefetch_between(start: int64, end: int64, policy: uint64) -> None:
+    low, high = start & -16, end & -16
+    if high > low:
+        prefetch_range(low, high - low, policy)

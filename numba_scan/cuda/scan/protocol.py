@@ -6,9 +6,9 @@ from numba import cuda, int32, int64, uint32
 
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.words import shuffle
+from numba_scan.cuda.ptx.words import opaque, shuffle
 from numba_scan.cuda.scan.lookback import prefix_finder
-from numba_scan.cuda.scan.tile import Aggregate, Tile, TileCode
+from numba_scan.cuda.scan.tile import Aggregate, Tile
 from numba_scan.cuda.scan.tile_state import (
     BY_FALLBACK,
     BY_OWNER,
@@ -44,7 +44,7 @@ def fence_after_reading() -> None:
 
 @device
 def has_descriptor(states: TileStates, tile: Tile) -> bool:
-    return thread_index() < tile.width and tile.idx + 1 < states.tiles
+    return thread_index() < tile.width and opaque(tile.idx) + 1 < states.tiles
 
 
 @device
@@ -55,10 +55,11 @@ def set_aside(tile: Tile, aggregate: Aggregate, room: Any) -> Aggregate:
     return Aggregate(room, aggregate.is_inclusive, aggregate.needs_prefix)
 
 
-def protocol(algebra: Algebra, tuning: ScanTuning, code: TileCode) -> Protocol:
+def protocol(algebra: Algebra, tuning: ScanTuning, columns: int = 1, reads: int = 1) -> Protocol:
+    """A tile has up to `columns` columns, and a thread `reads` so many descriptors at once."""
     combine, (Carry, shorten, restore, _, spare_words) = algebra.combine, algebra.carrying
     address_of, prefetch, publish, publish_inclusive, _ = descriptors(Carry, spare_words)
-    find_prefix = prefix_finder(algebra, tuning, code)
+    find_prefix = prefix_finder(algebra, tuning, columns, reads)
 
     @device
     def descriptor(states: TileStates, tile: Tile) -> int64:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32, int64, uint32, uint64
 
+from numba_scan.cuda.arguments import Lines, element
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import multiply_high
@@ -28,7 +29,8 @@ from numba_scan.cuda.ptx.memory import (
 )
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import blend, opaque, shuffle
-from numba_scan.cuda.scan.tile import Arrays, Operand, element, load_flags
+from numba_scan.cuda.scan.elements import Arrays, load_flags
+from numba_scan.cuda.scan.prefetch import load_policy
 from numba_scan.operators.algebra import Algebra
 from numba_scan.operators.dialect import Compiled
 
@@ -38,8 +40,7 @@ class RowShape(NamedTuple):
 
     vector: int
     rounds: int
-    many_rows: bool
-    segmented: bool
+    has_heads: bool  # whether there are several rows, or segments
     source_direction: int  # 1 or -1 if the arrays are contiguous that way, else 0
     target_direction: int
     broadcast: int  # a bit for each source that is one value throughout
@@ -70,7 +71,7 @@ class RowLayout(NamedTuple):
     first_position: Compiled  # () -> the position in the tile of this thread's first element
     rows_crossed: Compiled  # (grid, span, position) -> how many rows start after position 0
     load_heads: Compiled  # (arrays, span) -> this lane's two words of head flags
-    find_heads: Compiled  # (arrays, span, words) -> a bit for each item that starts a segment
+    find_heads: Compiled  # (span, words) -> a bit for each item that starts a segment
     load_tile: Compiled  # (arrays, span, elements)
     store_round: Compiled  # (arrays, span, first position, round, results)
 
@@ -80,14 +81,14 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
     VECTOR, ROUNDS, BROADCAST = shape.vector, shape.rounds, shape.broadcast
     ROUND, STAGE = 32 * VECTOR, threads * VECTOR
     TILE, VECTOR_BITS = STAGE * ROUNDS, (1 << VECTOR) - 1
-    MANY_ROWS, SEGMENTED = shape.many_rows, shape.segmented
+    HAS_HEADS = shape.has_heads
     SOURCE_SIZES = tuple(0 if BROADCAST >> i & 1 else t.bitwidth // 8 for i, t in enumerate(Source))
     TARGET_SIZES = tuple(kind.bitwidth // 8 for kind in Target)
 
     @device
     def span_of(grid: RowGrid, tile: int64) -> Span:
         first = tile * TILE
-        row, column = divide(first, grid.length) if MANY_ROWS else (int64(0), first)
+        row, column = divide(first, grid.length) if HAS_HEADS else (int64(0), first)
         # Of a long row, only the distance to its end matters.
         phase = max(grid.period - (grid.length - column), min(column, 1))
         return Span(first, int32(min(grid.size - first, TILE)), row, column, int32(phase))
@@ -99,53 +100,41 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
 
     @device
     def rows_crossed(grid: RowGrid, span: Span, position: int32) -> uint32:
-        if MANY_ROWS:
+        if HAS_HEADS:
             return multiply_high(2 * (position + span.phase), grid.reciprocal)
         return uint32(0)
-
-    @device
-    def heads_of_rows(grid: RowGrid, span: Span, position: int32) -> uint32:
-        past = int32(position + span.phase - rows_crossed(grid, span, position) * grid.period)
-        ahead = int32(grid.period - past) if past else int32(0)
-        return uint32(grid.pattern << min(ahead, int32(VECTOR)))
 
     @device
     def heads_in_rows(arrays: Arrays, span: Span, position: int32) -> uint32:
         """The head flags of the 32 elements from `position` on. Every row has the same flags."""
         grid, position = arrays.grid, min(position, int32(span.size - 1))
         column = span.column + position - rows_crossed(grid, span, position) * grid.length
-        in_this_row = min(grid.length - column, 32)
-        # Each row starts with a head, whether or not flag 0 is set.
-        flags = (load_flags(arrays.heads, column) | (column == 0)) & ((1 << in_this_row) - 1)
+        flags, first_flags = uint32(column == 0), uint32(1)  # each row starts with a head
+        if arrays.heads:
+            flags = uint32(flags | load_flags(arrays.heads, column))
+            first_flags = uint32(first_flags | load(arrays.heads, uint32))
         # Any rows that follow start from flag 0. Multiplying repeats the flags of a short row.
-        first_flags = load(arrays.heads, uint32) & ((1 << min(grid.length, 32)) - 1)
-        return uint32(flags | ((first_flags | 1) * grid.pattern) << in_this_row)
+        in_this_row = min(grid.length - column, 32)
+        later = (first_flags & ((1 << min(grid.length, 32)) - 1)) * grid.pattern
+        return uint32(flags & ((1 << in_this_row) - 1) | later << in_this_row)
 
     @device
     def load_heads(arrays: Arrays, span: Span) -> Any:
         """The flags of the warp's stretch, which fill at most two words for each lane."""
-        if not SEGMENTED:
+        if not HAS_HEADS:
             return uint32(0), uint32(0)
-        thread = thread_index()
-        word = (thread >> 5) * VECTOR * ROUNDS + (thread & 31)
-        if MANY_ROWS:
-            first, second = int32(32 * word), int32(32 * (word + 32))
-            return heads_in_rows(arrays, span, first), heads_in_rows(arrays, span, second)
-        own = arrays.heads + (span.first >> 3) + 4 * word
-        return load(own, uint32), load(own + 128, uint32)
+        first = int32(32 * ((thread_index() >> 5) * VECTOR * ROUNDS + (thread_index() & 31)))
+        return heads_in_rows(arrays, span, first), heads_in_rows(arrays, span, int32(first + 1024))
 
     @device
-    def find_heads(arrays: Arrays, span: Span, words: Any) -> uint64:
-        start, lane = first_position(), int32(thread_index() & 31)
-        heads = uint64(span.first == 0 and start == 0)
-        for turn in unrolled(ROUNDS if MANY_ROWS or SEGMENTED else 0):
+    def find_heads(span: Span, words: Any) -> uint64:
+        if not HAS_HEADS:
+            return uint64(span.first == 0 and first_position() == 0)
+        heads, bit = uint64(0), int32((thread_index() & 31) * VECTOR)
+        for turn in unrolled(ROUNDS):
             first = turn * VECTOR
-            if SEGMENTED:
-                word = shuffle(words[1] if first >= 32 else words[0], first + (lane * VECTOR >> 5))
-                bits = uint32(word >> (lane * VECTOR & 31))
-            else:
-                bits = heads_of_rows(arrays.grid, span, int32(start + turn * ROUND))
-            heads |= uint64(bits & VECTOR_BITS) << uint64(first)
+            word = shuffle(words[1] if first >= 32 else words[0], first + (bit >> 5))
+            heads |= uint64(uint32(word >> (bit & 31)) & VECTOR_BITS) << uint64(first)
         return heads
 
     def addressing(sizes: tuple[int, ...], direction: int, piece: int) -> tuple[Compiled, ...]:
@@ -155,19 +144,19 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
         LOWEST = 0 if direction > 0 else piece - 1
 
         @device
-        def locate(operand: Operand, grid: RowGrid, span: Span, start: int32, more: int64) -> Any:
+        def locate(lines: Lines, grid: RowGrid, span: Span, start: int32, more: int64) -> Any:
             """The addresses at position `start + more`, where `more` is known when compiling."""
             if direction:
-                base = advance(advance(operand.addresses, STEPS, span.first), STEPS, uint32(start))
+                base = advance(advance(lines.addresses, STEPS, span.first), STEPS, uint32(start))
                 return advance(base, STEPS, more)
-            along, position = operand.strides.along, int32(start + more)
-            addresses = advance(element(operand, span.row, span.column, 0), along, uint32(position))
-            gaps = advance(operand.strides.outer, along, -grid.length)
+            along, position = lines.along, int32(start + more)
+            addresses = advance(element(lines, span.row, span.column, 0), along, uint32(position))
+            gaps = advance(lines.outer, along, -grid.length)
             return advance(addresses, gaps, rows_crossed(grid, span, position))
 
         @device
-        def takes_vectors(operand: Operand, span: Span) -> bool:
-            addresses, misaligned = advance(operand.addresses, STEPS, LOWEST), 0
+        def takes_vectors(lines: Lines, span: Span) -> bool:
+            addresses, misaligned = advance(lines.addresses, STEPS, LOWEST), 0
             for array in range(len(MASKS)):
                 misaligned |= addresses[array] & MASKS[array]
             return direction != 0 and misaligned == 0 and span.size == TILE
@@ -184,16 +173,14 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
     SOURCE_FLIP = 0 if shape.source_direction > 0 else PIECE - 1
     TARGET_FLIP = 0 if shape.target_direction > 0 else VECTOR - 1
 
-    policy_of = device((lambda arrays: arrays.policy) if has_policy else (lambda arrays: None))
+    policy_of = device(
+        (lambda arrays: load_policy(arrays.prefetch)) if has_policy else (lambda arrays: None)
+    )
 
     @device
     def load_tile(arrays: Arrays, span: Span, elements: Any) -> None:
-        source, grid, start, policy = (
-            arrays.source,
-            arrays.grid,
-            first_position(),
-            policy_of(arrays),
-        )
+        source, grid = arrays.source, arrays.grid
+        start, policy = first_position(), policy_of(arrays)
         if loads_vectors(source, span):
             piece = registers(Source, PIECE)
             for number in unrolled(VECTOR * ROUNDS // PIECE):

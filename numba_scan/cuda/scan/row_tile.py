@@ -9,70 +9,73 @@ scan" does step down, at the seams between its parts.
 
 Other operators apply the levels only to each vector's last element, which is cheaper. The rest of
 the vector stays as it was loaded, and is scanned at the end, starting from the vector before it.
-
-A *head* is the first element of a segment. Nothing from the left reaches it or what follows it.
 """
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint32, uint64
+from numba import int32, int64, uint32, uint64
 
-from numba_scan.cuda.block.lanes import lane_scanner
+from numba_scan.cuda.arguments import element
+from numba_scan.cuda.block.scans import lane_scanner, warp_scanner
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, lowest_bit
-from numba_scan.cuda.ptx.memory import registers, shared
+from numba_scan.cuda.ptx.memory import load_each, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.ptx.words import opaque, shuffle
+from numba_scan.cuda.ptx.words import opaque, reinterpret, shuffle
+from numba_scan.cuda.scan.elements import Arrays, condition_remover, strip_appender
 from numba_scan.cuda.scan.row_layout import RowShape, Span, row_layout
-from numba_scan.cuda.scan.tile import (
-    Aggregate,
-    Arrays,
-    Items,
-    Start,
-    Tile,
-    TileCode,
-    condition_remover,
-    initial_reader,
-    run_appender,
-)
+from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
 
-_HAS_HEAD, _STARTS_WITH_HEAD = 1, 2
+
+class Heads(NamedTuple):
+    """Masks, with a bit for each of a thread's items."""
+
+    bits: int  # those that start a row or a segment
+    padding: int  # those among them that lie past the end
 
 
 class WarpPrefix(NamedTuple):
     """What comes before a thread's warp in the tile, and which of the thread's items it reaches."""
 
-    heads: int  # a bit for each item, set if it starts a segment
+    heads: Heads
     reach: int  # how many items come before the warp's first head
     earlier_warps: Any  # the aggregate of the warps before this one
     takes_prefix: bool  # whether the tile's prefix reaches this warp
 
 
-def row_tile(
-    algebra: Algebra, shape: RowShape, start: Start, tuning: ScanTuning, has_policy: bool
-) -> TileCode:
+def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanTuning) -> TileCode:
     State, Target = algebra.State, algebra.Target
     lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
     span_of, first_position, rows_crossed, load_heads, find_heads, load_tile, store_round = (
-        row_layout(algebra, shape, tuning.threads, has_policy)
+        row_layout(algebra, shape, tuning.threads, has_policy=tuning.prefetch_bytes > 0)
     )
-    read_initial, unconditional = initial_reader(algebra, start), condition_remover(algebra)
+    Initial, seed, unconditional = algebra.Initial, algebra.seed, condition_remover(algebra)
     VECTOR, ROUNDS, WARPS = shape.vector, shape.rounds, tuning.threads // 32
     ITEMS, ROUND, LAST = VECTOR * ROUNDS, 32 * VECTOR, VECTOR - 1
-    append_in_run = run_appender(algebra, VECTOR)
+    append_in_strip = strip_appender(algebra, VECTOR)
     FIRST_NESTED = 0 if algebra.nested else LAST
-    EXCLUSIVE, SEEDED, HIDE_PADDING = start.exclusive, start.seeded, algebra.foreign
-    SEGMENTED = shape.many_rows or shape.segmented or HIDE_PADDING
+    HAS_INITIAL, HIDE_PADDING = has_initial, algebra.is_custom
+    SEGMENTED = shape.has_heads or HIDE_PADDING
 
     @device
-    def initial_at(arrays: Arrays, span: Span, position: int32) -> Any:
-        position = min(position, int32(span.size - 1))
-        rows = rows_crossed(arrays.grid, span, position)
-        column = span.column + position - rows * arrays.grid.length
-        return read_initial(arrays, span.row + rows, column, 0)
+    def load_initial(arrays: Arrays, span: Span, first: int64, heads: uint64, values: Any) -> None:
+        """Give each head in the vector at `first` the initial value of its row or segment."""
+        pending = uint32(0)
+        for index in unrolled(VECTOR):
+            values[index] = reinterpret(arrays.initial.bits, Initial)
+        if HAS_INITIAL and (SEGMENTED or first == 0) and arrays.initial.arrays.addresses[0]:
+            pending = uint32(heads >> uint64(first)) & uint32((1 << VECTOR) - 1)
+        while pending:
+            head, pending = lowest_bit(pending), uint32(pending & (pending - 1))
+            position = int32(min(first_position() + first * 32 + head, span.size - 1))
+            rows = rows_crossed(arrays.grid, span, position)
+            column = span.column + position - rows * arrays.grid.length
+            value = load_each(element(arrays.initial.arrays, span.row + rows, column, 0), Initial)
+            for index in unrolled(VECTOR):
+                values[index] = value if index == head else values[index]
 
     @device
     def padding(span: Span) -> uint64:
@@ -82,17 +85,14 @@ def row_tile(
         return uint64(int64(-1) << real) if real < ITEMS else uint64(0)
 
     @device
-    def starts_segment(heads: uint64, item: int64) -> bool:
+    def has(heads: uint64, item: int64) -> bool:
         return (SEGMENTED or item == 0) and (heads >> uint64(item)) & uint64(1) != 0
 
     @device
-    def begin(arrays: Arrays, span: Span, item: int64, element: Any) -> Any:
-        """The state at a head."""
-        if SEEDED:
-            position = int32(first_position() + item // VECTOR * ROUND + item % VECTOR)
-            if position < span.size:
-                return append(initial_at(arrays, span, position), element)
-        return lift(element)
+    def starts_afresh(arrays: Arrays, heads: Heads, item: int64) -> bool:
+        """Whether the item is a head that does not go on from an initial value."""
+        is_seeded = HAS_INITIAL and arrays.initial.seeded != 0 and not has(heads.padding, item)
+        return has(heads.bits, item) & (not is_seeded)
 
     @device
     def extend(states: Any, first: int64, reach: int32, left: Any, joins: bool) -> None:
@@ -104,20 +104,24 @@ def row_tile(
                 states[item] = combine(left, states[item])
 
     @device
-    def scan_vector(arrays: Arrays, span: Span, items: Items, first: int64, heads: uint64) -> None:
-        running = lift(items.elements[first])
+    def scan_vector(arrays: Arrays, span: Span, items: Items, first: int64, heads: Heads) -> None:
+        running, initial = lift(items.elements[first]), registers(Initial, VECTOR)
+        load_initial(arrays, span, first, heads.bits, initial)
         for index in unrolled(VECTOR):
             item = first + index
-            if starts_segment(heads, item):
-                running = begin(arrays, span, item, items.elements[item])
-            elif index > 0:
-                running = append_in_run(running, items.elements[item], index)
+            if HAS_INITIAL and has(heads.bits, item):
+                running = seed(initial[index])
+            if starts_afresh(arrays, heads, item) or (index == 0 and not has(heads.bits, item)):
+                running = lift(items.elements[item])
+            else:
+                running = append_in_strip(running, items.elements[item], index)
             items.states[item] = running
 
     scan_lanes = lane_scanner(extend, VECTOR)
+    scan_warps = warp_scanner(State, combine, WARPS, SEGMENTED)
 
     @device
-    def scan_warp(arrays: Arrays, span: Span, items: Items, heads: uint64) -> Any:
+    def scan_stretch(arrays: Arrays, span: Span, items: Items, heads: Heads) -> Any:
         """Returns the warp's last value, whether it has a head, and `WarpPrefix.reach`."""
         states, below = items.states, uint32((1 << (thread_index() & 31)) - 1)
         last, has_head, warp_reach = lift(items.elements[0]), False, int32(0)
@@ -125,7 +129,7 @@ def row_tile(
             first = turn * VECTOR
             reach, lanes_with_heads = int32(first + VECTOR), uint32(0)
             if SEGMENTED:
-                mine = uint32(heads >> uint64(first)) & uint32((1 << VECTOR) - 1)
+                mine = uint32(heads.bits >> uint64(first)) & uint32((1 << VECTOR) - 1)
                 reach = int32(first + lowest_bit(mine | (1 << VECTOR)))
                 lanes_with_heads = ballot(mine)
             heads_below = uint32(lanes_with_heads & below)
@@ -140,67 +144,54 @@ def row_tile(
         return last, has_head, warp_reach
 
     @device
-    def locate(arrays: Arrays, number: int64) -> Tile:
-        return Tile(0, number, 1)
-
-    @device
     def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
-        lasts, marks = shared(State, WARPS), shared(uint32, WARPS)
-        span, thread = span_of(arrays.grid, tile.idx), thread_index()
+        span, starts_with_head = span_of(arrays.grid, tile.idx), shared(uint32, 1)
         words = load_heads(arrays, span)
         load_tile(arrays, span, items.elements)
-        heads = find_heads(arrays, span, words)
+        heads = Heads(find_heads(span, words), uint64(0))
         if HIDE_PADDING and span.size < 32 * WARPS * ITEMS:
-            heads |= padding(span)
-        last, has_head, reach = scan_warp(arrays, span, items, heads)
-        warp = int32(thread >> 5)
-        if thread & 31 == 0:
-            lasts[warp] = last
-            marks[warp] = has_head * _HAS_HEAD + starts_segment(heads, 0) * _STARTS_WITH_HEAD
-        cuda.syncthreads()
+            heads = Heads(heads.bits | padding(span), padding(span))
+        last, has_head, reach = scan_stretch(arrays, span, items, heads)
+        if thread_index() == 0:
+            starts_with_head[0] = has(heads.bits, 0)
+        warps = scan_warps(last, has_head, WARPS)
 
-        needs_prefix = marks[0] & _STARTS_WITH_HEAD == 0
-        aggregate, is_open = lasts[0], needs_prefix and marks[0] & _HAS_HEAD == 0
-        earlier_warps, takes_prefix = aggregate, needs_prefix
-        for other in range(1, WARPS):
-            if other == warp:
-                earlier_warps, takes_prefix = aggregate, is_open
-            if SEGMENTED and marks[other] & _HAS_HEAD:
-                aggregate, is_open = lasts[other], False
-            else:
-                aggregate = combine(aggregate, lasts[other])
-        before = WarpPrefix(heads, reach, earlier_warps, takes_prefix)
-        return Aggregate(aggregate, not is_open, needs_prefix), before
+        needs_prefix = not starts_with_head[0]
+        takes_prefix = needs_prefix and not warps.earlier_has_head
+        before = WarpPrefix(heads, reach, warps.earlier, takes_prefix)
+        return Aggregate(warps.total, warps.has_head or not needs_prefix, needs_prefix), before
 
     @device
     def finish(arrays: Arrays, tile: Tile, items: Items, before: WarpPrefix, prefixes: Any) -> None:
         span, start, thread = span_of(arrays.grid, tile.idx), first_position(), thread_index()
         states, prefix, results = items.states, prefixes[0], registers(Target, VECTOR)
+        heads = Heads(opaque(before.heads.bits), before.heads.padding)
+        is_exclusive = HAS_INITIAL and arrays.initial.exclusive != 0
         carried = before.earlier_warps  # in lane 0, the result before this round's first
         if before.takes_prefix:
             carried = combine(prefix, carried) if thread >= 32 else prefix
         for turn in unrolled(ROUNDS):
-            first, position = turn * VECTOR, int32(start + turn * ROUND)
+            first = turn * VECTOR
             extend(states, first, before.reach, before.earlier_warps, thread >= 32)
             extend(states, first, before.reach, prefix, before.takes_prefix)
-            previous = carried
-            if EXCLUSIVE or FIRST_NESTED > 0:
+            previous, initial = carried, registers(Initial, VECTOR)
+            if FIRST_NESTED > 0 or is_exclusive:
+                load_initial(arrays, span, first, heads.bits, initial)
+            if HAS_INITIAL or FIRST_NESTED > 0:
                 carried = shuffle(states[first + LAST], thread - 1)
                 previous = carried if thread & 31 else previous
             for index in unrolled(VECTOR):
                 item = first + index
-                at_head = starts_segment(before.heads, item)
+                if HAS_INITIAL and has(heads.bits, item):
+                    previous = seed(initial[index])
                 if index >= FIRST_NESTED:
                     result = states[item]
                 else:
-                    element = opaque(items.elements[item])
-                    result = (
-                        begin(arrays, span, item, element) if at_head else append(previous, element)
-                    )
-                if EXCLUSIVE and at_head:
-                    previous = initial_at(arrays, span, int32(position + index))
-                results[index] = lower(previous if EXCLUSIVE else result)
+                    value = opaque(items.elements[item])
+                    is_first = starts_afresh(arrays, heads, item)
+                    result = lift(value) if is_first else append(previous, value)
+                results[index] = lower(previous if is_exclusive else result)
                 previous = result
             store_round(arrays, span, start, turn, results)
 
-    return TileCode(locate, scan, finish, ITEMS, columns=1, reads=1)
+    return TileCode(scan, finish, items=ITEMS)

@@ -1,40 +1,16 @@
-"""What the scan kernel needs of a tile, whether it runs along rows or down columns."""
+"""What the scan's kernels need of a tile. Scans, compactions and reductions each have their own."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from numba import int64, uint32, uint64
+from numba import int64
 
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import advance, load, load_each
-from numba_scan.cuda.ptx.words import reinterpret
-from numba_scan.operators.algebra import HASTY_STEPS, Algebra
+from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.scan.tile_state import TileStates
+from numba_scan.cuda.scan.tuning import ScanTuning
+from numba_scan.cuda.tuning import hardware
+from numba_scan.operators.algebra import Algebra
 from numba_scan.operators.dialect import Compiled
-
-
-class Strides(NamedTuple):
-    """In bytes. Each field holds one stride for each array."""
-
-    outer: tuple[int, ...]
-    along: tuple[int, ...]
-    inner: tuple[int, ...]
-
-
-class Operand(NamedTuple):
-    """The arrays that are read, or those that are written."""
-
-    addresses: tuple[int, ...]
-    strides: Strides
-
-
-class Arrays(NamedTuple):
-    """The arrays of a scan, and how they are cut into tiles."""
-
-    source: Operand
-    target: Operand
-    initial: Operand  # for a scalar, the value's own bits stand in for the addresses
-    heads: int  # the address of the head flags: a bit for each position, set where a segment starts
-    grid: Any  # a `RowGrid` or a `ColumnGrid`
-    policy: int  # the L2 eviction policy with which a row tile is loaded, if the kernel prefetches
 
 
 class Tile(NamedTuple):
@@ -49,19 +25,10 @@ class Tile(NamedTuple):
 
 
 class Items(NamedTuple):
-    """A thread's part of a tile, in registers. The compiler keeps only the entries in use."""
+    """A thread's share of a tile, in registers. The compiler keeps only the entries in use."""
 
     elements: Any  # as they were loaded
     states: Any  # what the scan has made of them so far
-
-
-class Start(NamedTuple):
-    """How each row, column or segment begins. `ScanProblem` explains the fields."""
-
-    exclusive: bool
-    seeded: bool
-    initial: Literal["none", "scalar", "array"]
-    stores_initial: bool = False
 
 
 class Aggregate(NamedTuple):
@@ -73,70 +40,57 @@ class Aggregate(NamedTuple):
 
 
 class TileCode(NamedTuple):
-    """Device functions, which all threads of a block call together, and their sizes."""
+    """Device functions, which all threads of a block call together, and their sizes.
 
-    # (arrays, tile number) -> Tile
-    locate: Compiled
+    Their first argument is the kernel's own first, which says where the arrays are.
+    """
+
     # (arrays, tile, items) -> (Aggregate, partial results). Loads the tile into `items` and scans
     # it on its own. There is a barrier after the last load.
     scan: Compiled
     # (arrays, tile, items, partial results, prefixes). Adds each column's prefix, and stores.
     finish: Compiled
-    items: int  # the elements that each thread holds
-    columns: int  # the most that a tile has
-    reads: int  # the most descriptors that a thread of the look-back reads at once
+    example: tuple[Any, ...] = ()  # of `arrays`
+    locate: Compiled = device(lambda arrays, number: Tile(0, number, 1))
+    prefetch: Compiled = device(lambda arrays, number: None)  # of a later tile
+    items: int = 1  # the elements that each thread holds
+    columns: int = 1  # the most that a tile has
+    reads: int = 1  # the most descriptors that a thread of the look-back reads at once
     dynamic_shared_bytes: int = 0
 
 
-@device
-def element(operand: Operand, outer: int64, along: int64, inner: int64) -> Any:
-    """The addresses of one element of each array."""
-    addresses = advance(operand.addresses, operand.strides.outer, outer)
-    addresses = advance(addresses, operand.strides.along, along)
-    return advance(addresses, operand.strides.inner, inner)
+class TileSpec(Protocol):
+    """What the scan's kernels are compiled for."""
+
+    @property
+    def tuning(self) -> ScanTuning: ...
+    @property
+    def architecture(self) -> int: ...
+    def algebra(self) -> Algebra: ...
+    def tile_code(self) -> TileCode: ...
+
+
+class Control(NamedTuple):
+    """A kernel's second argument, which steers the look-back."""
+
+    states: TileStates = TileStates()
+    window: int = 0
+    in_place: int = 0
 
 
 @device
-def load_flags(heads: int64, position: int64) -> uint32:
-    """The 32 head flags from `position` on."""
-    address = heads + 4 * (position >> 5)
-    both = uint64(load(address, uint32)) | uint64(load(address + 4, uint32)) << uint64(32)
-    return uint32(both >> uint64(position & 31))
+def states_of(control: Control, most_columns: int64) -> TileStates:
+    """The tile states, with the number of columns as a constant where it can only be 1."""
+    address, epoch, tiles, columns = control.states
+    return TileStates(address, epoch, tiles, 1 if most_columns == 1 else columns)
 
 
-def initial_reader(algebra: Algebra, start: Start) -> Compiled:
-    """Make the function that gives the initial state of the row or segment at an element."""
-    Initial, seed = algebra.Initial, algebra.seed
-
-    def from_array(arrays: Arrays, outer: int64, along: int64, inner: int64) -> Any:
-        return seed(load_each(element(arrays.initial, outer, along, inner), Initial))
-
-    def from_scalar(arrays: Arrays, outer: int64, along: int64, inner: int64) -> Any:
-        return seed(reinterpret(arrays.initial.addresses, Initial))
-
-    return device(from_array if start.initial == "array" else from_scalar)
-
-
-def run_appender(algebra: Algebra, count: int) -> Compiled:
-    """Make `append(state, element, index)` for a run of `count`, of which only the end is used."""
-    append, append_hastily = algebra.append, algebra.append_hastily
-
-    @device
-    def append_in_run(state: Any, element: Any, index: int64) -> Any:
-        if index % (HASTY_STEPS + 1) == HASTY_STEPS or index == count - 1:
-            return append(state, element)
-        return append_hastily(state, element)
-
-    return append_in_run
-
-
-def condition_remover(algebra: Algebra) -> Compiled:
-    """Make the function that takes (left, joins), where `left` is to be combined only if `joins`.
-
-    It returns a pair that has the same effect. If the operator has a neutral state, that takes
-    the place of a `left` that does not join, which saves a test on each item.
-    """
-    NEUTRAL = algebra.neutral
-    if NEUTRAL is None:
-        return device(lambda left, joins: (left, joins))
-    return device(lambda left, joins: (left if joins else NEUTRAL, True))
+def tile_kernel(function: Any, spec: TileSpec, code: TileCode) -> Kernel:
+    return Kernel(
+        function,
+        (code.example, Control()),
+        threads=spec.tuning.threads,
+        blocks_per_sm=spec.tuning.blocks_per_sm,
+        dynamic_shared_bytes=code.dynamic_shared_bytes,
+        starts_early=hardware(spec.architecture).starts_early,
+    )

@@ -37,10 +37,10 @@ class TileStates(NamedTuple):
     word. A warp that polls neighbouring descriptors then uses every byte that it asks L2 for.
     """
 
-    address: int
-    epoch: int
-    tiles: int  # in each column
-    columns: int  # 1 for a scan along rows, which are laid end to end
+    address: int = 0
+    epoch: int = 0
+    tiles: int = 0  # in each column
+    columns: int = 0  # 1 for a scan along rows, which are laid end to end
 
 
 class Descriptors(NamedTuple):

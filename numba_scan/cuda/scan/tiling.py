@@ -5,18 +5,20 @@ That is why floats come out the same whatever the alignment, and with either met
 """
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from numba import uint16
 
-from numba_scan.core.dtypes import DType
-from numba_scan.core.problems import ScanProblem, Strides
+from numba_scan.core.array import Array
+from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda.dialect import dialect
-from numba_scan.cuda.ptx.words import register_count, word_count
+from numba_scan.cuda.ptx.words import register_count
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape, stage_bytes
 from numba_scan.cuda.scan.column_resident import SIZE, resident_width
 from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
-from numba_scan.cuda.scan.tuning import ScanTuning
+from numba_scan.cuda.scan.tuning import RECURRENCE_COLUMN_SHARES, ROOMY_ROW_SHARE, ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES, hardware
 from numba_scan.operators.algebra import Operator, algebra
 
@@ -38,8 +40,6 @@ class Capacity(NamedTuple):
     staged_items: int
     fits_resident: bool  # whether its column tiles can be resident in shared memory
     widest: int  # the bytes of the widest element that is read or written
-    value_words: int  # of a value in a tile descriptor
-    spare_words: int  # those that an inclusive prefix goes without
 
 
 class Tiling(NamedTuple):
@@ -47,13 +47,11 @@ class Tiling(NamedTuple):
     grid: RowGrid | ColumnGrid
     tuning: ScanTuning
     blocks: int
-    columns: int  # each has its own tile descriptors. Rows laid end to end count as one.
     tiles: int  # in each column
-    spacing: int  # how far apart the tiles of one column are numbered
     window: int  # the deepest that the look-back has room for
     prefetch_bytes: int
-    value_words: int
-    spare_words: int
+    columns: int = 1  # each has its own tile descriptors. Rows laid end to end count as one.
+    spacing: int = 1  # how far apart the tiles of one column are numbered
     resident_bytes: int = 0  # the shared memory that holds a resident tile
 
 
@@ -71,8 +69,8 @@ def cut(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling:
     if inner > 1:
         return _down_columns(problem, _capacity(problem.operator, tuning, architecture))
     broadcast = 0
-    for index, strides in enumerate(problem.sources):
-        broadcast |= (outer * length > 1 and not any(strides)) << index
+    for index, source in enumerate(problem.sources):
+        broadcast |= (outer * length > 1 and not any(source.strides)) << index
     capacity = _capacity(problem.operator, tuning, architecture, broadcast)
     return _along_rows(problem, capacity, broadcast)
 
@@ -91,8 +89,8 @@ def _capacity(
     held = max(held, register_count(rules.Source)) if operator.transform else held
     row_items = max(tuning.state_words // held, 1)
     column_words = tuning.state_words
-    if operator.name == "recurrence":  # its wide state would spill, and a spill waits for its load
-        column_words -= column_words * (min(registers, 8) - 2) // 16
+    if operator.name == "recurrence":
+        column_words = math.ceil(column_words * RECURRENCE_COLUMN_SHARES[min(registers, 8)])
     column_items = max(column_words // max(held, register_count(rules.Source)), 1)
     room = hardware(architecture).shared_bytes - _STATIC_SHARED_BYTES
     staged_items = min(column_items, room // stage_bytes(rules, 1, tuning.threads))
@@ -101,8 +99,7 @@ def _capacity(
         streamed = [kind for index, kind in enumerate(rules.Source) if not broadcast >> index & 1]
         row_items = tuning.state_words // max(sum(map(register_count, streamed)), 1) or 1
     elif widest == 2 or operator.name == "recurrence":
-        # With few bytes or much work for each element, a larger tile is worth tight registers.
-        row_items += row_items // 4
+        row_items = int(row_items * ROOMY_ROW_SHARE)
     vector = 16 // widest
     if registers > held:  # a wide state is costly to pass between lanes, so do it less often
         results = sum(dtype.itemsize for dtype in operator.targets)
@@ -112,10 +109,7 @@ def _capacity(
     vector = min(vector, _floor_power(row_items))
     fits_resident = tuning.resident_items > 0 and len(rules.Source) <= 4
     fits_resident &= {*rules.Source, *rules.Target} == {uint16}
-    items = row_items, vector, column_items, staged_items
-    return Capacity(
-        tuning, *items, fits_resident, widest, word_count(Carry), rules.carrying.spare_words
-    )
+    return Capacity(tuning, row_items, vector, column_items, staged_items, fits_resident, widest)
 
 
 def fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
@@ -134,54 +128,49 @@ def fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
     )
 
 
-def flat_step(shape: tuple[int, int, int], strides: Strides) -> int | None:
+def flat_step(array: Array) -> int | None:
     """The one stride that walks all elements in C order, if there is one."""
-    (outer, length, inner), (down, along, across) = shape, strides
+    (outer, length, inner), (down, along, across) = array.shape, array.strides
     step = across if inner > 1 else along if length > 1 else down if outer > 1 else 0
     if (length > 1 and along != step * inner) or (outer > 1 and down != step * inner * length):
         return None
     return step
 
 
-def _direction(
-    shape: tuple[int, int, int], arrays: tuple[Strides, ...], dtypes: tuple[DType, ...]
-) -> int:
+def _direction(arrays: Sequence[Array]) -> int:
     """1 or -1 if every array that is not broadcast is contiguous in that direction, or else 0."""
     forwards = backwards = True
-    for strides, dtype in zip(arrays, dtypes, strict=True):
-        step = flat_step(shape, strides)
-        forwards &= step in (0, dtype.itemsize)
-        backwards &= step in (0, -dtype.itemsize)
+    for array in arrays:
+        forwards &= flat_step(array) in (0, array.dtype.itemsize)
+        backwards &= flat_step(array) in (0, -array.dtype.itemsize)
     return 1 if forwards else -backwards
 
 
 def _along_rows(problem: ScanProblem, capacity: Capacity, broadcast: int) -> Tiling:
     (outer, length, _), operator = problem.shape, problem.operator
     tuning, items, vector = capacity.tuning, capacity.row_items, capacity.vector
-    if problem.segmented or outer > 1 or operator.name == "custom":
+    has_heads = problem.heads != 0 or outer > 1
+    if has_heads or operator.name == "custom":
         items = min(items, _MOST_ITEMS)
     rounds = items // vector
     tile_size = tuning.threads * vector * rounds
-    sources = _direction(problem.shape, problem.sources, operator.sources)
-    targets = _direction(problem.shape, problem.targets, operator.targets)
-    shape = RowShape(vector, rounds, outer > 1, problem.segmented, sources, targets, broadcast)
+    directions = _direction(problem.sources), _direction(problem.targets)
+    shape = RowShape(vector, rounds, has_heads, *directions, broadcast)
     period = min(length, tile_size + 1)
     pattern = sum(1 << bit for bit in range(0, 32, period)) if period < 32 else 1
     grid = RowGrid(outer * length, length, period, _ceil(2**31, period), pattern)
     tiles = _ceil(outer * length, tile_size)
-    window, distance = tuning.window, tuning.prefetch_bytes
-    words = capacity.value_words, capacity.spare_words
-    return Tiling(shape, grid, tuning, tiles, 1, tiles, 1, window, distance, *words)
+    return Tiling(shape, grid, tuning, tiles, tiles, tuning.window, tuning.prefetch_bytes)
 
 
 def _down_columns(problem: ScanProblem, capacity: Capacity) -> Tiling:
     (outer, length, inner), tuning = problem.shape, capacity.tuning
-    is_ragged = any(along % SECTOR_BYTES for _, along, _ in problem.sources + problem.targets)
+    is_ragged = any(array.strides[1] % SECTOR_BYTES for array in problem.arrays)
     tile = _resident_tile(problem, capacity) or _register_tile(problem, capacity, is_ragged)
     shape, width, groups = tile.shape, tile.width, tile.groups
     tiles = _ceil(length, groups * shape.rows)
     batches, batch_columns = (outer, inner) if tile.is_batched else (1, outer * inner)
-    across = _ceil(batch_columns, width * shape.runs)
+    across = _ceil(batch_columns, width * shape.strips)
     interleaved = int(across == 1)
     cycle, spacing = (batches, batches) if interleaved else (tiles, across)
 
@@ -207,8 +196,6 @@ def _down_columns(problem: ScanProblem, capacity: Capacity) -> Tiling:
         spacing=spacing,
         window=min(window, readers * reads),
         prefetch_bytes=tuning.column_prefetch_bytes if prefetches else 0,
-        value_words=capacity.value_words,
-        spare_words=capacity.spare_words,
         resident_bytes=grid.array_bytes * len(problem.sources),
     )
 
@@ -221,21 +208,22 @@ def _register_tile(problem: ScanProblem, capacity: Capacity, is_ragged: bool) ->
     items = capacity.staged_items if staged else capacity.column_items
     rows = min(items, 1 << (length - 1).bit_length())
     groups = _ceil(length, rows)
-    runs = max(min(_SHORT_COLUMN_ITEMS, items) // rows, 1) if groups == 1 else 1
-    shape = ColumnShape(rows, runs, rows, problem.segmented, staged)
+    strips = max(min(_SHORT_COLUMN_ITEMS, items) // rows, 1) if groups == 1 else 1
+    shape = ColumnShape(rows, strips, rows, problem.heads != 0, staged)
     # More blocks make up for fewer loads in flight in each.
-    blocks_per_sm = tuning.blocks_per_sm * (2 if rows * runs * 2 <= items else 1)
+    blocks_per_sm = tuning.blocks_per_sm * (2 if rows * strips * 2 <= items else 1)
 
     # A tile's width is a multiple of `unit`, and at least `least` unless the array is narrower.
     # Where rows start in mid-sector, a wider tile shares fewer sectors with its neighbours. It is
     # also shorter, and looks back more often, so it pays only if the array is many tiles wide.
     least = min(max(tuning.column_bytes // widest, 1), 32)
-    least *= 2 if is_ragged and row_bytes >= 4 * tuning.column_bytes else 1
+    ragged_tiles = row_bytes // tuning.column_bytes if is_ragged else 0
+    least *= 2 if ragged_tiles >= tuning.widen_from[0] else 1
     least = inner if staged else min(least, most)
     unit = inner if staged else min(max(SECTOR_BYTES // widest, 1), least)
     if groups * least <= threads:  # whole columns fit one tile
         return _ColumnTile(shape, threads // groups // unit * unit, groups, False, blocks_per_sm)
-    least *= 2 if is_ragged and row_bytes >= 48 * tuning.column_bytes else 1
+    least *= 2 if ragged_tiles >= tuning.widen_from[1] else 1
     width = _even_width(inner, least, unit)
     return _ColumnTile(shape, width, threads // width, True, blocks_per_sm)
 
@@ -243,33 +231,33 @@ def _register_tile(problem: ScanProblem, capacity: Capacity, is_ragged: bool) ->
 def _resident_tile(problem: ScanProblem, capacity: Capacity) -> _ColumnTile | None:
     """None unless the arrays suit a tile in shared memory, and are long enough to fill some."""
     (outer, length, inner), tuning = problem.shape, capacity.tuning
-    sources, step = len(problem.sources), problem.sources[0][2]
+    sources, step = len(problem.sources), problem.sources[0].strides[2]
     if not capacity.fits_resident or abs(step) != SIZE:
         return None
     most = resident_width(sources, tuning)
     if outer * inner < 4 * most and most > SECTOR_BYTES:
         most //= 2  # with few tiles side by side, the look-back keeps up only if they are taller
-    is_one_line = inner <= most
-    for _, along, across in problem.sources + problem.targets:
+    is_one_band = inner <= most
+    for _, along, across in [array.strides for array in problem.arrays]:
         if across != step or along // step < inner:
             return None
-        is_one_line &= along == inner * step
+        is_one_band &= along == inner * step
     width = _even_width(inner, most, min(SECTOR_BYTES // SIZE, most))
     # A larger tile looks back less often, but fewer fit a multiprocessor.
-    is_large = is_one_line or sources > 2
+    is_large = is_one_band or sources > 2
     items = tuning.large_resident_items if is_large else tuning.resident_items
     chunk, groups = tuning.resident_chunk, tuning.threads // width
     rows = items // sources // chunk * chunk
-    is_too_narrow = width < max(most, SECTOR_BYTES) // 2 and not is_one_line
+    is_too_narrow = width < max(most, SECTOR_BYTES) // 2 and not is_one_band
     if is_too_narrow or length < 2 * groups * rows:
         return None
-    if is_one_line:
+    if is_one_band:
         pitch, row_bytes = 0, width * SIZE
     else:  # a gap between rows takes the neighbours that come with the vectors at their ends
         pitch = _ceil(width * SIZE, 16) * 16 + 16
-        row_bytes = pitch + max(abs(along) % 16 for _, along, _ in problem.sources)
+        row_bytes = pitch + max(abs(source.strides[1]) % 16 for source in problem.sources)
     array_bytes = _ceil(groups * rows * row_bytes + 48, 16) * 16
-    shape = ColumnShape(rows, 1, chunk, problem.segmented, direction=step // SIZE)
+    shape = ColumnShape(rows, 1, chunk, problem.heads != 0, direction=step // SIZE)
     blocks_per_sm = tuning.resident_blocks_per_sm - is_large
     return _ColumnTile(shape, width, groups, True, blocks_per_sm, (pitch, array_bytes))
 
@@ -289,8 +277,7 @@ def _suits_staging(problem: ScanProblem, row_bytes: int) -> bool:
     sectors, rest = divmod(row_bytes, SECTOR_BYTES)
     if not (sectors < 2 or (sectors < 8 and rest > 0)):
         return False
-    arrays = problem.sources + problem.targets
-    return all(flat_step(problem.shape, strides) is not None for strides in arrays)
+    return all(flat_step(array) is not None for array in problem.arrays)
 
 
 def _ceil(numerator: int, denominator: int) -> int:

@@ -8,6 +8,21 @@ from typing import NamedTuple
 
 from numba_scan.cuda.tuning import FaultInjection
 
+# The share of `state_words` that a row tile fills if its elements have few bytes or take much work.
+# A larger tile is then worth tight registers.
+ROOMY_ROW_SHARE = 1.25
+# The same for a recurrence's column tile, by the registers of its state. A wide state would spill,
+# and a spill waits for its load.
+RECURRENCE_COLUMN_SHARES = {
+    2: 1,
+    3: 15 / 16,
+    4: 14 / 16,
+    5: 13 / 16,
+    6: 12 / 16,
+    7: 11 / 16,
+    8: 10 / 16,
+}
+
 
 class ScanTuning(NamedTuple):
     threads: int = 256
@@ -16,6 +31,8 @@ class ScanTuning(NamedTuple):
     long_vector_bytes: int = 32  # of results, where a lane takes more than 16 bytes in a round
     column_bytes: int = 128  # the width of a column tile, if its columns continue in the next tile
 
+    # Rows that start in mid-sector get tiles twice as wide, then four times, if so many would fit.
+    widen_from: tuple[int, int] = (4, 48)
     # Column tiles of 16-bit elements, which are resident in shared memory.
     resident_items: int = 104  # the elements of a thread, in all arrays; 0 for no such tiles
     large_resident_items: int = 156  # the same for over two arrays, or ones only a tile wide

@@ -9,78 +9,60 @@
 The tiles and the order of the fold are those of the single pass, so the bits are the same too.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba import cuda, int32, int64, uint32
 
-from numba_scan.cuda.dialect import dialect
+from numba_scan.cuda.dialect import stream_waiter
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot
 from numba_scan.cuda.ptx.memory import offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import word_count
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.scan.lookback import window_steps
 from numba_scan.cuda.scan.protocol import protocol
-from numba_scan.cuda.scan.spec import (
-    KernelParts,
-    ScanSpec,
-    Setup,
-    kernel_parts,
-    scan_kernel,
-    stream_waiter,
+from numba_scan.cuda.scan.tile import (
+    Control,
+    Items,
+    Tile,
+    TileCode,
+    TileSpec,
+    states_of,
+    tile_kernel,
 )
-from numba_scan.cuda.scan.tile import Items, Tile
 from numba_scan.cuda.scan.tile_state import TileStates, descriptors
-from numba_scan.operators.algebra import Algebra, Operator, algebra
 from numba_scan.operators.dialect import Compiled
 
 SPACING = 32
 
 
-class CheckpointSpec(NamedTuple):
-    operator: Operator
-    batch: int
-    architecture: int
-
-
-def build_reduce(spec: ScanSpec) -> Kernel:
-    return first_pass(kernel_parts(spec))
-
-
-def build_fold(spec: CheckpointSpec) -> Kernel:
-    return checkpoints(algebra(spec.operator, dialect(spec.architecture)), spec.batch)
-
-
-def build_scan(spec: ScanSpec) -> Kernel:
-    return second_pass(kernel_parts(spec))
-
-
-def first_pass(parts: KernelParts) -> Kernel:
-    rules, code, tuning, architecture, _, unpack, _ = parts
-    publish_aggregate = protocol(rules, tuning, code).publish_aggregate
-    wait_for_stream = stream_waiter(architecture)
-    locate, load_and_scan = code.locate, code.scan
-    Source, State, ITEMS = rules.Source, rules.State, code.items
+def build_reduce(spec: TileSpec) -> Kernel:
+    algebra, code = spec.algebra(), spec.tile_code()
+    publish_aggregate = protocol(algebra, spec.tuning, code.columns, code.reads).publish_aggregate
+    locate, load_and_scan, wait_for_stream = (
+        code.locate,
+        code.scan,
+        stream_waiter(spec.architecture),
+    )
+    Source, State, ITEMS, COLUMNS = algebra.Source, algebra.State, code.items, code.columns
 
     @cuda.jit
-    def reduce_tiles(
-        sources: Any, targets: Any, initial: Any, heads: int64, memory: Any, setup: Setup
-    ) -> None:
-        arrays, states = unpack(sources, targets, initial, heads, memory, setup)
+    def reduce_tiles(arrays: Any, control: Control) -> None:
         items = Items(registers(Source, ITEMS), registers(State, ITEMS))
         tile = locate(arrays, int64(cuda.blockIdx.x))
         wait_for_stream()
         aggregate, _ = load_and_scan(arrays, tile, items)
-        publish_aggregate(states, tile, aggregate, False, False)
+        publish_aggregate(states_of(control, COLUMNS), tile, aggregate, False, False)
 
-    return scan_kernel(reduce_tiles, parts)
+    return tile_kernel(reduce_tiles, spec, code)
 
 
-def _prefix_folder(parts: KernelParts) -> Compiled:
-    read_window, fold = window_steps(parts.algebra, parts.tuning, parts.code)
-    Carry, restore = parts.algebra.carrying.Carry, parts.algebra.carrying.restore
-    COLUMNS, CAPACITY = parts.code.columns, parts.tuning.threads * parts.code.reads
+def _prefix_folder(spec: TileSpec, code: TileCode) -> Compiled:
+    read_window, fold = window_steps(spec.algebra(), spec.tuning, code.reads)
+    Carry, restore = spec.algebra().carrying.Carry, spec.algebra().carrying.restore
+    COLUMNS, CAPACITY = code.columns, spec.tuning.threads * code.reads
 
     @device
     def fold_prefix(states: TileStates, tile: Tile, window: int32, prefixes: Any) -> None:
@@ -107,36 +89,36 @@ def _prefix_folder(parts: KernelParts) -> Compiled:
     return fold_prefix
 
 
-def second_pass(parts: KernelParts) -> Kernel:
-    rules, code, _, architecture, _, unpack, store_initial = parts
-    fold_prefix, wait_for_stream = _prefix_folder(parts), stream_waiter(architecture)
+def build_scan(spec: TileSpec) -> Kernel:
+    algebra, code = spec.algebra(), spec.tile_code()
+    fold_prefix, wait_for_stream = _prefix_folder(spec, code), stream_waiter(spec.architecture)
     locate, load_and_scan, add_prefix_and_store = code.locate, code.scan, code.finish
-    Source, State, ITEMS, COLUMNS = rules.Source, rules.State, code.items, code.columns
+    Source, State, ITEMS, COLUMNS = algebra.Source, algebra.State, code.items, code.columns
 
     @cuda.jit
-    def scan_tiles(
-        sources: Any, targets: Any, initial: Any, heads: int64, memory: Any, setup: Setup
-    ) -> None:
-        arrays, states = unpack(sources, targets, initial, heads, memory, setup)
+    def scan_tiles(arrays: Any, control: Control) -> None:
         items = Items(registers(Source, ITEMS), registers(State, ITEMS))
-        prefixes = shared(State, COLUMNS)
-        tile = locate(arrays, int64(cuda.blockIdx.x))
+        tile, prefixes = locate(arrays, int64(cuda.blockIdx.x)), shared(State, COLUMNS)
         wait_for_stream()
         aggregate, partial = load_and_scan(arrays, tile, items)
         if aggregate.needs_prefix:
-            fold_prefix(states, tile, int32(setup.window), prefixes)
+            fold_prefix(states_of(control, COLUMNS), tile, int32(control.window), prefixes)
         cuda.syncthreads()
         add_prefix_and_store(arrays, tile, items, partial, prefixes)
-        store_initial(arrays, setup)
 
-    return scan_kernel(scan_tiles, parts)
+    return tile_kernel(scan_tiles, spec, code)
 
 
-def checkpoints(rules: Algebra, batch: int) -> Kernel:
-    combine, (Carry, shorten, restore, settle, spare_words) = rules.combine, rules.carrying
-    access = descriptors(Carry, spare_words)
-    address_of, publish_inclusive, read = access.address_of, access.publish_inclusive, access.read
-    BATCH, STRETCHES = batch, batch // SPACING
+def build_fold(spec: TileSpec) -> Kernel:
+    combine, (Carry, shorten, restore, normalise, spare_words) = (
+        spec.algebra().combine,
+        spec.algebra().carrying,
+    )
+    address_of, _, _, publish_inclusive, read = descriptors(Carry, spare_words)
+    BATCH = spec.tuning.checkpoint_batch
+    if word_count(Carry) > 2:  # shared memory has room for fewer
+        BATCH = min(BATCH, spec.tuning.threads)
+    STRETCHES = BATCH // SPACING
 
     @device
     def fold(running: Any, stretch: Any, restarts: uint32) -> Any:
@@ -149,7 +131,7 @@ def checkpoints(rules: Algebra, batch: int) -> Kernel:
         else:  # the same, but with a fixed count, which lets the loads run ahead
             for index in unrolled(SPACING):
                 running = combine(running, restore(stretch[index]))
-        return settle(running)
+        return normalise(running)
 
     @cuda.jit
     def fold_checkpoints(states: TileStates) -> None:
@@ -181,4 +163,4 @@ def checkpoints(rules: Algebra, batch: int) -> Kernel:
                 index = start + thread * SPACING + SPACING - 1
                 publish_inclusive(states, address_of(states, column, index), sums[thread])
 
-    return Kernel(fold_checkpoints, (TileStates(0, 0, 0, 0),), BATCH + 32)
+    return Kernel(fold_checkpoints, (TileStates(),), BATCH + 32)

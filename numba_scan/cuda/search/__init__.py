@@ -1,1 +1,1 @@
-"""The kernels that `unique`, `lexsort` and `searchsorted` add to the sort and the scan."""
+"""`searchsorted`: by binary search, or for many queries through a tree."""

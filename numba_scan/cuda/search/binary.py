@@ -5,10 +5,10 @@ from typing import NamedTuple
 from numba import cuda, int64
 
 from numba_scan.core.dtypes import DType
+from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx.memory import load, store
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.scan.head_flags import Report
 from numba_scan.cuda.search.keys import converting_loader, precedes
 from numba_scan.operators.casts import stored_types
 
@@ -45,13 +45,13 @@ class Strides(NamedTuple):
 class Sorter(NamedTuple):
     address: int = 0  # or 0 if the keys are in order
     strides: Strides = Strides()
-    report: Report = Report(0, 0)  # for an index that is out of range
+    report: Report = Report()  # for an index that is out of range
 
 
 def build(spec: SearchSpec) -> Kernel:
     key_at = converting_loader(spec.key, spec.common, spec.architecture)
     query_at = converting_loader(spec.query, spec.common, spec.architecture)
-    Place, Index = stored_types((spec.sorter, spec.result))
+    Position, Index = stored_types((spec.sorter, spec.result))
     QUERY, INDEX = spec.query.itemsize, spec.result.itemsize
 
     @cuda.jit
@@ -60,16 +60,19 @@ def build(spec: SearchSpec) -> Kernel:
         if number >= search.size:
             return
         query, row = query_at(search.queries + number * QUERY), divide(number, per_row)[0]
-        keys, places = search.keys + row * strides.down, sorter.address + row * sorter.strides.down
+        keys, positions = (
+            search.keys + row * strides.down,
+            sorter.address + row * sorter.strides.down,
+        )
         low, high = 0, search.length
         while low < high:
-            place = middle = (low + high) >> 1
+            position = middle = (low + high) >> 1
             if sorter.address:
-                place = int64(load(places + middle * sorter.strides.along, Place))
-                if place < 0 or place >= search.length:
-                    store(sorter.report.address, sorter.report.code)
-                    place = 0
-            is_before = precedes(key_at(keys + place * strides.along), query, search.right != 0)
+                position = int64(load(positions + middle * sorter.strides.along, Position))
+                if position < 0 or position >= search.length:
+                    send(sorter.report)
+                    position = 0
+            is_before = precedes(key_at(keys + position * strides.along), query, search.right != 0)
             low, high = (middle + 1, high) if is_before else (low, middle)
         store(search.results + number * INDEX, Index(low))
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from numba import float64, int64, uint64
 
 from numba_scan.core.dtypes import DType, is_rounded_in
-from numba_scan.core.keys import KeyOrder, key_orders, monotone_function
+from numba_scan.core.keys import KeyOrder, key_orders
+from numba_scan.cuda.block.keys import order_arguments, radix_key_function
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load
@@ -16,9 +16,8 @@ from numba_scan.operators import casts
 
 def _radix_key(order: KeyOrder) -> Any:
     """Make the function from a key's bits to its radix key."""
-    RadixKey, monotone = order.format.radix_type, monotone_function(order.format, device)
-    FLIP = np.dtype(RadixKey.name).type(order.flip)
-    return device(lambda raw: RadixKey(monotone(raw, FLIP) ^ FLIP))
+    radix_key_of, FLIP = radix_key_function(order.format), order_arguments(order).flip
+    return device(lambda raw: radix_key_of(raw, FLIP))
 
 
 def key_loader(order: KeyOrder) -> Any:
@@ -76,11 +75,3 @@ def precedes(first: Any, second: Any, or_equals: bool) -> bool:
     """Whether one pair of radix keys comes before another."""
     wins_tie = first[1] <= second[1] if or_equals else first[1] < second[1]
     return (first[0] < second[0]) | ((first[0] == second[0]) & wins_tie)
-
-
-def last_number(dtype: DType) -> np.unsignedinteger[Any]:
-    """The major radix key above which there are only NaN and NaT."""
-    keys = key_orders(dtype)[-1].format
-    # core/keys.py gives the three kinds of complex NaN the three last values of the major word.
-    taken = {"integer": 0, "complex": 3 << 32, "major": 3}.get(keys.family, 1)
-    return np.dtype(keys.radix_type.name).type(2**keys.radix_type.bitwidth - 1 - taken)

@@ -15,7 +15,7 @@ from numba import cuda, int32, int64, types
 
 from numba_scan.core.dtypes import DType
 from numba_scan.core.keys import key_orders
-from numba_scan.cuda.block.reductions import warp_minimizer
+from numba_scan.cuda.block.reductions import warp_range_finder
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import leading_zeros, multiply_add_wide
@@ -104,7 +104,7 @@ def _tree_searcher(spec: TreeSpec) -> Any:
 def build_search(spec: TreeSpec) -> Kernel:
     (order,), (Index,) = key_orders(spec.key), stored_types((spec.result,))
     key_at, RadixKey, count_below = key_loader(order), order.format.radix_type, _tree_searcher(spec)
-    warp_minimum = warp_minimizer(RadixKey, spec.architecture)
+    warp_range = warp_range_finder(RadixKey, ITEMS, spec.architecture)
     KEY, INDEX, NEAR = spec.key.itemsize, spec.result.itemsize, spec.near
 
     @device
@@ -122,10 +122,7 @@ def build_search(spec: TreeSpec) -> Kernel:
     @device
     def bounds_of_warp(search: Search, tree: Tree, limits: Any) -> Any:
         """The answers for the least and the greatest of a warp's limits."""
-        least = greatest = limits[0]
-        for item in unrolled(ITEMS):
-            least, greatest = min(least, limits[item]), max(greatest, limits[item])
-        least, greatest = warp_minimum(least), RadixKey(~warp_minimum(RadixKey(~greatest)))
+        least, greatest = warp_range(limits)
         bound = count_below(search, tree, greatest if thread_index() & 1 else least)
         return shuffle(bound, 0), shuffle(bound, 1)
 

@@ -1,4 +1,4 @@
-"""The thresholds of the search and of the scatter, as data. None of them changes a result."""
+"""The thresholds of the search, as data. None of them changes a result."""
 
 import functools
 from typing import NamedTuple
@@ -10,9 +10,6 @@ class SearchTuning(NamedTuple):
     keys_per_query: int = 64
     leaf_bits: int = 4  # a leaf has 2**leaf_bits keys
     near: int = 4096  # a warp whose answers are at most so far apart does without the tree
-    # A scatter of so many elements is first sorted into windows of 2**window_bits, at least 256.
-    partition_from: int = 1 << 22
-    window_bits: int = 12
 
 
 @functools.cache

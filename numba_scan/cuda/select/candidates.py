@@ -11,7 +11,7 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import count_bits, lowest_bit
 from numba_scan.cuda.ptx.memory import registers, shared_add
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.select.runs import Row, reader
+from numba_scan.cuda.select.strips import Row, reader
 from numba_scan.cuda.select.tuning import Shape
 
 
@@ -41,7 +41,7 @@ def candidate_list(keys: KeyFormat, shape: Shape, Position: Any) -> CandidateLis
 
     @device
     def append(found: Candidates, row: Row, start: int64, mask: uint32) -> None:
-        """Add the keys of a run that are in `mask`. Threads may do so at once, in any order."""
+        """Add the keys of a strip that are in `mask`. Threads may do so at once, in any order."""
         if mask:
             slot = shared_add(found.length, 0, count_bits(mask))
             while mask != 0 and slot < CAPACITY:

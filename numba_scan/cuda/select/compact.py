@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from numba import cuda, int32, int64, uint32
 
-from numba_scan.cuda.block.sums import block_inclusive_sum
+from numba_scan.cuda.block.scans import block_exclusive_sum
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import count_bits, lowest_bit
 from numba_scan.cuda.ptx.memory import load, registers, shared, store
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.select.rank import PICKS, RankSpec
-from numba_scan.cuda.select.runs import Rows, TopK, reader, run_length, share_of
+from numba_scan.cuda.select.strips import Rows, TopK, reader, share_of, strip_length
 
 
 class Compaction(NamedTuple):
@@ -26,39 +26,33 @@ class Compaction(NamedTuple):
 
 def build(spec: RankSpec) -> Kernel:
     keys, shape = spec
-    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys)
+    Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
     THREADS = shape.threads
-    row_at, key_at, load_run, _, up_to = reader(keys)
+    row_at, key_at, load_strip, _, up_to = reader(keys)
 
     @device
     def exclusive_sum(value: int64) -> tuple[int64, int64]:
-        """The sum over the threads before this one, and the sum over the block."""
-        inclusive, total = (
-            block_inclusive_sum(value, THREADS // 32, shared(int64, 32)),
-            shared(int64, 1),
-        )
-        if thread_index() == THREADS - 1:
-            total[0] = inclusive
+        sums = block_exclusive_sum(value, THREADS // 32, shared(int64, 32))
         cuda.syncthreads()
-        return inclusive - value, total[0]
+        return sums
 
     @cuda.jit
     def compact(rows: Rows, top: TopK, this: Compaction) -> None:
-        block, thread, run = int64(cuda.blockIdx.x), thread_index(), registers(Key, RUN)
-        number, part = divide(block, this.row_blocks)
+        block, thread, strip = int64(cuda.blockIdx.x), thread_index(), registers(Key, STRIP)
+        number, share = divide(block, this.row_blocks)
         row = row_at(rows, number)
         last = row.first + load(this.bounds + number * PICKS * 8, int64)
         bound, kept = key_at(row, last), 0
         if not this.only_counts:
-            for earlier in range(block - part + thread, block, THREADS):
+            for earlier in range(block - share + thread, block, THREADS):
                 kept += load(this.counts + 8 * earlier, int64)
             kept = exclusive_sum(kept)[1]
 
-        first, end = share_of((row.end - 1) // (RUN * THREADS) + 1, part, this.row_blocks)
+        first, end = share_of((row.end - 1) // (STRIP * THREADS) + 1, share, this.row_blocks)
         for tile in range(first, end):
-            start = (tile * THREADS + thread) * RUN
-            present = load_run(row, start, run)
-            wanted = uint32(present & up_to(run, start, bound, last))
+            start = (tile * THREADS + thread) * STRIP
+            present = load_strip(row, start, strip)
+            wanted = uint32(present & up_to(strip, start, bound, last))
             if this.only_counts:
                 kept += count_bits(wanted)
             elif cuda.syncthreads_or(int32(wanted != 0)):

@@ -23,7 +23,7 @@ from numba_scan.operators import casts
 from numba_scan.operators.casts import NOT_A_TIME
 
 THREADS = 128
-BATCH = 8  # the cuts of one launch
+BATCH = 8  # the pairs of one launch
 
 
 class InterpolateSpec(NamedTuple):
@@ -49,7 +49,7 @@ class Results(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """A `Cut`, by the columns of its keys in the table."""
+    """A `RankPair`, by the columns of its keys in the table."""
 
     near: int = 0
     far: int = 0
@@ -139,25 +139,25 @@ def build(spec: InterpolateSpec) -> Kernel:
         if slot >= results.total:
             return
         number, row = divide(slot, table.rows)
-        cut = batch[0]
+        pair = batch[0]
         for other in unrolled(BATCH):  # an index that is not a constant would need local memory
             if other == number:
-                cut = batch[other]
+                pair = batch[other]
 
         keys = table.keys + row * table.width * SIZE
-        near = decode(load(keys + cut.near * SIZE, Stored))
-        far = decode(load(keys + cut.far * SIZE, Stored))
+        near = decode(load(keys + pair.near * SIZE, Stored))
+        far = decode(load(keys + pair.far * SIZE, Stored))
         last = decode(load(keys + (table.width - 1) * SIZE, Stored))
         if last != last or (IS_TIME and last == NOT_A_TIME):
             result = widen(last)
         else:
-            result = combine(near, far, reinterpret(cut.weight_bits, float64))
+            result = combine(near, far, reinterpret(pair.weight_bits, float64))
         store(results.values + slot * TARGET_SIZE, encode(result))
 
         if results.indices:
             indices = table.indices + 8 * row * table.width
-            pair = results.indices + 8 * (2 * number * table.rows + row)
-            store(pair, load(indices + 8 * cut.near, int64))
-            store(pair + 8 * table.rows, load(indices + 8 * cut.far, int64))
+            target = results.indices + 8 * (2 * number * table.rows + row)
+            store(target, load(indices + 8 * pair.near, int64))
+            store(target + 8 * table.rows, load(indices + 8 * pair.far, int64))
 
     return Kernel(interpolate, (Table(), Results(), (Columns(),) * BATCH), THREADS)

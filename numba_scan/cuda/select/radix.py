@@ -12,13 +12,14 @@ import numba
 from numba import cuda, int32, int64, uint32, uint64
 
 from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block.sums import block_inclusive_sum
-from numba_scan.cuda.indexing import thread_index
+from numba_scan.cuda.block.reductions import greatest_of_lanes, least_of_lanes
+from numba_scan.cuda.block.scans import block_exclusive_sum
+from numba_scan.cuda.indexing import bit_length, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import lowest_bit
 from numba_scan.cuda.ptx.memory import registers, shared, shared_add, shared_unsigned_max
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.select.runs import Row, before, least_of_lanes, reader, run_length
+from numba_scan.cuda.select.strips import Row, before, reader, strip_length
 from numba_scan.cuda.select.tuning import Shape
 
 
@@ -55,16 +56,16 @@ def bins_per_thread(shape: Shape) -> int:
 
 
 def radix_select(
-    keys: KeyFormat, shape: Shape, Count: Any, run_at: Callable[..., int]
+    keys: KeyFormat, shape: Shape, Count: Any, strip_at: Callable[..., int]
 ) -> RadixSelect:
-    """The block reads `run_at(runs, index)` for each index below `runs.total`.
+    """The block reads `strip_at(strips, index)` for each index below `strips.total`.
 
     `Count` is an integer type that holds the length of a row.
     """
-    Key, RUN = keys.radix_type, run_length(keys)
+    Key, STRIP = keys.radix_type, strip_length(keys)
     THREADS, DIGIT_BITS, SHARE = shape.threads, shape.digit_bits, bins_per_thread(shape)
-    BINS, WRAP, WHOLE = 1 << DIGIT_BITS, Key.bitwidth - 1, (1 << RUN) - 1
-    _, key_at, load_run, within, _ = reader(keys)
+    BINS, WRAP, WHOLE = 1 << DIGIT_BITS, Key.bitwidth - 1, (1 << STRIP) - 1
+    _, key_at, load_strip, within, _ = reader(keys)
 
     @device
     def bin_shift(bracket: Bracket) -> int32:
@@ -72,10 +73,10 @@ def radix_select(
         span = uint64(bracket.high) - uint64(bracket.low)
         if not span:
             span = uint64(bracket.last - bracket.first)
-        return int32(max(64 - int64(cuda.clz(span)) - DIGIT_BITS, 0))
+        return int32(max(bit_length(span) - DIGIT_BITS, 0))
 
     @device
-    def histogram(row: Row, runs: Any, bracket: Bracket, counts: Any) -> Extremes:
+    def histogram(row: Row, strips: Any, bracket: Bracket, counts: Any) -> Extremes:
         """Make the histogram. Each thread gets its share of the bins in `counts`."""
         thread, bins, extremes = thread_index(), shared(uint32, BINS), shared(Key, 2)
         for item in unrolled(SHARE):
@@ -86,11 +87,11 @@ def radix_select(
 
         low, shift = Key(bracket.low), bin_shift(bracket)
         span = Key(Key(bracket.high) - low)
-        run, nearest, farthest = registers(Key, RUN), span, Key(0)
-        for index in range(thread, runs.total, THREADS):
-            start = run_at(runs, index) * RUN
-            present = load_run(row, start, run)
-            inside = uint32(present & within(run, low, span))
+        strip, nearest, farthest = registers(Key, STRIP), span, Key(0)
+        for index in range(thread, strips.total, THREADS):
+            start = strip_at(strips, index) * STRIP
+            present = load_strip(row, start, strip)
+            inside = uint32(present & within(strip, low, span))
             if not span:
                 inside = uint32(inside & before(bracket.last + 1, start))
                 inside = uint32(inside & ~before(bracket.first, start))
@@ -98,8 +99,8 @@ def radix_select(
                     shared_add(bins, (start + lowest_bit(inside) - bracket.first) >> shift, 1)
                     inside = uint32(inside & (inside - 1))
             elif inside == WHOLE:  # as in a first step; this needs no branch for each key
-                for item in unrolled(RUN):
-                    distance = Key(run[item] - low)
+                for item in unrolled(STRIP):
+                    distance = Key(strip[item] - low)
                     shared_add(bins, distance >> Key(shift & WRAP), 1)
                     nearest, farthest = min(nearest, distance), max(farthest, distance)
             else:
@@ -109,9 +110,7 @@ def radix_select(
                     nearest, farthest = min(nearest, distance), max(farthest, distance)
                     inside = uint32(inside & (inside - 1))
 
-        # Inverting the bits turns a minimum into a maximum, and back.
-        nearest = least_of_lanes(nearest, thread, 32)
-        farthest = Key(~least_of_lanes(Key(~farthest), thread, 32))
+        nearest, farthest = least_of_lanes(nearest), greatest_of_lanes(farthest)
         if thread & 31 == 0:
             shared_unsigned_max(extremes, 0, Key(~nearest))
             shared_unsigned_max(extremes, 1, farthest)
@@ -140,7 +139,7 @@ def radix_select(
         chosen, total = shared(BracketType, 1), Count(0)
         for item in unrolled(SHARE):
             total = Count(total + counts[item])
-        earlier = Count(block_inclusive_sum(total, THREADS // 32, shared(Count, 32)) - total)
+        earlier, _ = block_exclusive_sum(total, THREADS // 32, shared(Count, 32))
         below = bracket.below + earlier
         if below <= rank < below + total:
             digit, inside = thread_index() * SHARE, int64(counts[0])

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint32, uint64
 
 from numba_scan.core.keys import KeyFormat
+from numba_scan.cuda.block.arrival import is_last_to_arrive
+from numba_scan.cuda.block.reductions import least_of_lanes
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import lowest_bit
 from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared, shared_add, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.select.arrival import is_last_of
 from numba_scan.cuda.select.candidates import Candidates, candidate_list, precedes
 from numba_scan.cuda.select.radix import Bracket, Extremes, bins_per_thread, radix_select
-from numba_scan.cuda.select.runs import Row, Rows, least_of_lanes, reader, run_length, share_of
+from numba_scan.cuda.select.strips import Row, Rows, reader, share_of, strip_length
 from numba_scan.cuda.select.tuning import Shape
 
 # The record of a shared row: 64-bit words that start as 0, by their byte offset.
@@ -50,7 +51,7 @@ class Search(NamedTuple):
     records: int = 0
 
 
-class RunRange(NamedTuple):
+class StripRange(NamedTuple):
     first: int
     total: int
 
@@ -60,8 +61,8 @@ def record_bytes(shape: Shape) -> int:
 
 
 @device
-def run_at(runs: RunRange, index: int64) -> int64:
-    return runs.first + index
+def strip_at(strips: StripRange, index: int64) -> int64:
+    return strips.first + index
 
 
 @device
@@ -89,11 +90,11 @@ def take(address: int64) -> uint64:
 
 def build(spec: RankSpec) -> Kernel:
     keys, shape = spec
-    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys)
+    Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     RECORD_BYTES = record_bytes(shape)
-    row_at, key_at, load_run, within, up_to = reader(keys)
-    histogram, narrow = radix_select(keys, shape, int64, run_at)
+    row_at, key_at, load_strip, within, up_to = reader(keys)
+    histogram, narrow = radix_select(keys, shape, int64, strip_at)
     append, sort = candidate_list(keys, shape, int64)
 
     @device
@@ -120,39 +121,39 @@ def build(spec: RankSpec) -> Kernel:
         return Extremes(nearest, farthest)
 
     @device
-    def first_in(run: Any, mask: uint32) -> Any:
+    def first_in(strip: Any, mask: uint32) -> Any:
         """The least key in `mask`, and the earliest item that has it."""
         least = Key(-1)
-        for item in unrolled(RUN):
+        for item in unrolled(STRIP):
             if mask & 1 << item:
-                least = min(least, run[item])
-        return least, lowest_bit(mask & within(run, least, Key(0)))
+                least = min(least, strip[item])
+        return least, lowest_bit(mask & within(strip, least, Key(0)))
 
     @device
     def collect(
-        row: Row, runs: RunRange, bracket: Bracket, rank: int64, found: Candidates
+        row: Row, strips: StripRange, bracket: Bracket, rank: int64, found: Candidates
     ) -> int32:
         """List the keys in `bracket`. If `rank` ends it, add each warp's first key beyond it."""
-        thread, run = thread_index(), registers(Key, RUN)
+        thread, strip = thread_index(), registers(Key, STRIP)
         if thread == 0:
             found.length[0] = 0
         cuda.syncthreads()
         needs_next = rank + 1 == bracket.below + bracket.inside
         next_key, next_position = Key(-1), NOWHERE
-        for index in range(thread, runs.total, THREADS):
-            start = run_at(runs, index) * RUN
-            present = load_run(row, start, run)
-            reached = up_to(run, start, Key(bracket.high), bracket.last)
-            earlier = up_to(run, start, Key(bracket.low), bracket.first - 1)
+        for index in range(thread, strips.total, THREADS):
+            start = strip_at(strips, index) * STRIP
+            present = load_strip(row, start, strip)
+            reached = up_to(strip, start, Key(bracket.high), bracket.last)
+            earlier = up_to(strip, start, Key(bracket.low), bracket.first - 1)
             append(found, row, start, uint32(present & reached & ~earlier))
             beyond = uint32(present & ~reached)
             if needs_next and beyond:
-                key, item = first_in(run, beyond)
+                key, item = first_in(strip, beyond)
                 if precedes(key, start + item, next_key, next_position):
                     next_key, next_position = key, start + item
         if needs_next:
-            least = least_of_lanes(next_key, thread, 32)
-            position = least_of_lanes(next_position if next_key == least else NOWHERE, thread, 32)
+            least = least_of_lanes(next_key)
+            position = least_of_lanes(next_position if next_key == least else NOWHERE)
             if thread & 31 == 0 and position != NOWHERE:
                 slot = shared_add(found.length, 0, 1)
                 found.keys[slot], found.positions[slot] = least, position
@@ -182,10 +183,10 @@ def build(spec: RankSpec) -> Kernel:
 
     @cuda.jit
     def find_rank(rows: Rows, work: Search, step: int64) -> None:
-        number, part = divide(int64(cuda.blockIdx.x), work.row_blocks)
+        number, share = divide(int64(cuda.blockIdx.x), work.row_blocks)
         row = row_at(rows, number)
-        first, end = share_of((row.end - 1) // RUN + 1, part, work.row_blocks)
-        runs, counts = RunRange(first, end - first), registers(int64, SHARE)
+        first, end = share_of((row.end - 1) // STRIP + 1, share, work.row_blocks)
+        strips, counts = StripRange(first, end - first), registers(int64, SHARE)
         record, is_shared = work.records + number * RECORD_BYTES, work.row_blocks > 1
 
         bracket = Bracket(
@@ -197,10 +198,10 @@ def build(spec: RankSpec) -> Kernel:
             if bracket.inside == 0:
                 return
         while bracket.inside > work.few:
-            extremes = histogram(row, runs, bracket, counts)
+            extremes = histogram(row, strips, bracket, counts)
             if is_shared:
                 publish_histogram(record, counts, extremes)
-                if not is_last_of(work.row_blocks, record + ARRIVED):
+                if not is_last_to_arrive(record + ARRIVED, 1, work.row_blocks):
                     return
                 extremes = take_histogram(record, counts)
             has_last_key |= extremes.farthest == uint64(Raw(-1))
@@ -212,11 +213,11 @@ def build(spec: RankSpec) -> Kernel:
                 return
 
         found = Candidates(shared(Key, CAPACITY), shared(int64, CAPACITY), shared(int32, 1))
-        length = collect(row, runs, bracket, work.rank, found)
+        length = collect(row, strips, bracket, work.rank, found)
         sort(found, length)
         if is_shared:
             publish_candidates(record, bracket, found, length)
-            if not is_last_of(work.row_blocks, record + ARRIVED):
+            if not is_last_to_arrive(record + ARRIVED, 1, work.row_blocks):
                 return
             length = take_candidates(record, row, found)
             sort(found, length)

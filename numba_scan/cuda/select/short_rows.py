@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint32
 
 from numba_scan.core.keys import KeyFormat
+from numba_scan.cuda.block.keys import radix_key_function
+from numba_scan.cuda.block.reductions import least_of_lanes
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import lowest_bit
 from numba_scan.cuda.ptx.memory import load, load_if, registers, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.select.runs import Rows, TopK, least_of_lanes, radix_key_function
+from numba_scan.cuda.select.strips import Rows, TopK
 
 THREADS = 128
 
@@ -58,9 +60,9 @@ def build(spec: ShortSpec) -> Kernel:
             least = held[0]
             for item in unrolled(ITEMS):
                 least = min(least, held[item])
-            mine = first_equal(held, remaining, least_of_lanes(least, thread, lanes))
+            mine = first_equal(held, remaining, least_of_lanes(least, lanes))
             index = int32(mine * lanes + lane)
-            if least_of_lanes(index, thread, lanes) == index and index < length:
+            if least_of_lanes(index, lanes) == index and index < length:
                 store(top.values + slot * SIZE, load(source + int32(index - lane) * SIZE, Raw))
                 store(top.indices + slot * 8, int64(index))
                 remaining = uint32(remaining & ~(1 << mine))

@@ -10,28 +10,28 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, uint32
 
 from numba_scan.core.keys import KeyFormat
+from numba_scan.cuda.block.arrival import is_last_to_arrive
+from numba_scan.cuda.block.reductions import least_of_lanes
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, registers, shared, shared_view, store
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.select.arrival import is_last_of
 from numba_scan.cuda.select.candidates import Candidates, candidate_list
 from numba_scan.cuda.select.radix import Bracket, bins_per_thread, radix_select
-from numba_scan.cuda.select.runs import (
-    LONGEST_RUN,
+from numba_scan.cuda.select.strips import (
+    LONGEST_STRIP,
     Row,
     Rows,
     TopK,
-    least_of_lanes,
-    long_run_length,
+    long_strip_length,
     reader,
-    run_length,
     share_of,
+    strip_length,
 )
 from numba_scan.cuda.select.tuning import Shape
 from numba_scan.cuda.select.winners import winner_function
 
-LONGEST_ROW = 2**32 - LONGEST_RUN  # positions are held in 32 bits
+LONGEST_ROW = 2**32 - LONGEST_STRIP  # positions are held in 32 bits
 
 
 class TournamentSpec(NamedTuple):
@@ -44,7 +44,7 @@ class Tree(NamedTuple):
     address: int = 0  # of levels 1 and up of each row
     size: int = 0  # the keys in those levels of one row
     height: int = 0  # the top level
-    group_bits: int = 0  # the logarithm of the size of a group, which is 1 to 32 long runs
+    group_bits: int = 0  # the logarithm of the size of a group, which is 1 to 32 long strips
 
 
 class Round(NamedTuple):
@@ -55,20 +55,20 @@ class Round(NamedTuple):
     counters: int = 0  # one for each row
 
 
-class GroupRuns(NamedTuple):
-    """The runs of some groups of a level, or of the whole level."""
+class GroupStrips(NamedTuple):
+    """The strips of some groups of a level, or of the whole level."""
 
     total: int
     are_listed: bool
     groups: Any  # in shared memory
-    run_bits: int  # the logarithm of the runs in a group
+    strip_bits: int  # the logarithm of the strips in a group
 
 
 def level_start(length: int, group_bits: int, level: int) -> int:
-    """How many keys of a row's tree lie before `level`. Each level starts on a whole run."""
+    """How many keys of a row's tree lie before `level`. Each level starts on a whole strip."""
     start = 0
     for lower in range(1, level):
-        start += (((length + LONGEST_RUN) >> lower * group_bits) + LONGEST_RUN) & -LONGEST_RUN
+        start += (((length + LONGEST_STRIP) >> lower * group_bits) + LONGEST_STRIP) & -LONGEST_STRIP
     return start
 
 
@@ -76,21 +76,21 @@ _level_start = device(level_start)
 
 
 @device
-def run_at(runs: GroupRuns, index: int64) -> int64:
-    if not runs.are_listed:
+def strip_at(strips: GroupStrips, index: int64) -> int64:
+    if not strips.are_listed:
         return index
-    group = int64(runs.groups[int32(index) >> runs.run_bits])
-    return group << runs.run_bits | index & ((1 << runs.run_bits) - 1)
+    group = int64(strips.groups[int32(index) >> strips.strip_bits])
+    return group << strips.strip_bits | index & ((1 << strips.strip_bits) - 1)
 
 
 def build(spec: TournamentSpec) -> Kernel:
     keys, shape, architecture = spec
-    Raw, Key, SIZE, RUN = keys.raw_type, keys.radix_type, keys.size, run_length(keys)
+    Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
-    RUN_BITS, KEY_BYTES = RUN.bit_length() - 1, Key.bitwidth // 8
-    LONG_RUN, winner_of = long_run_length(keys), winner_function(keys, architecture)
-    row_at, _, load_run, _, up_to = reader(keys)
-    histogram, narrow = radix_select(keys, shape, uint32, run_at)
+    STRIP_BITS, KEY_BYTES = STRIP.bit_length() - 1, Key.bitwidth // 8
+    LONG_STRIP, winner_of = long_strip_length(keys), winner_function(keys, architecture)
+    row_at, _, load_strip, _, up_to = reader(keys)
+    histogram, narrow = radix_select(keys, shape, uint32, strip_at)
     append, sort = candidate_list(keys, shape, uint32)
 
     @device
@@ -103,33 +103,35 @@ def build(spec: TournamentSpec) -> Kernel:
         return Row(tree.address + start * SIZE, int64(0), length, rows.flip, int64(-1), level > 0)
 
     @device
-    def find_winners(lower: Row, upper: Row, group_bits: int64, part: int64, parts: int64) -> None:
-        """Fill this block's part of `upper`. The runs of a group go to neighbouring lanes."""
-        thread, lanes = thread_index(), int32((1 << group_bits) // LONG_RUN)
-        first, end = share_of((lower.end - 1) // (LONG_RUN * THREADS) + 1, part, parts)
+    def find_winners(
+        lower: Row, upper: Row, group_bits: int64, share: int64, shares: int64
+    ) -> None:
+        """Fill this block's share of `upper`. The strips of a group go to neighbouring lanes."""
+        thread, lanes = thread_index(), int32((1 << group_bits) // LONG_STRIP)
+        first, end = share_of((lower.end - 1) // (LONG_STRIP * THREADS) + 1, share, shares)
         for tile in range(first, end):
-            start = (tile * THREADS + thread) * LONG_RUN
-            winner = least_of_lanes(winner_of(lower, start), thread, lanes)
+            start = (tile * THREADS + thread) * LONG_STRIP
+            winner = least_of_lanes(winner_of(lower, start), lanes)
             if thread & (lanes - 1) == 0 and start < lower.end:
                 store(upper.address + (start >> group_bits) * SIZE, Raw(winner))
 
     @device
-    def collect(level: Row, runs: GroupRuns, bracket: Bracket, found: Candidates) -> int32:
+    def collect(level: Row, strips: GroupStrips, bracket: Bracket, found: Candidates) -> int32:
         """List the keys up to the end of `bracket`, and return how many there are."""
-        run = registers(Key, RUN)
+        strip = registers(Key, STRIP)
         if thread_index() == 0:
             found.length[0] = 0
         cuda.syncthreads()
-        for index in range(thread_index(), runs.total, THREADS):
-            start = run_at(runs, index) * RUN
-            present = load_run(level, start, run)
-            wanted = uint32(present & up_to(run, start, Key(bracket.high), bracket.last))
+        for index in range(thread_index(), strips.total, THREADS):
+            start = strip_at(strips, index) * STRIP
+            present = load_strip(level, start, strip)
+            wanted = uint32(present & up_to(strip, start, Key(bracket.high), bracket.last))
             append(found, level, start, wanted)
         cuda.syncthreads()
         return found.length[0]
 
     @device
-    def select(level: Row, runs: GroupRuns, bound: int64, k: int64, found: Candidates) -> Any:
+    def select(level: Row, strips: GroupStrips, bound: int64, k: int64, found: Candidates) -> Any:
         """List a level's first k keys and a few more. Returns their number, and a new bound.
 
         At least k keys are known not to exceed `bound`. Below the top level there are usually few
@@ -138,14 +140,14 @@ def build(spec: TournamentSpec) -> Kernel:
         """
         counts = registers(uint32, SHARE)
         most, enough = min(2 * k + 64, CAPACITY), min(k + k // 8 + 16, CAPACITY)
-        expected = 0 if runs.are_listed else level.end - level.first
+        expected = 0 if strips.are_listed else level.end - level.first
         bracket = Bracket(int64(0), bound, level.first, level.end - 1, int64(0), expected)
         while True:
             if bracket.below + bracket.inside <= enough:
-                length = collect(level, runs, bracket, found)
+                length = collect(level, strips, bracket, found)
                 if length <= most:
                     return length, bracket.high
-            extremes = histogram(level, runs, bracket, counts)
+            extremes = histogram(level, strips, bracket, counts)
             bracket = narrow(bracket, counts, extremes, k - 1)
 
     @device
@@ -153,25 +155,26 @@ def build(spec: TournamentSpec) -> Kernel:
         rows: Rows, tree: Tree, row: int64, k: int64, found: Candidates, groups: Any
     ) -> int32:
         """List the first k keys of the row and a few more, and return how many there are."""
-        run_bits, length, bound = tree.group_bits - RUN_BITS, int32(0), int64(Raw(-1))
+        strip_bits, length, bound = tree.group_bits - STRIP_BITS, int32(0), int64(Raw(-1))
         for height in range(tree.height, -1, -1):
             level, is_top = level_of(rows, tree, row, height), height == tree.height
             for slot in range(thread_index(), length, THREADS):
                 groups[slot] = found.positions[slot]
             cuda.syncthreads()
-            run_count = (level.end - 1) // RUN + 1 if is_top else length << run_bits
-            runs = GroupRuns(run_count, not is_top, groups, run_bits)
-            length, bound = select(level, runs, bound, k, found)
+            strip_count = (level.end - 1) // STRIP + 1 if is_top else length << strip_bits
+            strips = GroupStrips(strip_count, not is_top, groups, strip_bits)
+            length, bound = select(level, strips, bound, k, found)
         return length
 
     @cuda.jit
     def tournament(rows: Rows, top: TopK, tree: Tree, this: Round) -> None:
-        row, part = divide(int64(cuda.blockIdx.x), this.row_blocks)
+        row, share = divide(int64(cuda.blockIdx.x), this.row_blocks)
         if this.level:
             lower = level_of(rows, tree, row, this.level - 1)
             upper = level_of(rows, tree, row, this.level)
-            find_winners(lower, upper, tree.group_bits, part, this.row_blocks)
-            if this.level < tree.height or not is_last_of(this.row_blocks, this.counters + 4 * row):
+            find_winners(lower, upper, tree.group_bits, share, this.row_blocks)
+            arrivals = this.counters + 8 * row
+            if this.level < tree.height or not is_last_to_arrive(arrivals, 1, this.row_blocks):
                 return
 
         memory = shared(Key, 0)

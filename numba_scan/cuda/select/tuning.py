@@ -21,7 +21,7 @@ class SelectTuning(NamedTuple):
     short_most_k: int = 16
     # A tournament takes the first of these that holds 2k candidates, or else the last.
     tournament_shapes: tuple[Shape, ...] = (Shape(128, 8, 512, 10), Shape(1024, 1, 4096, 11))
-    descent_rounds: int = 4  # a tree grows until each thread reads only so many runs of a level
+    descent_rounds: int = 4  # a tree grows until each thread reads only so many strips of a level
     rank_shape: Shape = Shape(128, 8, 1024, 10)
     few: int = 128  # a bracket with so few keys is sorted, and not narrowed further
 

@@ -1,4 +1,4 @@
-"""The least radix key of a long run, which is nearly all the work of a tournament."""
+"""The least radix key of a long strip, which is nearly all the work of a tournament."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,26 +8,27 @@ from numba import float32, int64
 
 from numba_scan.core.dtypes import BFLOAT16
 from numba_scan.core.keys import KeyFormat
+from numba_scan.cuda.block.keys import radix_key_function
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import least_number
 from numba_scan.cuda.ptx.memory import registers
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret
-from numba_scan.cuda.select.runs import Row, long_run_length, radix_key_function, run_loader
+from numba_scan.cuda.select.strips import Row, long_strip_length, strip_loader
 from numba_scan.operators import casts
 
 
 def winner_function(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
     """Make `winner_of(row, start)`."""
-    Raw, Key, RUN = keys.raw_type, keys.radix_type, long_run_length(keys)
-    load_raw, radix_key_of = run_loader(keys, RUN), radix_key_function(keys)
+    Raw, Key, STRIP = keys.raw_type, keys.radix_type, long_strip_length(keys)
+    load_raw, radix_key_of = strip_loader(keys, STRIP), radix_key_function(keys)
 
     @device
-    def least_of_keys(run: Any, flip: int64) -> Any:
+    def least_of_keys(strip: Any, flip: int64) -> Any:
         least = Key(-1)
-        for item in unrolled(RUN):
-            least = min(least, radix_key_of(Raw(run[item]), flip))
+        for item in unrolled(STRIP):
+            least = min(least, radix_key_of(Raw(strip[item]), flip))
         return least
 
     is_narrow_float = keys.family in ("float", "bfloat") and keys.size <= 4
@@ -35,13 +36,13 @@ def winner_function(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
 
     @device
     def winner_of(row: Row, start: int64) -> Any:
-        run = registers(Key, RUN)
-        load_raw(row, start, run)
+        strip = registers(Key, STRIP)
+        load_raw(row, start, strip)
         if not row.is_encoded:
-            return least_of(run, row.flip)
+            return least_of(strip, row.flip)
         least = Key(-1)
-        for item in unrolled(RUN):
-            least = min(least, run[item])
+        for item in unrolled(STRIP):
+            least = min(least, strip[item])
         return least
 
     return winner_of
@@ -49,16 +50,16 @@ def winner_function(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
 
 def _least_of_floats(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
     """The GPU's own minimum puts NaN last too, so only the winner needs a radix key."""
-    Raw, RUN, radix_key_of = keys.raw_type, long_run_length(keys), radix_key_function(keys)
+    Raw, STRIP, radix_key_of = keys.raw_type, long_strip_length(keys), radix_key_function(keys)
     dtype = BFLOAT16 if keys.family == "bfloat" else np.dtype(f"f{keys.size}")
     language, Stored = dialect(architecture), float32 if keys.size == 4 else Raw
     decode, encode = casts.reader(dtype, dtype, language), casts.writer(dtype, dtype, language)
 
     @device
-    def least_of_floats(run: Any, flip: int64) -> Any:
+    def least_of_floats(strip: Any, flip: int64) -> Any:
         sign, least = float32(-1 if flip else 1), float32(np.nan)
-        for item in unrolled(RUN):
-            least = least_number(least, decode(reinterpret(Raw(run[item]), Stored)) * sign)
+        for item in unrolled(STRIP):
+            least = least_number(least, decode(reinterpret(Raw(strip[item]), Stored)) * sign)
         return radix_key_of(reinterpret(encode(least * sign), Raw), flip)
 
     return least_of_floats

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64, types, uint32, uint64
 
 from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block.sums import block_inclusive_sum
+from numba_scan.cuda.block.arrival import is_last_to_arrive
+from numba_scan.cuda.block.scans import block_exclusive_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
@@ -23,10 +24,13 @@ from numba_scan.cuda.ptx.memory import (
 )
 from numba_scan.cuda.ptx.words import opaque, reinterpret
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.sort.parts import is_last_to_arrive
+from numba_scan.cuda.runtime.recorder import Recorder
+from numba_scan.cuda.sort.task import Task
+from numba_scan.cuda.sort.tuning import SortTuning
 
 THREADS = 1024
 FILL_THREADS, FILL_VECTORS = 256, 8
+_STATIC_BYTES = 512  # of shared memory, besides the bins
 VECTOR = types.UniTuple(uint64, 2)
 
 
@@ -39,6 +43,26 @@ class CountSpec(NamedTuple):
     def slices(self) -> int:
         """How many blocks read each key, each to count its own slice of the values."""
         return 256**self.size // self.bins
+
+
+def may_pay(tuning: SortTuning, task: Task) -> bool:
+    """Whether equal keys are alike in every bit, and have few enough values to count each."""
+    family, size = task.order.format
+    if task.rows > 1 or task.value_size or family != "integer" or size > 2:
+        return False
+    return task.order.width == 8 * size and task.length >= tuning.counting_from[size - 1]
+
+
+def sort(plan: Recorder, tuning: SortTuning, task: Task) -> None:
+    size = task.order.format.size
+    most_bins = 1 << ((tuning.shared_bytes - _STATIC_BYTES) // 4).bit_length() - 1
+    spec = CountSpec(size, bins=256, copies=32) if size == 1 else CountSpec(size, most_bins, 1)
+    arguments = task.length, task.order.flip, plan.zeroed(8 * (256**size + 1))
+    readers = min(-(-task.length >> 14), max(plan.gpu.multiprocessors // spec.slices, 1))
+    plan.launch(build_count, spec, readers * spec.slices, task.keys, *arguments)
+    vectors = task.length * size // 16 + 2
+    blocks = -(-vectors // (FILL_THREADS * FILL_VECTORS))
+    plan.launch(build_fill, size, blocks, task.key_target, *arguments)
 
 
 def build_count(spec: CountSpec) -> Kernel:
@@ -58,18 +82,15 @@ def build_count(spec: CountSpec) -> Kernel:
     @device
     def accumulate(totals: int64) -> None:
         """Turn each value's count into the position at which its keys end."""
-        sums, carry, thread = shared(int64, 32), shared(int64, 1), thread_index()
-        before = 0
+        sums, thread, earlier = shared(int64, 32), thread_index(), 0
         for first in range(0, VALUES, THREADS):
             address = totals + 8 * (first + thread)
             count = load_relaxed(address, int64) if first + thread < VALUES else 0
-            end = before + block_inclusive_sum(count, THREADS // 32, sums)
+            before, total = block_exclusive_sum(count, THREADS // 32, sums)
             if first + thread < VALUES:
-                store(address, end)
-            if thread == THREADS - 1:
-                carry[0] = end
+                store(address, earlier + before + count)
+            earlier += total
             cuda.syncthreads()
-            before = carry[0]
 
     @cuda.jit
     def count_values(source: int64, length: int64, flip: int64, totals: int64) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numba import cuda, int32, int64
 
 from numba_scan.core.keys import KeyFormat
-from numba_scan.cuda.block.digits import RAW_TYPES, Order, key_reader, order_arguments
+from numba_scan.cuda.block.keys import RAW_TYPES, Order, key_reader, order_arguments
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, count_bits, multiply_add_wide
@@ -17,7 +17,7 @@ from numba_scan.cuda.ptx.memory import load, registers, shared, store_if
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.runtime.recorder import Recorder
-from numba_scan.cuda.sort import in_block
+from numba_scan.cuda.sort.short import plan as short
 from numba_scan.cuda.sort.task import Task
 from numba_scan.cuda.sort.tuning import SortTuning
 
@@ -33,7 +33,7 @@ class MergeSpec(NamedTuple):
 
 
 class Merge(NamedTuple):
-    """Merge each row's sorted runs in pairs. A target of 0 is left out."""
+    """Merge each row's sorted pieces in pairs. A target of 0 is left out."""
 
     keys: int = 0
     key_target: int = 0
@@ -41,26 +41,26 @@ class Merge(NamedTuple):
     value_target: int = 0
     widens: int = 0  # whether the values are 4-byte indices, to be written with 8 bytes
     length: int = 0  # of a row
-    run: int = 0  # the length of each of its runs but the last
+    piece: int = 0  # the length of each of its pieces but the last
     pair_tiles: int = 0
     row_tiles: int = 0
 
 
 class Inputs(NamedTuple):
-    """The keys of a tile. Its slots have those from the first run, and then those of the second.
+    """The keys of a tile. Its slots have those from the first piece, and then those of the second.
 
     A key's *origin* is its distance in the array from the key in slot 0.
     """
 
     first: int  # the element in slot 0
-    split: int  # the first slot with a key from the second run
+    split: int  # the first slot with a key from the second piece
     gap: int  # how much further on in the array those lie
     size: int  # the number of slots with keys
 
 
 def levels_for(plan: Recorder, tuning: SortTuning, task: Task) -> int:
     """How often a row that is too long for a block would be merged, or 0 if passes are quicker."""
-    levels = ((task.length - 1) // in_block.capacity(tuning, task)).bit_length()
+    levels = ((task.length - 1) // short.capacity(tuning, task)).bit_length()
     if task.size <= tuning.small_keys_per_sm * plan.gpu.multiprocessors:
         share = tuning.small_merges_per_digit
     elif task.order.format.family in ("integer", "time"):
@@ -78,10 +78,10 @@ def sort_rows(plan: Recorder, tuning: SortTuning, task: Task, levels: int) -> No
     values[-1] = task.value_target
 
     pieces = task._replace(key_target=keys[0], value_target=values[0], value_size=value_size)
-    in_block.sort_pieces(plan, tuning, pieces, levels)
-    spec, run = MergeSpec(task.order.format, value_size), (task.length - 1 >> levels) + 1
+    short.sort_pieces(plan, tuning, pieces, levels)
+    spec, piece = MergeSpec(task.order.format, value_size), (task.length - 1 >> levels) + 1
     for level in range(levels):
-        pair_tiles = -(-2 * run // TILE)
+        pair_tiles = -(-2 * piece // TILE)
         row_tiles = pair_tiles << levels - level - 1
         work = Merge(
             keys[level],
@@ -90,12 +90,12 @@ def sort_rows(plan: Recorder, tuning: SortTuning, task: Task, levels: int) -> No
             values[level + 1],
             int(widens and level == levels - 1),
             task.length,
-            run,
+            piece,
             pair_tiles,
             row_tiles,
         )
-        plan.launch(build, spec, task.rows * row_tiles, *work, *order_arguments(task.order))
-        run *= 2
+        plan.launch(build, spec, task.rows * row_tiles, work, order_arguments(task.order))
+        piece *= 2
 
 
 def _buffers(plan: Recorder, size: int, levels: int, target: int) -> list[int]:
@@ -112,7 +112,7 @@ def _gatherer(size: int, target_size: int) -> Any:
     def gather(source: int64, target: int64, inputs: Inputs, origins: Any) -> None:
         """Write a tile's elements in merged order, reading each from its origin.
 
-        Within each run the origins rise, so neighbouring lanes still share cache lines.
+        Within each piece the origins rise, so neighbouring lanes still share cache lines.
         """
         source, target = source + inputs.first * size, target + thread_index() * target_size
         elements, left = registers(Target, ITEMS), int32(inputs.size - thread_index())
@@ -134,15 +134,17 @@ def build(spec: MergeSpec) -> Kernel:
     gather_indices = _gatherer(4, 8)
 
     @device
-    def search_path(runs: int64, first: int32, second: int32, wanted: int32, order: Order) -> int32:
-        """How many of the `wanted` least keys are in the first run. A warp tries 32 at a time."""
+    def search_path(
+        pieces: int64, first: int32, second: int32, wanted: int32, order: Order
+    ) -> int32:
+        """How many of the `wanted` least keys are in the first piece. A warp tries 32 at a time."""
         low, high = int32(max(wanted - second, 0)), min(wanted, first)
         while low < high:
             step = int32(high - low + 31 >> 5)
             tried, goes_first = int32(low + step * (thread_index() & 31)), False
             if tried < high:
-                own = load(runs + tried * KEY, Raw)
-                other = load(runs + (first + wanted - 1 - tried) * KEY, Raw)
+                own = load(pieces + tried * KEY, Raw)
+                other = load(pieces + (first + wanted - 1 - tried) * KEY, Raw)
                 goes_first = radix_key_of(own, order) <= radix_key_of(other, order)
             beyond = int32(low + step * int32(count_bits(ballot(goes_first))))
             low, high = max(low, int32(beyond - step + 1)), min(high, beyond)
@@ -150,7 +152,7 @@ def build(spec: MergeSpec) -> Kernel:
 
     @device
     def merge_slots(keys: Any, inputs: Inputs, origins: Any) -> None:
-        """Each thread finds where `ITEMS` merged keys come from. The first run wins ties."""
+        """Each thread finds where `ITEMS` merged keys come from. The first piece wins ties."""
         split, count, wanted = inputs.split, inputs.size, int32(ITEMS * thread_index())
         if wanted >= count:
             return
@@ -177,15 +179,18 @@ def build(spec: MergeSpec) -> Kernel:
         keys, origins, ends = shared(Key, SLOTS), shared(int32, TILE), shared(int32, 2)
         row, tile = divide(int64(cuda.blockIdx.x), work.row_tiles)
         pair, tile = divide(tile, work.pair_tiles)
-        start, total = row * work.length + 2 * work.run * pair, work.length - 2 * work.run * pair
-        total = int32(min(total, 2 * work.run))
-        first, begin = min(int32(work.run), total), int32(tile * TILE)
+        start, total = (
+            row * work.length + 2 * work.piece * pair,
+            work.length - 2 * work.piece * pair,
+        )
+        total = int32(min(total, 2 * work.piece))
+        first, begin = min(int32(work.piece), total), int32(tile * TILE)
         if begin >= total:
             return
         count, warp = int32(min(total - begin, TILE)), thread_index() >> 5
         if warp < 2:
-            runs, wanted = work.keys + start * KEY, int32(begin + warp * count)
-            ends[warp] = search_path(runs, first, int32(total - first), wanted, order)
+            pieces, wanted = work.keys + start * KEY, int32(begin + warp * count)
+            ends[warp] = search_path(pieces, first, int32(total - first), wanted, order)
         cuda.syncthreads()
 
         gap = int32(first + begin - ends[0] - ends[1])

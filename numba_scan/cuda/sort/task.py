@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from numba_scan.core.array import Array
 from numba_scan.core.keys import KeyOrder
-from numba_scan.core.problems import Offsets
 
 
 class Task(NamedTuple):
@@ -21,13 +21,16 @@ class Task(NamedTuple):
     values: int = 0  # 0 with a `value_target` means that the values are the keys' indices
     value_target: int = 0
     value_size: int = 0  # 0, or a power of two up to 16; 4 or 8 for indices
-    segments: int = 0  # if not 0, `offsets` cut the one row into so many, which are sorted apart
-    offsets: Offsets = Offsets()
+    offsets: Array | None = None
     looks_back: bool = True  # or else it takes the two-pass method
 
     @property
     def size(self) -> int:
         return self.rows * self.length
+
+    @property
+    def segments(self) -> int:
+        return self.offsets.size - 1 if self.offsets else 0
 
     @property
     def makes_indices(self) -> bool:

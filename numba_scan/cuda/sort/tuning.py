@@ -6,18 +6,32 @@
 import functools
 from typing import NamedTuple
 
-from numba_scan.cuda.sort.tile import TileShape
 from numba_scan.cuda.tuning import FaultInjection, hardware
+
+_RESERVED_BYTES = 1024  # of shared memory, that the driver takes for each further block
+
+
+class TileShape(NamedTuple):
+    threads: int  # at least 256
+    items: int  # keys for each thread
+    blocks_per_sm: int
+    value_group: int = 8  # a thread loads its values in groups of so many, one group ahead
+    prefetch_tiles: int = 0  # how far ahead a block fetches into L2, which needs sm_90
+    whole_sectors: bool = False  # see `_writer` in onesweep/tile.py
+
+    @property
+    def tile_size(self) -> int:
+        return self.threads * self.items
 
 
 class SortTuning(NamedTuple):
-    """Where shared memory or the registers cannot hold a shape's `items`, shapes.py cuts them."""
+    """Where shared memory or the registers cannot hold a shape's `items`, `fit_tile` cuts them."""
 
     shared_bytes: int  # that the blocks on one multiprocessor may use together
     starts_early: bool  # whether a small pass can be set up while the one before is ending
 
     # Each entry has the most bytes of a key and of a value that its shape is for, and a pass takes
-    # the first that will do. Large tiles pay, because they write longer runs.
+    # the first that will do. Large tiles pay, because more of their keys are written together.
     shapes: tuple[tuple[int, int, TileShape], ...] = (
         (4, 0, TileShape(384, 52, 2, prefetch_tiles=56)),
         (8, 0, TileShape(384, 28, 2, prefetch_tiles=32, whole_sectors=True)),
@@ -50,13 +64,21 @@ class SortTuning(NamedTuple):
 
     counting_from: tuple[int, int] = (1 << 14, 1 << 22)  # 8- and 16-bit integers are then counted
 
-    # One row of so many 32- and 64-bit keys may finish within blocks: see buckets.py.
+    # One row of so many 32- and 64-bit keys may finish within blocks: see hybrid/.
     hybrid_from: tuple[int, int] = (1 << 27, 1 << 22)
-    bucket_window: int = 1920  # smaller buckets are sorted together, about so many keys at a time
+    bucket_interval: int = 1920  # smaller buckets are sorted together, about so many keys at a time
     # The most keys in the mean bucket, as a share of what a block holds, for the same two sizes.
     fullest_buckets: tuple[float, float] = (0.45, 0.53)
-    # What counts as a large bucket when the sample judges density, as a share of the window.
-    large_bucket: float = 1.0
+    # The sample weighs the passes that it would save against the block sort's time, which depends
+    # on how well the keys that share a block are spread. It holds buckets against these sizes:
+    tied_share: float = 1 / 8  # of a 256th of the fullest bucket: more tied keys crowd the bins
+    large_bucket: float = 1.0  # of an interval: what the buckets that share a block span together
+    lone_bucket: float = 1 / 3  # of a large one: it is worth a block of its own
+    dense_bucket: float = 1 / 64  # of a large one: smaller ones leave too many gaps between them
+
+    def shared_budget(self, blocks: int) -> int:
+        """The bytes of shared memory for each block, if `blocks` are to share a multiprocessor."""
+        return (self.shared_bytes - (blocks - 1) * _RESERVED_BYTES) // blocks
 
 
 @functools.cache

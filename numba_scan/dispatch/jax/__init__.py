@@ -13,7 +13,7 @@ from numba_scan.dispatch import eager
 from numba_scan.dispatch.jax import transforms  # noqa: F401 - it registers the rules
 from numba_scan.dispatch.jax.lowering import as_operand, result_dtype
 from numba_scan.dispatch.jax.primitive import bind, find_numbers
-from numba_scan.dispatch.planning import place_of
+from numba_scan.dispatch.planning import device_of
 from numba_scan.interop import NUMBERS, Operand, describe
 from numba_scan.interop.jax import BY_WIDTH, is_wide
 from numba_scan.interop.numpy import export_dtype
@@ -47,7 +47,7 @@ def apply(
                 for result, like in zip(results, likes, strict=True)
             ]
         if device not in (None, "cpu", "cuda"):
-            place_of(primitive, operands, (), device)
+            device_of(primitive, operands, (), device)
         inputs = tuple(map(_for_jax, inputs, operands))
 
     if all(map(_is_on_one_cpu, arrays)):
@@ -68,7 +68,7 @@ def _describe(value: Any) -> Operand | None:
     if operand.device != HOST:
         return operand
     if isinstance(owner, np.ndarray):
-        return Constant(operand, owner.view(operand.layout.dtype))
+        return Constant(operand, owner.view(operand.dtype))
     return Constant(operand, as_numpy(operand.layout, address).copy())
 
 
@@ -78,7 +78,7 @@ def _for_jax(value: Any, operand: Operand | None) -> Any:
         return value
     if not isinstance(operand, Constant):
         return jax.numpy.asarray(value)
-    if operand.adapter is NUMBERS and operand.values.dtype == operand.layout.dtype:
+    if operand.adapter is NUMBERS and operand.values.dtype == operand.dtype:
         return value
     values = operand.values.view(export_dtype(operand.values.dtype))
     narrow = values.astype(jax.dtypes.canonicalize_dtype(values.dtype.newbyteorder("=")))

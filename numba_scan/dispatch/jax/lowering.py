@@ -17,8 +17,6 @@ from numba_scan.dispatch.jax import ffi
 from numba_scan.interop import NUMBERS, Adapter, Operand
 from numba_scan.interop.jax import BY_WIDTH, check_dtype
 from numba_scan.interop.numpy import export_dtype, import_dtype, shared_operand
-from numba_scan.operators import custom
-from numba_scan.operators.snapshot import Snapshot
 
 
 class StaticCall(NamedTuple):
@@ -50,12 +48,6 @@ class StaticCall(NamedTuple):
         outs = tuple([as_operand(result, BY_WIDTH[self.wide], device) for result in results])
         key = self.primitive, self.options, self.operands(arrays, device), outs, (), self.device
         return eager.plan_for(*key, may_send_whole=self.device == "cuda")
-
-    def explain(self, error: Exception) -> None:
-        """Raise a short error instead, if Numba could not compile one of the user's functions."""
-        for option in self.options:
-            if isinstance(option, Snapshot) and (explained := custom.explain(option, error)):
-                raise explained from None
 
     def __repr__(self) -> str:
         return f"{self.primitive.name}:{self.options}"
@@ -93,11 +85,7 @@ def _custom_call(
     call: StaticCall, arrays: Sequence[jax.Array], devices: Sequence[int]
 ) -> Sequence[jax.Array]:
     results = call.results(arrays)
-    try:
-        plans = {device: call.plan(arrays, results, device) for device in devices}
-    except Exception as error:
-        call.explain(error)
-        raise
+    plans = {device: call.plan(arrays, results, device) for device in devices}
     scratch_bytes = max(plan.scratch_bytes for plan in plans.values())
     absent = [index for index, is_given in enumerate(call.given) if not is_given]
 
@@ -108,11 +96,7 @@ def _custom_call(
                 raise RuntimeError("XLA gave the call a buffer that is not aligned to 16 bytes")
         for index in absent:
             addresses.insert(index, 0)
-        try:
-            plans[device].run_at(addresses, stream, scratch)
-        except Exception as error:  # the CPU's kernels are compiled on their first run
-            call.explain(error)
-            raise
+        plans[device].run_at(addresses, stream, scratch)
 
     # The scratch is one more result, which nothing reads.
     scratch = jax.ShapeDtypeStruct((scratch_bytes + ALIGNMENT,), np.uint8)

@@ -47,9 +47,9 @@ class JaxNamespace(Namespace):
         return jnp.take_along_axis(x, indices, axis)
 
     def add_along_axis(self, x: Value, indices: Value, axis: int, length: int) -> Value:
-        shape, places = list(x.shape), list(jnp.indices(x.shape, sparse=True))
-        shape[axis], places[axis] = length, indices
-        return jnp.zeros_like(x, shape=shape).at[tuple(places)].add(x)
+        shape, positions = list(x.shape), list(jnp.indices(x.shape, sparse=True))
+        shape[axis], positions[axis] = length, indices
+        return jnp.zeros_like(x, shape=shape).at[tuple(positions)].add(x)
 
 
 XP = JaxNamespace()

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive as JaxPrimitive
 from jax.interpreters import ad, batching, mlir
 
-from numba_scan.core.rules import NoDerivativeError, Point, Value, Values
+from numba_scan.core.rules import Batch, NoDerivativeError, Point, Value, Values
 from numba_scan.dispatch.jax.lowering import StaticCall
 from numba_scan.dispatch.jax.namespace import XP
 from numba_scan.dispatch.jax.primitive import CALL, gathered
@@ -63,7 +63,7 @@ def _gradients(call: StaticCall, at: Point, cotangents: Values, wanted: Mask) ->
     if all(each is None for each in cotangents):
         return [None] * sum(wanted)
     mask = [bool(each) for each in call.inputs(wanted)]
-    gradients = call.primitive.vjp(XP, at, cotangents, mask, call.options)
+    gradients = call.primitive.vjp(at, cotangents, mask)
     pairs = zip(_chosen(gradients, mask), _chosen(at.inputs, mask), strict=True)
     return [None if gradient is None else XP.fit(gradient, x) for gradient, x in pairs]
 
@@ -84,7 +84,7 @@ def _batch_call(arrays: Values, axes: Sequence[int | None], *, call: StaticCall)
         return CALL.bind(*_spread(row, batched, arrays), call=call)
 
     mask = [bool(each) for each in call.inputs(batched)]
-    results = call.primitive.batch(XP, call.inputs(arrays), mask, len(rows[0]), call.options)
+    results = call.primitive.batch(Batch(XP, call.inputs(arrays), mask, len(rows[0]), call.options))
     if results is None:
         results = jax.lax.map(call_on, rows)
     elif any(_chosen(call.numbers, batched)):  # as an array, a number may have widened the results
@@ -108,10 +108,9 @@ def _transpose_call(cotangents: Values, *arrays: Value, call: StaticCall) -> lis
     """For a call that is itself linear in some arrays, as a sum is. Their values are unknown."""
     linear = tuple(map(ad.is_undefined_primal, arrays))
     known = [array.aval if ad.is_undefined_primal(array) else array for array in _as_arrays(arrays)]
-    at = Point(call.inputs(known), call.results(known))
+    at = Point(XP, call.inputs(known), call.results(known), call.options)
     mask = [bool(each) for each in call.inputs(linear)]
-    saved = call.primitive.saves(at, mask, call.options)
-    if saved.results or any(mask[index] for index in saved.inputs):
+    if any(index >= len(mask) or mask[index] for index in call.primitive.saved_positions(at, mask)):
         raise NoDerivativeError(f"jax.linear_transpose: this {call.primitive.name} is not linear")
     return _spread(_gradients(call, at, cotangents, linear), linear)
 
@@ -128,13 +127,13 @@ def _unpack(arguments: Values, call: StaticCall, moving: Mask) -> tuple[Point, V
     arguments = _as_arrays(arguments)
     first_result, first_tangent = len(moving), len(arguments) - sum(moving)
     inputs, results = call.inputs(arguments[:first_result]), arguments[first_result:first_tangent]
-    return Point(inputs, results), arguments[first_tangent:]
+    return Point(XP, inputs, results, call.options), arguments[first_tangent:]
 
 
 @_promoting()
 def _tangents(*arguments: Value, call: StaticCall, moving: Mask) -> list[Value]:
     at, tangents = _unpack(arguments, call, moving)
-    moved = call.primitive.jvp(XP, at, call.inputs(_spread(tangents, moving)), call.options)
+    moved = call.primitive.jvp(at, call.inputs(_spread(tangents, moving)))
     return [
         jnp.zeros_like(result) if tangent is None else tangent
         for tangent, result in zip(moved, at.results, strict=True)

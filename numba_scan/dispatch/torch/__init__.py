@@ -10,15 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from numba_scan import dispatch
 from numba_scan.core import dtypes
 from numba_scan.core.primitive import Options, Primitive
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.torch import autograd, operators
 from numba_scan.dispatch.torch.autograd import has_derivative
 from numba_scan.dispatch.torch.calls import Call, as_tensors
+from numba_scan.dispatch.torch.namespace import TORCH
 from numba_scan.interop.torch import NO_GRADIENT, _compat, our_dtype
 
 _PLAIN = frozenset([Tensor, torch.nn.Parameter])
+TORCH.dispatcher = dispatch.apply
 
 
 def apply(

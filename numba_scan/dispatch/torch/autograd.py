@@ -43,11 +43,9 @@ class _Differentiable(_compat.SingleLevelFunction):
         ]
         ctx.save_for_forward(*tensors)
         if may_go_backward and any(wanted) and any(map(_is_inexact, results)):
-            saved = call.primitive.saves(Point(inputs, results), wanted, call.options)
-            kept: list[Tensor | None] = [None] * len(values)
-            for index in (*saved.inputs, *[len(inputs) + result for result in saved.results]):
-                kept[index] = tensors[index]
-            ctx.save_for_backward(*kept)
+            at = Point(TORCH, inputs, results, call.options)
+            saved = call.primitive.saved_positions(at, wanted)
+            ctx.save_for_backward(*[x if n in saved else None for n, x in enumerate(tensors)])
         return results
 
     @staticmethod
@@ -56,7 +54,7 @@ class _Differentiable(_compat.SingleLevelFunction):
         if all(cotangent is None for cotangent in cotangents):
             return None, *[None] * len(wanted)
         at, conjugates = _point(ctx, ctx.saved_tensors), list(map(_conjugate, cotangents))
-        gradients = ctx.primitive.vjp(TORCH, at, conjugates, wanted, ctx.options)
+        gradients = ctx.primitive.vjp(at, conjugates, wanted)
         return None, *[
             _conjugate(TORCH.fit(gradient, x)) if is_wanted and gradient is not None else None
             for gradient, x, is_wanted in zip(gradients, at.inputs, wanted, strict=True)
@@ -68,19 +66,19 @@ class _Differentiable(_compat.SingleLevelFunction):
             at = _point(ctx, [x if x is None else _compat.primal(x) for x in ctx.saved_tensors])
             if not any(map(_is_inexact, at.results)):
                 return (None,) * len(at.results)
-            found = ctx.primitive.jvp(TORCH, at, tangents, ctx.options)
+            found = ctx.primitive.jvp(at, tangents)
             return tuple(
                 torch.zeros_like(result) if tangent is None and _is_inexact(result) else tangent
                 for tangent, result in zip(found, at.results, strict=True)
             )
 
 
-def _point(ctx: Any, saved: Sequence[Tensor | None]) -> Point:
+def _point(ctx: Any, saved: Sequence[Tensor | None]) -> Point[Any]:
     values = [
         outline if tensor is None else _compat.after_its_transform(tensor)
         for tensor, outline in zip(saved, ctx.outlines, strict=True)
     ]
-    return Point(values[: ctx.input_count], values[ctx.input_count :])
+    return Point(TORCH, values[: ctx.input_count], values[ctx.input_count :], ctx.options)
 
 
 def _is_inexact(tensor: Tensor) -> bool:

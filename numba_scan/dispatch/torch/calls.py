@@ -12,7 +12,7 @@ from numba_scan.core.dtypes import DType, native
 from numba_scan.core.layout import Layout, Shape
 from numba_scan.core.primitive import Primitive
 from numba_scan.dispatch import eager
-from numba_scan.dispatch.planning import place_of
+from numba_scan.dispatch.planning import device_of
 from numba_scan.interop import NUMBERS, Operand, describe
 from numba_scan.interop.torch import ADAPTER, _compat, layout_of, torch_dtype
 
@@ -50,8 +50,8 @@ class Call(NamedTuple):
     def empty_results(self) -> list[Tensor]:
         """Uninitialised tensors with the shapes, strides and device that `run` gives."""
         layouts = self.infer()
-        place = place_of(self.primitive, list(map(_operand, self.inputs)), (), self.device)
-        device = torch.device("cpu") if place == HOST else torch.device("cuda", place)
+        home = device_of(self.primitive, list(map(_operand, self.inputs)), (), self.device)
+        device = torch.device("cpu") if home == HOST else torch.device("cuda", home)
         if any(isinstance(value, Tensor) and value.is_meta for value in self.inputs):
             device = torch.device("meta")
         return [

@@ -1,13 +1,12 @@
 """Calls under `torch.compile`, whose front end, Dynamo, traces this file and stops here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from numba_scan import dispatch
 from numba_scan.core.array import HOST
 from numba_scan.core.primitive import PRIMITIVES, Primitive
 from numba_scan.dispatch.torch import operators
@@ -18,6 +17,7 @@ _CONSTANTS = (*NUMBER_TYPES, str, torch.dtype, type, np.dtype)
 
 
 def apply(
+    uncompiled: Callable[..., Sequence[Any]],
     primitive: Primitive[Any],
     inputs: tuple[Any, ...],
     options: Any,
@@ -34,7 +34,7 @@ def apply(
         and isinstance(inputs[primitive.like(list(map(_outline, inputs)), options, 0)], Tensor)
     )
     if not fits_in_graph:
-        return between_graphs(dispatch.apply, primitive, inputs, options, outs, device, stream)
+        return between_graphs(uncompiled, primitive, inputs, options, outs, device, stream)
     inputs = tuple([torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs])
     return _in_graph(primitive.name, inputs, _without_numpy(tuple(options)), device)
 
@@ -61,14 +61,10 @@ def _in_graph(
     return tuple(operators.apply(call))
 
 
-class _Shaped(NamedTuple):
-    shape: tuple[int, ...]
-
-
 class _Outline(NamedTuple):
     """As much of an `Operand` as `Primitive.like` looks at."""
 
-    layout: _Shaped
+    shape: tuple[int, ...]
     device: int
 
 
@@ -76,10 +72,10 @@ def _outline(value: Any) -> Any:
     if value is None:
         return None
     if isinstance(value, NUMBER_TYPES):
-        return _Outline(_Shaped(()), HOST)
+        return _Outline((), HOST)
     shape = (len(value),) if isinstance(value, (list, tuple)) else value.shape
     device = 0 if isinstance(value, Tensor) and value.is_cuda else HOST
-    return _Outline(_Shaped(tuple(shape)), device)
+    return _Outline(tuple(shape), device)
 
 
 def _is_constant(value: Any) -> bool:

@@ -1,11 +1,11 @@
 """PyTorch's operations, for the primitives' rules."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from numba_scan import dispatch
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Shape
 from numba_scan.core.primitive import Primitive
@@ -27,8 +27,10 @@ class Unsaved(NamedTuple):
 
 
 class TorchNamespace(Namespace):
+    dispatcher: Callable[..., Values]  # set by `__init__.py`: a rule's calls start where users' do
+
     def apply(self, primitive: Primitive[Any], inputs: tuple[Value, ...], options: Any) -> Values:
-        return dispatch.apply(primitive, inputs, options)
+        return self.dispatcher(primitive, inputs, options)
 
     def dtype(self, x: Tensor) -> DType:
         return our_dtype(x.dtype)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from numba_scan.core.primitive import PRIMITIVES, Primitive
+from numba_scan.core.rules import Batch
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.torch import autograd
 from numba_scan.dispatch.torch.calls import Call, TracedNumber
@@ -102,7 +103,7 @@ def _batch(
 
     # The arguments must suit each call by itself, and not just the batched one.
     one_call(lambda x: x.new_empty(x.shape[1:])).infer()
-    results = primitive.batch(TORCH, call.inputs, batched, size, call.options)
+    results = primitive.batch(Batch(TORCH, call.inputs, batched, size, call.options))
     if results is None:
         if size == 0:
             raise ValueError(f"cannot map this call of {primitive.name} over an empty batch")

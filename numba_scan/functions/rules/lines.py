@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from numba_scan.core.dtypes import FLOAT32
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Namespace, Point, Value, Values, part, resized
+from numba_scan.core.rules import Namespace, Point, Value, Values, resized, sliced
 from numba_scan.functions.adjoint import ADJOINT
 from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
 from numba_scan.functions.runs import RUN_LENGTH_ENCODE, RunOptions
@@ -51,12 +51,10 @@ class Lines(NamedTuple):
         xp, axis, length = self.xp, self.axis, x.shape[self.axis]
         start = 0 if initial is None else initial
         if self.offsets is None and self.keys is None:
-            return part(self.prepend(x, start), axis, int(self.reverse), length)
+            return sliced(self.prepend(x, start), axis, int(self.reverse), length)
         start = xp.asarray(start, xp.dtype(x), x)
         if self.offsets is not None and start.ndim:
-            start = self.sums(
-                xp.full(x.shape, 0, x), start
-            )  # which fills each segment with its own
+            start = self.sums(xp.full(x.shape, 0, x), start)  # each segment gets its own
         moved = self._replace(offsets=None, keys=None).previous(x)
         return xp.where(self._is_head(x), start, moved)
 
@@ -72,7 +70,7 @@ class Lines(NamedTuple):
 
     def after_first(self, x: Value) -> Value:
         """With `at_heads`, the transpose of `prepend`."""
-        return part(x, self.axis, int(not self.reverse), x.shape[self.axis] - 1)
+        return sliced(x, self.axis, int(not self.reverse), x.shape[self.axis] - 1)
 
     def at_heads(self, x: Value, factors: Value = None) -> Value:
         """The heads of `x` or `factors * x`, in the shape of `initial`: 0 if there is none."""
@@ -86,15 +84,15 @@ class Lines(NamedTuple):
         if self.keys is not None:  # all segments share one initial value
             return xp.sum(xp.where(self._is_head(x), self._product(arrays), 0), (axis,))
         if count is None:
-            heads = [part(each, axis, length - 1 if self.reverse else 0, 1) for each in arrays]
+            heads = [sliced(each, axis, length - 1 if self.reverse else 0, 1) for each in arrays]
             return self._product(heads).reshape(initial_shape(x.shape, axis, None))
 
         bounds = xp.asarray(self.offsets, xp.dtype(xp.arange(0, x)), x)
         starts, ends = self._along(bounds[:-1], x), self._along(bounds[1:], x)
         is_filled = (starts >= 0) & (starts < ends) & (ends <= length)
-        places = xp.where(is_filled, ends - 1 if self.reverse else starts, 0)
-        places = xp.broadcast_to(places, resized(x.shape, axis, count))
-        heads = [xp.take_along_axis(each, places, axis) for each in arrays]
+        positions = xp.where(is_filled, ends - 1 if self.reverse else starts, 0)
+        positions = xp.broadcast_to(positions, resized(x.shape, axis, count))
+        heads = [xp.take_along_axis(each, positions, axis) for each in arrays]
         return xp.where(is_filled, self._product(heads), 0)
 
     def scale(self, factors: Value, x: Value) -> Value:
@@ -111,18 +109,19 @@ class Lines(NamedTuple):
         return vector.reshape(resized((1,) * x.ndim, self.axis, vector.shape[0]))
 
 
-def lines_of(xp: Namespace, at: Point, axis: int, reverse: bool, method: Method) -> Lines:
+def lines_of(at: Point[ScanOptions] | Point[RecurrenceOptions], gated: bool) -> Lines:
     """Those of a call whose last inputs are `initial`, `offsets` and `keys`.
 
     Only offsets can say which entry of `initial` a segment takes, so keys may be turned into them.
     """
     (initial, offsets, keys), ndim = at.inputs[-3:], at.results[0].ndim
-    count = entries_along(axis % ndim, ndim, [getattr(initial, "shape", ())])
+    xp, axis, method = at.xp, (at.options.axis or 0) % ndim, at.options.method
+    count = entries_along(axis, ndim, [getattr(initial, "shape", ())])
     if keys is not None and count != 1:
         lengths = xp.apply(RUN_LENGTH_ENCODE, (keys,), RunOptions(count, ZERO, method))[1]
         sums = ScanOptions("add", 0, (None,), method, include_initial=True)
         (offsets,), keys = xp.apply(SCAN, (lengths, None, None, None), sums), None
-    return Lines(xp, axis % ndim, reverse, method, offsets, keys)
+    return Lines(xp, axis, at.options.reverse, method, offsets, keys, gated)
 
 
 def total(*terms: Value) -> Value:

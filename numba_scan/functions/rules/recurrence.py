@@ -12,7 +12,7 @@ from functools import partial
 
 from numba_scan.core import dtypes
 from numba_scan.core.primitive import Primitive
-from numba_scan.core.rules import Namespace, Point, Saved, Value, Values, batch_lines
+from numba_scan.core.rules import Batch, Namespace, Point, Value, Values, batch_lines
 from numba_scan.functions.adjoint import ADJOINT
 from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
 from numba_scan.functions.rules.lines import Lines, lines_of, total
@@ -42,30 +42,30 @@ def gradients(
     return to_a, to_b, to_initial
 
 
-def jvp(xp: Namespace, at: Point, tangents: Values, options: RecurrenceOptions) -> Values:
+def jvp(at: Point[RecurrenceOptions], tangents: Values) -> Values:
     a, _, initial, _, _ = at.inputs
-    return [tangent(_lines(xp, at, options), a, at.results[0], initial, tangents[:3])]
+    return [tangent(lines_of(at, at.options.gated), a, at.results[0], initial, tangents[:3])]
 
 
-def vjp(
-    xp: Namespace, at: Point, cotangents: Values, wanted: Sequence[bool], options: RecurrenceOptions
-) -> Values:
+def vjp(at: Point[RecurrenceOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
     (a, _, initial, _, _), (h,), (g,) = at.inputs, at.results, cotangents
-    return [*gradients(_lines(xp, at, options), a, h, initial, g, wanted[:3]), None, None]
+    return [*gradients(lines_of(at, at.options.gated), a, h, initial, g, wanted[:3]), None, None]
 
 
-def saves(at: Point, wanted: Sequence[bool], options: RecurrenceOptions) -> Saved:
+def saves(at: Point[RecurrenceOptions], wanted: Sequence[bool]) -> Values:
     """Never `b`. Only the gradient of `a` needs `initial` and `h`."""
-    return Saved((0, 2, 3, 4), (0,)) if wanted[0] else Saved((0, 3, 4))
+    (a, _, initial, offsets, keys), (h,) = at.inputs, at.results
+    return [a, initial, offsets, keys, h] if wanted[0] else [a, offsets, keys]
 
 
-def adjoint_saves(at: Point, wanted: Sequence[bool], options: RecurrenceOptions) -> Saved:
+def adjoint_saves(at: Point[RecurrenceOptions], wanted: Sequence[bool]) -> Values:
     """All inputs but `g`, and the adjoint if it is multiplied by anything."""
-    return Saved((0, 2, 3, 4, 5), (0,) if wanted[0] or len(at.results) > 1 else ())
+    (a, _, *others), (adjoint, *products) = at.inputs, at.results
+    return [a, *others, adjoint] if wanted[0] or products else [a, *others]
 
 
-def adjoint_jvp(xp: Namespace, at: Point, tangents: Values, options: RecurrenceOptions) -> Values:
-    lines, adjoint = _lines(xp, at, options), at.results[0]
+def adjoint_jvp(at: Point[RecurrenceOptions], tangents: Values) -> Values:
+    xp, lines, adjoint = at.xp, lines_of(at, at.options.gated), at.results[0]
     (a, _, h, initial, _, _), (da, dg, dh, dinitial, _, _) = at.inputs, tangents
     if da is not None:
         dg = total(dg, lines.following(xp.full(adjoint.shape, da, adjoint) * adjoint))
@@ -79,10 +79,8 @@ def adjoint_jvp(xp: Namespace, at: Point, tangents: Values, options: RecurrenceO
     return [dadjoint, dproducts]
 
 
-def adjoint_vjp(
-    xp: Namespace, at: Point, cotangents: Values, wanted: Sequence[bool], options: RecurrenceOptions
-) -> Values:
-    lines, adjoint = _lines(xp, at, options), at.results[0]
+def adjoint_vjp(at: Point[RecurrenceOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
+    lines, adjoint = lines_of(at, at.options.gated), at.results[0]
     a, _, h, initial, _, _ = at.inputs
     wants_a, _, wants_h, wants_initial, _, _ = wanted
     of_adjoint, to_h, to_initial = cotangents[0], None, None
@@ -97,21 +95,10 @@ def adjoint_vjp(
 
 
 def batch(
-    primitive: Primitive[RecurrenceOptions],
-    xp: Namespace,
-    inputs: Values,
-    batched: Sequence[bool],
-    size: int,
-    options: RecurrenceOptions,
+    primitive: Primitive[RecurrenceOptions], calls: Batch[RecurrenceOptions]
 ) -> Values | None:
     """Both primitives end with `initial`, `offsets` and `keys`."""
-    call = batch_lines(xp, inputs, batched, size, len(inputs) - 3, options.axis)
-    return call and xp.apply(primitive, call[0], options._replace(axis=call[1]))
-
-
-def _lines(xp: Namespace, at: Point, options: RecurrenceOptions) -> Lines:
-    lines = lines_of(xp, at, options.axis, options.reverse, options.method)
-    return lines._replace(gated=options.gated)
+    return batch_lines(primitive, calls, arrays=len(calls.inputs) - 3, initial=1)
 
 
 def _on_device(xp: Namespace, a: Value, like: Value) -> Value:

@@ -15,10 +15,9 @@ import numpy as np
 
 from numba_scan.core import dtypes
 from numba_scan.core.rules import (
-    Namespace,
+    Batch,
     NoDerivativeError,
     Point,
-    Saved,
     Value,
     Values,
     batch_lines,
@@ -29,17 +28,17 @@ from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.operators import builtin
 
 
-def saves(at: Point, wanted: Sequence[bool], options: ScanOptions) -> Saved:
-    _check_operator(options)
-    if options.op == "add":
-        return Saved((0, 2, 3) if options.skip_nan else (2, 3))
-    return Saved(range(4), (0,))
+def saves(at: Point[ScanOptions], wanted: Sequence[bool]) -> Values:
+    _check_operator(at.options)
+    x, _, offsets, keys = at.inputs
+    if at.options.op == "add":
+        return [x, offsets, keys] if at.options.skip_nan else [offsets, keys]
+    return [*at.inputs, *at.results]
 
 
-def jvp(xp: Namespace, at: Point, tangents: Values, options: ScanOptions) -> Values:
-    _check_operator(options)
-    lines, y = _lines(xp, at, options), at.results[0]
-    (x, initial, offsets, keys), (dx, dinitial, _, _) = at.inputs, tangents
+def jvp(at: Point[ScanOptions], tangents: Values) -> Values:
+    lines = _lines(at)
+    (xp, (x, initial, offsets, keys), (y,), options), (dx, dinitial, _, _) = at, tangents
     dx = xp.full(x.shape, 0, y) if dx is None else xp.asarray(dx, xp.dtype(y), y)
     if options.skip_nan:
         dx = xp.where(x != x, 0, dx)
@@ -47,7 +46,7 @@ def jvp(xp: Namespace, at: Point, tangents: Values, options: ScanOptions) -> Val
         linear = options._replace(skip_nan=False)
         return xp.apply(SCAN, (dx, dinitial, offsets, keys), linear)
 
-    x, initial = _operands(lines, at, options)
+    x, initial = _operands(lines, at)
     dx, dinitial = _as_inclusive(lines, _flat(dx, options), dinitial, 0, options)
     if options.op == "multiply":
         return [recurrence.tangent(lines, x, y, _or(initial, 1), (dx, None, dinitial))]
@@ -56,13 +55,10 @@ def jvp(xp: Namespace, at: Point, tangents: Values, options: ScanOptions) -> Val
     return [xp.asarray(dy, xp.dtype(y), y)]
 
 
-def vjp(
-    xp: Namespace, at: Point, cotangents: Values, wanted: Sequence[bool], options: ScanOptions
-) -> Values:
-    _check_operator(options)
-    lines, x = _lines(xp, at, options), at.inputs[0]
+def vjp(at: Point[ScanOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
+    lines, xp, x, options = _lines(at), at.xp, at.inputs[0], at.options
     rule = _sum_gradients if options.op == "add" else _other_gradients
-    to_x, to_initial = rule(lines, at, cotangents[0], wanted[1], options)
+    to_x, to_initial = rule(lines, at, cotangents[0], wanted[1])
     if options.include_initial:
         to_x = lines.after_first(to_x)
     if options.axis is None:
@@ -73,19 +69,19 @@ def vjp(
 
 
 def _sum_gradients(
-    lines: Lines, at: Point, g: Value, wants_initial: bool, options: ScanOptions
+    lines: Lines, at: Point[ScanOptions], g: Value, wants_initial: bool
 ) -> tuple[Value, Value]:
     """An element is in every sum from its own onwards, so its gradient is the opposite scan."""
-    to_x = lines.opposite.sums(g, exclusive=options.exclusive)
+    to_x = lines.opposite.sums(g, exclusive=at.options.exclusive)
     if not wants_initial:
         return to_x, None
-    return to_x, lines.at_heads(to_x + g if options.exclusive else to_x)
+    return to_x, lines.at_heads(to_x + g if at.options.exclusive else to_x)
 
 
 def _other_gradients(
-    lines: Lines, at: Point, g: Value, wants_initial: bool, options: ScanOptions
+    lines: Lines, at: Point[ScanOptions], g: Value, wants_initial: bool
 ) -> tuple[Value, Value]:
-    (x, initial), y = _operands(lines, at, options), at.results[0]
+    (x, initial), y, options = _operands(lines, at), at.results[0], at.options
     is_seeded = wants_initial and initial is not None
     if options.op == "multiply":  # it is the recurrence with a = x and b = 0, so nothing is divided
         wanted = True, False, is_seeded
@@ -100,9 +96,9 @@ def _other_gradients(
     return lines.following(to_x) if options.exclusive else to_x, to_initial
 
 
-def _operands(lines: Lines, at: Point, options: ScanOptions) -> tuple[Value, Value]:
+def _operands(lines: Lines, at: Point[ScanOptions]) -> tuple[Value, Value]:
     """The array and the initial value whose plain inclusive scan is the result."""
-    xp, y = lines.xp, at.results[0]
+    xp, _, (y,), options = at
     x = _flat(xp.asarray(at.inputs[0], xp.dtype(y), y), options)
     identity = float(builtin.identity(str(options.op), dtypes.FLOAT32))
     if options.skip_nan:
@@ -138,14 +134,12 @@ def _partials(
     return xp.exp(lines.previous(y, initial) - y), xp.exp(x - y)
 
 
-def batch(
-    xp: Namespace, inputs: Values, batched: Sequence[bool], size: int, options: ScanOptions
-) -> Values | None:
+def batch(calls: Batch[ScanOptions]) -> Values | None:
+    options, count = calls.options, len(calls.options.dtypes)
     if options.axis is None:  # only the drop-ins flatten, and they have no other input
-        x = inputs[0]
-        inputs = x.reshape((size, math.prod(x.shape[1:]))), *inputs[1:]
-    call = batch_lines(xp, inputs, batched, size, len(options.dtypes), options.axis or 0)
-    return call and xp.apply(SCAN, call[0], options._replace(axis=call[1]))
+        inputs = calls.flattened(calls.inputs[0]), *calls.inputs[1:]
+        calls = calls._replace(inputs=inputs, options=options._replace(axis=0))
+    return batch_lines(SCAN, calls, arrays=count, initial=count)
 
 
 def _check_operator(options: ScanOptions) -> None:
@@ -159,9 +153,9 @@ def _check_operator(options: ScanOptions) -> None:
         )
 
 
-def _lines(xp: Namespace, at: Point, options: ScanOptions) -> Lines:
-    lines = lines_of(xp, at, options.axis or 0, options.reverse, options.method)
-    return lines._replace(gated=options.op in builtin.EXTREMES)
+def _lines(at: Point[ScanOptions]) -> Lines:
+    _check_operator(at.options)
+    return lines_of(at, gated=at.options.op in builtin.EXTREMES)
 
 
 def _flat(x: Value, options: ScanOptions) -> Value:

@@ -1,0 +1,77 @@
+"""The kinds of step that a plan for a GPU has, besides a `HostCall`. Addresses may be symbolic.
+
+They are plain data, so a plan can be read as well as run: to list its kernels, for example.
+"""
+
+import ctypes
+import functools
+import operator
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Literal, NamedTuple
+
+from numba_scan.core.dtypes import DType
+from numba_scan.cuda.runtime.compiler import Builder
+from numba_scan.operations.initial import cast_scalar
+
+
+class Launch(NamedTuple):
+    """The kernel `build(spec)`."""
+
+    build: Builder
+    spec: Hashable
+    blocks: int
+    arguments: tuple[int, ...]
+
+
+class Memset(NamedTuple):
+    """Zeros."""
+
+    address: int
+    size: int
+
+
+class Copy(NamedTuple):
+    target: int
+    source: int
+    size: int
+    direction: Literal["on the GPU", "upload", "download"] = "on the GPU"
+
+
+class Scalars(NamedTuple):
+    """Read numbers on the host, cast them with a check, and bind two kernel arguments for each.
+
+    A value that travels as an argument needs no copy, and a CUDA graph can capture it.
+    """
+
+    addresses: tuple[int, ...]
+    given: tuple[DType, ...]
+    wanted: tuple[DType, ...]
+
+
+@functools.lru_cache(256)
+def scalar_reader(
+    given: tuple[DType, ...], wanted: tuple[DType, ...]
+) -> Callable[..., tuple[int, ...]]:
+    """Make the function that does a `Scalars` step, given its addresses."""
+    views = [(ctypes.c_char * dtype.itemsize).from_address for dtype in given]
+    first, is_one = views[0], len(views) == 1
+
+    @functools.lru_cache(16)  # most programs pass the same values again and again
+    def convert(*values: bytes) -> tuple[int, ...]:
+        return as_arguments([each.tobytes() for each in map(cast_scalar, values, given, wanted)])
+
+    def read(*addresses: int) -> tuple[int, ...]:
+        if is_one:
+            return convert(first(addresses[0]).raw)
+        return convert(*map(bytes, map(operator.call, views, addresses)))
+
+    return read
+
+
+def as_arguments(values: Sequence[bytes]) -> tuple[int, ...]:
+    """Two integers for each value, laid out as `words.pack` lays out a tuple."""
+    packed = b""
+    for value in values:
+        packed += bytes(-len(packed) % min(len(value), 4)) + value
+    return struct.unpack(f"{2 * len(values)}q", packed.ljust(16 * len(values), b"\0"))

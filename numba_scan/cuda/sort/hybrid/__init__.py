@@ -1,0 +1,1 @@
+"""Radix passes over only the top digits, after which a block finishes each bucket."""
