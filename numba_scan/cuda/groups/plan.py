@@ -108,7 +108,7 @@ def _reduce_rows(plan: Recorder, job: Reduction, rows: int, length: int) -> None
             blocks = -(-merge_path.PROBES * tiles // merge_path.THREADS)
             plan.launch(merge_path.build_partition, path, blocks, segments, tiles, steps)
     values = [x.with_axis(0).with_axis(2) if x.shape else x for x in job.initial]
-    initial = initial_argument(plan, operator, values)._replace(seeded=int(job.seeded))
+    initial = initial_argument(plan, operator, values, job.seeded)
     sources, targets = addresses_and_strides(job.sources), addresses_and_strides(job.targets)
     arrays = ReductionArrays(*sources, *targets, initial, segments, report)
     launch_tiles(plan, spec, job.method, arrays, tiles, lookback.window)

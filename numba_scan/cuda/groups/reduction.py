@@ -175,7 +175,7 @@ def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
                         total = combine(prefixes[0], total)
                 else:  # its marker is all that this tile has of it
                     total = prefixes[0]
-                if arrays.initial.seeded:
+                if arrays.initial.start.seeded:
                     total = combine(read_initial(arrays.initial, 0, result, 0), total)
             store_each(advance(arrays.targets, arrays.target_strides, result), lower(total))
 

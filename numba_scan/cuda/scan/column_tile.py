@@ -86,7 +86,7 @@ def column_tile(
     @device
     def strip_of(arrays: Arrays, share: Share, number: int64) -> Strip:
         column = int64(0), int64(0)
-        if RESIDENT or (HAS_INITIAL and arrays.initial.arrays.addresses[0] != 0):
+        if RESIDENT or (HAS_INITIAL and arrays.initial.start.is_array != 0):
             column = column_of(arrays.grid, share, number)
         is_padding = HIDE_PADDING and number * arrays.grid.width + share.lane >= share.columns
         top = share.first_row + share.group * ROWS
@@ -115,7 +115,7 @@ def column_tile(
     @device
     def begin(arrays: Arrays, strip: Strip, row: int32, element: Any) -> Any:
         """The state at a head."""
-        if HAS_INITIAL and arrays.initial.seeded and strip.rows > 0:
+        if HAS_INITIAL and arrays.initial.start.seeded and strip.rows > 0:
             return append(initial_at(arrays, strip, row), element)
         return lift(element)
 
@@ -225,7 +225,7 @@ def column_tile(
         results: Any,
     ) -> Progress:
         state, previous, is_reached = progress
-        is_exclusive = HAS_INITIAL and arrays.initial.exclusive != 0
+        is_exclusive = HAS_INITIAL and arrays.initial.start.exclusive != 0
         for index in unrolled(CHUNK):
             row, element = int32(first + index), opaque(elements[index])
             at_head = starts_segment(heads, index)

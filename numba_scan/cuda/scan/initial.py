@@ -1,4 +1,4 @@
-"""The initial value of a scan or a reduction. One kernel serves every way of using it."""
+"""The initial value of a scan or a reduction, as an argument of its kernels."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,13 +16,18 @@ from numba_scan.operators.algebra import Algebra, Operator
 from numba_scan.operators.dialect import Compiled
 
 
-class Initial(NamedTuple):
-    """`ScanProblem` explains the ways of using it."""
+class Start(NamedTuple):
+    """How the initial value is used, as `ScanProblem` explains, and whether it is in `arrays`."""
 
-    bits: tuple[int, ...]  # of one value for all, in two words for each array
-    arrays: Lines  # which are read in its place, unless their addresses are 0
     seeded: int = 0
     exclusive: int = 0
+    is_array: int = 0
+
+
+class Initial(NamedTuple):
+    bits: tuple[int, ...]  # of one value for all, in two words for each array
+    arrays: Lines
+    start: Start = Start()
     stored_lines: int = 0  # the number of lines, if it is stored before each
     inner: int = 0
 
@@ -31,11 +36,20 @@ def no_initial(operator: Operator) -> Initial:
     return Initial((0, 0) * len(operator.dtypes), no_lines(len(operator.dtypes)))
 
 
-def initial_argument(plan: Recorder, operator: Operator, values: Sequence[Array]) -> Initial:
+def initial_argument(
+    plan: Recorder,
+    operator: Operator,
+    values: Sequence[Array],
+    seeded: bool,
+    exclusive: bool = False,
+) -> Initial:
     """`values` are host scalars, or have the shape (outer, length, inner)."""
+    bits, arrays, *_ = no_initial(operator)
     if values[0].shape:
-        return no_initial(operator)._replace(arrays=lines(*values))
-    return no_initial(operator)._replace(bits=plan.scalars(values, operator.initials))
+        return Initial(bits, lines(*values), Start(int(seeded), int(exclusive), is_array=1))
+    return Initial(
+        plan.scalars(values, operator.initials), arrays, Start(int(seeded), int(exclusive))
+    )
 
 
 def initial_reader(algebra: Algebra) -> Compiled:
@@ -45,7 +59,7 @@ def initial_reader(algebra: Algebra) -> Compiled:
     @device
     def read_initial(initial: Initial, outer: int64, along: int64, inner: int64) -> Any:
         value = reinterpret(initial.bits, Value)
-        if initial.arrays.addresses[0]:
+        if initial.start.is_array:
             value = load_each(element(initial.arrays, outer, along, inner), Value)
         return seed(value)
 

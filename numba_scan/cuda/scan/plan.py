@@ -21,7 +21,17 @@ def scan(plan: Recorder, problem: ScanProblem) -> None:
     )
     assert not (problem.exclusive and operator.name == "recurrence" and len(problem.targets) > 1)
     tiling = cut(problem, tuning.scan_tuning(architecture), architecture)
-    spec = ScanSpec(operator, tiling.shape, bool(problem.initial), tiling.tuning, architecture)
+    initial = no_initial(operator)
+    if problem.initial:
+        initial = initial_argument(
+            plan, operator, problem.initial, problem.seeded, problem.exclusive
+        )
+    if problem.stores_initial:
+        initial = initial._replace(stored_lines=outer * inner, inner=inner)
+    start = None if outer * inner == 1 and not problem.heads else initial.start
+    spec = ScanSpec(
+        operator, tiling.shape, bool(problem.initial), start, tiling.tuning, architecture
+    )
     window = tiling.window
     if takes_two_passes(spec, problem.method, tiling.tiles):
         spec = spec._replace(tuning=spec.tuning._replace(prefetch_bytes=0))
@@ -29,14 +39,6 @@ def scan(plan: Recorder, problem: ScanProblem) -> None:
         # The more tiles run side by side, the fewer of one column are in flight at once.
         window = min(window, max(tiling.tuning.column_window // tiling.spacing, 4))
 
-    initial = no_initial(operator)
-    if problem.initial:
-        initial = initial_argument(plan, operator, problem.initial)._replace(
-            seeded=int(problem.seeded),
-            exclusive=int(problem.exclusive),
-            stored_lines=outer * inner if problem.stores_initial else 0,
-            inner=inner,
-        )
     source, target = lines(*problem.sources), lines(*problem.targets)
     arrays = Arrays(source, target, initial, problem.heads, tiling.grid, _prefetch(problem, tiling))
     launch_tiles(

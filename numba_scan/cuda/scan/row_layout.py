@@ -70,8 +70,8 @@ class RowLayout(NamedTuple):
     span_of: Compiled  # (grid, tile number) -> Span
     first_position: Compiled  # () -> the position in the tile of this thread's first element
     rows_crossed: Compiled  # (grid, span, position) -> how many rows start after position 0
-    load_heads: Compiled  # (arrays, span) -> this lane's two words of head flags
-    find_heads: Compiled  # (span, words) -> a bit for each item that starts a segment
+    load_heads: Compiled  # (arrays, span) -> the head flags that this lane needs
+    find_heads: Compiled  # (grid, span, those) -> a bit for each item that starts a segment
     load_tile: Compiled  # (arrays, span, elements)
     store_round: Compiled  # (arrays, span, first position, round, results)
 
@@ -105,31 +105,41 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
         return uint32(0)
 
     @device
-    def heads_in_rows(arrays: Arrays, span: Span, position: int32) -> uint32:
-        """The head flags of the 32 elements from `position` on. Every row has the same flags."""
-        grid, position = arrays.grid, min(position, int32(span.size - 1))
-        column = span.column + position - rows_crossed(grid, span, position) * grid.length
-        flags, first_flags = uint32(column == 0), uint32(1)  # each row starts with a head
-        if arrays.heads:
-            flags = uint32(flags | load_flags(arrays.heads, column))
-            first_flags = uint32(first_flags | load(arrays.heads, uint32))
-        # Any rows that follow start from flag 0. Multiplying repeats the flags of a short row.
-        in_this_row = min(grid.length - column, 32)
-        later = (first_flags & ((1 << min(grid.length, 32)) - 1)) * grid.pattern
-        return uint32(flags & ((1 << in_this_row) - 1) | later << in_this_row)
+    def column_of_word(grid: RowGrid, span: Span, word: int64) -> int64:
+        """The flags of a warp's stretch fill at most two words for each lane. Where one starts."""
+        number = (thread_index() >> 5) * VECTOR * ROUNDS + (thread_index() & 31) + 32 * word
+        position = min(int32(32 * number), int32(span.size - 1))
+        return span.column + position - rows_crossed(grid, span, position) * grid.length
 
     @device
     def load_heads(arrays: Arrays, span: Span) -> Any:
-        """The flags of the warp's stretch, which fill at most two words for each lane."""
-        if not HAS_HEADS:
-            return uint32(0), uint32(0)
-        first = int32(32 * ((thread_index() >> 5) * VECTOR * ROUNDS + (thread_index() & 31)))
-        return heads_in_rows(arrays, span, first), heads_in_rows(arrays, span, int32(first + 1024))
+        """Those at the start of a row, and at this lane's two words. All rows have the same."""
+        if HAS_HEADS and arrays.heads:
+            first, second = (
+                column_of_word(arrays.grid, span, 0),
+                column_of_word(arrays.grid, span, 1),
+            )
+            return (
+                load(arrays.heads, uint32),
+                load_flags(arrays.heads, first),
+                load_flags(arrays.heads, second),
+            )
+        return uint32(0), uint32(0), uint32(0)
 
     @device
-    def find_heads(span: Span, words: Any) -> uint64:
+    def heads_in_rows(grid: RowGrid, span: Span, flags: Any, word: int64) -> uint32:
+        """Each row starts with a head, and any that follow in this word start from flag 0."""
+        column = column_of_word(grid, span, word)
+        in_this_row = min(grid.length - column, 32)
+        own = (flags[1 + word] | (column == 0)) & ((1 << in_this_row) - 1)
+        row = (flags[0] | 1) & ((1 << min(grid.length, 32)) - 1)
+        return uint32(own | (row * grid.pattern) << in_this_row)  # multiplying repeats a short row
+
+    @device
+    def find_heads(grid: RowGrid, span: Span, flags: Any) -> uint64:
         if not HAS_HEADS:
             return uint64(span.first == 0 and first_position() == 0)
+        words = heads_in_rows(grid, span, flags, 0), heads_in_rows(grid, span, flags, 1)
         heads, bit = uint64(0), int32((thread_index() & 31) * VECTOR)
         for turn in unrolled(ROUNDS):
             first = turn * VECTOR

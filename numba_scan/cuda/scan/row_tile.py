@@ -66,7 +66,7 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
         pending = uint32(0)
         for index in unrolled(VECTOR):
             values[index] = reinterpret(arrays.initial.bits, Initial)
-        if HAS_INITIAL and (SEGMENTED or first == 0) and arrays.initial.arrays.addresses[0]:
+        if HAS_INITIAL and (SEGMENTED or first == 0) and arrays.initial.start.is_array:
             pending = uint32(heads >> uint64(first)) & uint32((1 << VECTOR) - 1)
         while pending:
             head, pending = lowest_bit(pending), uint32(pending & (pending - 1))
@@ -91,7 +91,9 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
     @device
     def starts_afresh(arrays: Arrays, heads: Heads, item: int64) -> bool:
         """Whether the item is a head that does not go on from an initial value."""
-        is_seeded = HAS_INITIAL and arrays.initial.seeded != 0 and not has(heads.padding, item)
+        is_seeded = (
+            HAS_INITIAL and arrays.initial.start.seeded != 0 and not has(heads.padding, item)
+        )
         return has(heads.bits, item) & (not is_seeded)
 
     @device
@@ -146,9 +148,9 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
     @device
     def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
         span, starts_with_head = span_of(arrays.grid, tile.idx), shared(uint32, 1)
-        words = load_heads(arrays, span)
+        flags = load_heads(arrays, span)
         load_tile(arrays, span, items.elements)
-        heads = Heads(find_heads(span, words), uint64(0))
+        heads = Heads(find_heads(arrays.grid, span, flags), uint64(0))
         if HIDE_PADDING and span.size < 32 * WARPS * ITEMS:
             heads = Heads(heads.bits | padding(span), padding(span))
         last, has_head, reach = scan_stretch(arrays, span, items, heads)
@@ -166,7 +168,7 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
         span, start, thread = span_of(arrays.grid, tile.idx), first_position(), thread_index()
         states, prefix, results = items.states, prefixes[0], registers(Target, VECTOR)
         heads = Heads(opaque(before.heads.bits), before.heads.padding)
-        is_exclusive = HAS_INITIAL and arrays.initial.exclusive != 0
+        is_exclusive = HAS_INITIAL and arrays.initial.start.exclusive != 0
         carried = before.earlier_warps  # in lane 0, the result before this round's first
         if before.takes_prefix:
             carried = combine(prefix, carried) if thread >= 32 else prefix

@@ -8,7 +8,7 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape
 from numba_scan.cuda.scan.column_tile import column_tile
 from numba_scan.cuda.scan.elements import Arrays
-from numba_scan.cuda.scan.initial import initial_storer, no_initial
+from numba_scan.cuda.scan.initial import Initial, Start, initial_storer, no_initial
 from numba_scan.cuda.scan.prefetch import Prefetch, prefetch_later_tile
 from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
 from numba_scan.cuda.scan.row_tile import row_tile
@@ -21,6 +21,9 @@ class ScanSpec(NamedTuple):
     operator: Operator
     shape: RowShape | ColumnShape
     has_initial: bool  # as an exclusive scan has too
+    # With None it is an argument too. That is free where only the first element is a head.
+    # Elsewhere every item would have to test it, which takes up to 40% longer.
+    start: Start | None
     tuning: ScanTuning
     architecture: int
 
@@ -28,21 +31,33 @@ class ScanSpec(NamedTuple):
         return algebra(self.operator, dialect(self.architecture))
 
     def tile_code(self) -> TileCode:
-        operator, shape, HAS_INITIAL, tuning, _ = self
+        operator, shape, HAS_INITIAL, START, tuning, _ = self
         grid: RowGrid | ColumnGrid
         if isinstance(shape, RowShape):
             code, grid = row_tile(self.algebra(), shape, HAS_INITIAL, tuning), RowGrid()
         else:
             code, grid = column_tile(self.algebra(), shape, HAS_INITIAL, tuning), ColumnGrid()
-        finish_tile, store_initial = code.finish, initial_storer(self.algebra())
+        scan_tile, finish_tile = code.scan, code.finish
+        store_initial = initial_storer(self.algebra())
+        start_of = device((lambda given: given) if START is None else (lambda given: START))
+
+        @device
+        def with_start(arrays: Arrays) -> Arrays:
+            source, target, (bits, values, start, lines, inner), heads, grid, prefetch = arrays
+            initial = Initial(bits, values, start_of(start), lines, inner)
+            return Arrays(source, target, initial, heads, grid, prefetch)
+
+        @device
+        def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
+            return scan_tile(with_start(arrays), tile, items)
 
         @device
         def finish(arrays: Arrays, tile: Tile, items: Items, partial: Any, prefixes: Any) -> None:
-            finish_tile(arrays, tile, items, partial, prefixes)
+            finish_tile(with_start(arrays), tile, items, partial, prefixes)
             if HAS_INITIAL:
                 store_initial(arrays.initial, arrays.target)
 
         source, target = no_lines(len(operator.sources)), no_lines(len(operator.targets))
         example = Arrays(source, target, no_initial(operator), 0, grid, Prefetch(source.addresses))
-        code = code._replace(finish=finish, example=example)
+        code = code._replace(scan=scan, finish=finish, example=example)
         return code._replace(prefetch=prefetch_later_tile) if tuning.prefetch_bytes else code

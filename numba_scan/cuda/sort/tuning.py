@@ -62,7 +62,7 @@ class SortTuning(NamedTuple):
     merges_per_digit: float = 0.25
     small_merges_per_digit: float = 0.5  # the same, in sorts that cannot fill the GPU
 
-    counting_from: tuple[int, int] = (1 << 14, 1 << 22)  # 8- and 16-bit integers are then counted
+    counting_from: tuple[int, int] = (1 << 21, 1 << 25)  # 8- and 16-bit integers are then counted
 
     # One row of so many 32- and 64-bit keys may finish within blocks: see hybrid/.
     hybrid_from: tuple[int, int] = (1 << 27, 1 << 22)
