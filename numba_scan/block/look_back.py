@@ -52,12 +52,8 @@ def lookback(dtype: Any, op: Any = "add", *, threads: int, fallback: Any) -> Com
     """
     (threads, _), rules = checks.block_shape(threads), operands(dtype, op)
     fallback, check_launch = _as_fallback(fallback), checks.launch_checker("lookback", threads)
-    enter, leave, State, combine = (
-        rules.enter,
-        rules.leave,
-        rules.algebra.State,
-        rules.algebra.combine,
-    )
+    enter, leave, State = rules.enter, rules.leave, rules.algebra.State
+    combine = rules.algebra.combine
     WORDS, tuning = word_count(State), ScanTuning(threads=threads)
     checks.check_shared_bytes(4 * WORDS * (threads + 2) + 64)
     _, _, publish_aggregate, find_prefix = protocol(rules.algebra, tuning)

@@ -87,10 +87,8 @@ def reduce(dtype: Any, op: Any = "add", *, threads: int, items: int = 1) -> Comp
     as the one from a `scan` with the same arguments, which are described there.
     """
     (threads, ITEMS), rules = checks.block_shape(threads, items), operands(dtype, op)
-    scan_stretches, aggregate_of = (
-        _stretch_scanner("reduce", rules, threads, ITEMS),
-        _finisher(rules),
-    )
+    scan_stretches = _stretch_scanner("reduce", rules, threads, ITEMS)
+    aggregate_of = _finisher(rules)
     State = rules.algebra.State
 
     @device
@@ -153,9 +151,7 @@ def _stretch_scanner(factory: str, rules: Operands, threads: int, items: int) ->
             scan_lanes(states, item, reach, uint32(0))
             extend(states, item, reach, last, item > 0)
             last = shuffle(states[item], 31)
-        if (
-            in_warp < STRETCH
-        ):  # the stretch ends early, so its aggregate is in some other lane and item
+        if in_warp < STRETCH:  # then the aggregate is in some other lane and item
             for item in unrolled(ITEMS):
                 last = states[item] if int32(item) < reach else last
             last = shuffle(last, in_warp - 1)

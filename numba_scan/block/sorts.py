@@ -8,16 +8,8 @@ from numba import cuda, int32, int64, uint8, uint32
 from numba_scan.block import checks
 from numba_scan.block.tiles import clamped, position
 from numba_scan.core.keys import key_orders
+from numba_scan.cuda.block import rank as ranking
 from numba_scan.cuda.block.keys import BINS, key_reader, order_arguments
-from numba_scan.cuda.block.rank import (
-    bin_total,
-    clear_row,
-    count_digit,
-    counter_bytes,
-    own_row,
-    start_bin,
-    take_rank,
-)
 from numba_scan.cuda.block.scans import block_exclusive_sum
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
@@ -45,7 +37,7 @@ def rank(*, threads: int, items: int, bits: int = 8) -> Compiled:
     """
     threads, ITEMS = checks.block_shape(threads, items)
     DIGITS, TILE = 1 << checks.integer("bits", bits, 1, 8), threads * ITEMS
-    COUNTERS, RANK_BITS = counter_bytes(threads) // 4, (TILE - 1).bit_length()
+    COUNTERS, RANK_BITS = ranking.counter_bytes(threads) // 4, (TILE - 1).bit_length()
     check_launch = checks.launch_checker("rank", threads)
     check_lengths = checks.length_checker("rank", ITEMS)
 
@@ -103,7 +95,7 @@ def sort(
         raise TypeError(f"unsupported dtype {key_dtype}: a key has at most 8 bytes")
     # The counters, the keys and the values take turns in the same shared memory.
     TILE = threads * ITEMS
-    BYTES = max(counter_bytes(threads), TILE * key_dtype.itemsize, TILE * moved.itemsize)
+    BYTES = max(ranking.counter_bytes(threads), TILE * key_dtype.itemsize, TILE * moved.itemsize)
     checks.check_shared_bytes(BYTES + 4 * threads // 32)
 
     (order,) = key_orders(key_dtype, bool(descending))
@@ -169,28 +161,28 @@ def _ranker(threads: int, items: int, digits: int, report: Compiled) -> Compiled
         first, total = int32(thread_index() * SHARE), int32(0)
         for within in range(SHARE):
             if first + within < digits:
-                total = int32(total + bin_total(counters, WARPS, first + within))
+                total = int32(total + ranking.bin_total(counters, WARPS, first + within))
         start, _ = block_exclusive_sum(total, SUMMING_WARPS, shared(int32, SUMMING_WARPS))
         for within in range(SHARE):
             if first + within < digits:
-                end = start_bin(counters, WARPS, first + within, start)
+                end = ranking.start_bin(counters, WARPS, first + within, start)
                 report(outputs, first + within, start, int32(end - start))
                 start = end
 
     @device
     def rank_digits(ranks: Any, left: int32, counters: Any, outputs: Any) -> None:
-        row = own_row(counters)
+        row = ranking.own_row(counters)
         if left <= 32 * (items - 1):  # what lies past the end takes the last digit, and stays put
             for item in unrolled(items):
                 ranks[item] = ranks[item] if int32(32 * item) < left else int32(digits - 1)
         cuda.syncthreads()  # an earlier call may still be using the memory
-        clear_row(row)
+        ranking.clear_row(row)
         for item in unrolled(items):
-            count_digit(row, ranks[item])
+            ranking.count_digit(row, ranks[item])
         cuda.syncthreads()
         start_digits(counters, outputs)
         cuda.syncthreads()
         for item in unrolled(items):
-            ranks[item] = take_rank(row, ranks[item])
+            ranks[item] = ranking.take_rank(row, ranks[item])
 
     return rank_digits

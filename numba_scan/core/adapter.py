@@ -3,6 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,21 @@ from numba_scan.core.layout import Layout
 from numba_scan.core.plan import Allocator
 
 
+@dataclass(eq=False)
 class Operand:
     """All that a plan depends on about one array.
 
     Adapters return one shared instance for like arrays, so plans can be looked up by identity.
     """
 
-    def __init__(
-        self,
-        adapter: "Adapter",
-        layout: Layout,
-        device: int,
-        misalignment: int = 0,  # the address modulo 16
-        writable: bool = True,
-    ) -> None:
-        self.adapter = adapter
-        self.layout = layout
-        self.dtype, self.shape = layout.dtype, layout.shape
-        self.device = device
-        self.misalignment = misalignment
-        self.writable = writable
+    adapter: "Adapter"
+    layout: Layout
+    device: int
+    misalignment: int = 0  # the address modulo 16
+    writable: bool = True
+
+    def __post_init__(self) -> None:
+        self.dtype, self.shape = self.layout.dtype, self.layout.shape
 
     @property
     def size(self) -> int:

@@ -10,8 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-# The bindings start with these slots. The arrays follow, and then whatever the steps derive.
-STREAM, SCRATCH, HOST_SCRATCH, TILE_STATES, EPOCH, COUNTERS, FIRST_ARRAY = range(1, 8)
+FIRST_ARRAY = 7  # the slot of the first input. The other arrays follow, and then what steps derive.
 ALIGNMENT = 256  # of each piece of scratch, within its allocation
 # Integers from here up are symbolic. It is below slot 1, because an offset may be negative.
 SYMBOLIC = 1 << 63
@@ -19,6 +18,12 @@ SYMBOLIC = 1 << 63
 Bindings = list[Any]
 # Makes a new array, and returns it with its address.
 Allocator = Callable[[], tuple[Any, int]]
+
+
+class Slot:
+    """The bindings start with these."""
+
+    STREAM, SCRATCH, HOST_SCRATCH, TILE_STATES, EPOCH, COUNTERS = range(1, FIRST_ARRAY)
 
 
 def symbol(slot: int) -> int:

@@ -10,30 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from numba_scan.core import problems
 from numba_scan.core.array import HOST, Array, as_numpy, from_numpy
 from numba_scan.core.dtypes import DType, native
 from numba_scan.core.layout import Layout, dense, dense_like
-from numba_scan.core.plan import (
-    FIRST_ARRAY,
-    HOST_SCRATCH,
-    SCRATCH,
-    SYMBOLIC,
-    HostCall,
-    ReadyStep,
-    aligned,
-    symbol,
-)
-from numba_scan.core.problems import (
-    Compaction,
-    Key,
-    Method,
-    Quantiles,
-    Reduction,
-    ScanProblem,
-    Search,
-    Segments,
-    Sort,
-)
+from numba_scan.core.plan import FIRST_ARRAY, SYMBOLIC, HostCall, ReadyStep, Slot, aligned, symbol
+from numba_scan.core.problems import Key, Method
 
 
 class Arena:
@@ -60,8 +42,8 @@ class Planner(ABC):
         self.device = device
         self.steps: list[Any] = []
         self._misalignments = [0] * FIRST_ARRAY + list(misalignments)
-        self._host_arena = Arena(HOST_SCRATCH)
-        self._arena = self._host_arena if device == HOST else Arena(SCRATCH)
+        self._host_arena = Arena(Slot.HOST_SCRATCH)
+        self._arena = self._host_arena if device == HOST else Arena(Slot.SCRATCH)
         self._stand_ins: list[tuple[Array, Array]] = []
         self._constants: list[Any] = []
 
@@ -103,11 +85,11 @@ class Planner(ABC):
     # Scans, and what is built on them. `core/problems.py` explains each job.
 
     @abstractmethod
-    def head_flags(self, segments: Segments, reverse: bool) -> int:
+    def head_flags(self, segments: problems.Segments, reverse: bool) -> int:
         """The address of a bitmap that marks each segment's first element, in the scan's order."""
 
     @abstractmethod
-    def scan(self, problem: ScanProblem) -> None: ...
+    def scan(self, problem: problems.ScanProblem) -> None: ...
 
     @abstractmethod
     def finish_adjoint(self, arrays: Sequence[Array], heads: int) -> None:
@@ -118,15 +100,15 @@ class Planner(ABC):
         """
 
     @abstractmethod
-    def compact(self, job: Compaction) -> None: ...
+    def compact(self, job: problems.Compaction) -> None: ...
 
     @abstractmethod
-    def reduce(self, job: Reduction) -> None: ...
+    def reduce(self, job: problems.Reduction) -> None: ...
 
     # Ordering
 
     @abstractmethod
-    def sort(self, job: Sort) -> None: ...
+    def sort(self, job: problems.Sort) -> None: ...
 
     @abstractmethod
     def lexsort(self, keys: Sequence[Key], method: Method, order: Array, is_begun: bool) -> None:
@@ -137,14 +119,14 @@ class Planner(ABC):
         """
 
     @abstractmethod
-    def topk(self, job: Sort) -> None:
+    def topk(self, job: problems.Sort) -> None:
         """`sort`, for `key_target` and int64 `indices` that have room for only the first keys."""
 
     @abstractmethod
-    def quantiles(self, job: Quantiles) -> None: ...
+    def quantiles(self, job: problems.Quantiles) -> None: ...
 
     @abstractmethod
-    def search(self, job: Search) -> None: ...
+    def search(self, job: problems.Search) -> None: ...
 
     # Steps
 
@@ -190,11 +172,9 @@ class Planner(ABC):
         def real(each: Any, addresses: Iterator[int]) -> Any:
             if type(each) is Array:
                 return as_numpy(each.layout, next(addresses))
-            return (
-                next(addresses)
-                if type(each) is int
-                else each and [real(x, addresses) for x in each]
-            )
+            if type(each) is int:
+                return next(addresses)
+            return each and [real(x, addresses) for x in each]
 
         def call(*addresses: int) -> None:
             remaining = iter(addresses)

@@ -7,7 +7,7 @@ those rules.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -20,6 +20,10 @@ from numba_scan.core.rules import Batch, NoDerivativeError, Options, Point, Valu
 
 Item = TypeVar("Item")
 Operands = Sequence[Operand | None]
+Group = tuple[Any, ...]  # of a caller's own arrays
+Device = Literal["cpu", "cuda"] | None
+DTypes = Sequence[DType]
+Layouts = Sequence[Layout]
 PRIMITIVES: dict[str, "Primitive[Any]"] = {}
 
 
@@ -38,7 +42,7 @@ class Call(NamedTuple):
     inputs: Sequence[Array | None]
     # New arrays, or the caller's own, which may have any layout and overlap the inputs.
     results: Sequence[Array]
-    inferred: Sequence[Layout]  # what `infer` returned
+    inferred: Layouts  # what `infer` returned
     operands: Operands  # what `infer` was given
 
 
@@ -56,7 +60,7 @@ class Primitive(ABC, Generic[Options]):
         return _named, (self.name,)
 
     @abstractmethod
-    def infer(self, inputs: Operands, options: Options, outs: Sequence[DType]) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: Options, outs: DTypes) -> Layouts:
         """Check the arguments, and return the layout that each result has if it is new.
 
         `outs` has the dtypes of the caller's own result arrays, or is empty.
@@ -87,7 +91,7 @@ class Primitive(ABC, Generic[Options]):
         """NumPy's results for the caller's own host arrays, or None if it has no such call."""
         return None
 
-    def suits_numpy(self, inputs: Operands, options: Options, results: Sequence[Layout]) -> bool:
+    def suits_numpy(self, inputs: Operands, options: Options, results: Layouts) -> bool:
         """Whether `in_numpy` is quicker than our kernels, and gives exactly what they would."""
         return False
 

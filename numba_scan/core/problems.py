@@ -48,7 +48,7 @@ class ScanProblem(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """An axis of some `length`, pair at offsets or wherever a key differs from its neighbour."""
+    """An axis of some `length`, cut at offsets or wherever a key differs from its neighbour."""
 
     boundaries: Array
     length: int
@@ -72,7 +72,7 @@ class Sort(NamedTuple):
     indices: Array | None = None
     values: Sequence[Array] = ()  # which move with the keys, and may have any size and alignment
     value_targets: Sequence[Array] = ()
-    # They pair one row into segments, which are sorted apart. They are int64, or on a GPU also
+    # They cut one row into segments, which are sorted apart. They are int64, or on a GPU also
     # int32. Those on the host have been checked, but those on a GPU may be anything.
     offsets: Array | None = None
 

@@ -1,4 +1,4 @@
-"""The operations that move elements, or work on one at a time: NumPy's, on threads."""
+"""The operations that move or keep elements, or work on one at a time: NumPy's, on threads."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from numba_scan.core import dtypes, threads
+from numba_scan.core.problems import Compaction
+from numba_scan.operators.neighbours import run_starts
 
 _COPIED_PER_THREAD = 1 << 20  # elements
 _LOOKUPS_PER_THREAD = 1 << 16
@@ -37,11 +39,8 @@ def map_elements(
 ) -> None:
     def shown(x: np.ndarray) -> np.ndarray:
         x = dtypes.for_numpy(x)
-        return (
-            x
-            if x.dtype.kind == "b"
-            else x.astype(dtypes.working(dtypes.native(x.dtype)), copy=False)
-        )
+        working = dtypes.working(dtypes.native(x.dtype))
+        return x if x.dtype.kind == "b" else x.astype(working, copy=False)
 
     @np.errstate(all="ignore")
     def work(results: np.ndarray, *arrays: np.ndarray) -> None:
@@ -79,3 +78,27 @@ def scatter(target: np.ndarray, source: np.ndarray, axis: int, at: np.ndarray) -
 
 def pad(fill: np.ndarray, target: np.ndarray, axis: int, length: np.ndarray) -> None:
     target.swapaxes(0, axis)[int(length) :] = fill
+
+
+def compact(
+    job: Compaction,
+    flags: np.ndarray,
+    sources: Sequence[np.ndarray],
+    targets: Sequence[np.ndarray],
+    length: np.ndarray,
+    indices: np.ndarray | None,
+    counts: np.ndarray | None,
+    offsets: np.ndarray | None,
+) -> None:
+    is_kept = run_starts(flags, job.equal_nan) if job.runs else dtypes.for_numpy(flags)
+    (bounds,) = is_kept.nonzero()
+    length[()] = len(bounds) - job.runs
+    count = min(int(length), job.size)
+    if indices is not None:
+        indices[:count] = bounds[:count]
+    if counts is not None:
+        np.subtract(bounds[1 : count + 1], bounds[:count], out=counts[:count], casting="unsafe")
+    if offsets is not None:
+        offsets[: count + 1] = bounds[: count + 1]
+    for source, target in zip(sources, targets, strict=True):
+        take(target[:count], source, 0, bounds[:count])

@@ -1,33 +1,24 @@
 """Plans that run on the CPU."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from numba_scan.core import problems
 from numba_scan.core.array import HOST, Array, as_numpy
 from numba_scan.core.layout import dense
-from numba_scan.core.plan import HOST_SCRATCH, STREAM, Bindings, Plan, ReadyStep, replay
+from numba_scan.core.plan import Bindings, Plan, ReadyStep, Slot, replay
 from numba_scan.core.planner import Planner
-from numba_scan.core.problems import (
-    Compaction,
-    Key,
-    Method,
-    Quantiles,
-    Reduction,
-    ScanProblem,
-    Search,
-    Segments,
-    Sort,
-)
+from numba_scan.core.problems import Key, Method
 from numba_scan.cpu import moves
-from numba_scan.cpu.adjoint import finish_adjoint
-from numba_scan.cpu.compaction import compact
+from numba_scan.cpu.moves import compact
 from numba_scan.cpu.numpy_sort import sort_wide_rows
 from numba_scan.cpu.quantile import quantiles
 from numba_scan.cpu.reduction import reduce
-from numba_scan.cpu.scan import is_not_worth_compiling, prepare, scan
+from numba_scan.cpu.scan import finish_adjoint, is_not_worth_compiling, prepare, scan
 from numba_scan.cpu.search import search
 from numba_scan.cpu.segments import heads_from_keys, heads_from_offsets
 from numba_scan.cpu.sort import arrays_of, sort
@@ -70,7 +61,7 @@ class CpuPlanner(Planner):
     def pad(self, target: Array, axis: int, length: Array, fill: np.ndarray) -> None:
         self.on_host(partial(moves.pad, fill), target, axis, length)
 
-    def head_flags(self, segments: Segments, reverse: bool) -> int:
+    def head_flags(self, segments: problems.Segments, reverse: bool) -> int:
         def find(address: int) -> tuple[int, np.ndarray]:
             values = as_numpy(segments.boundaries.layout, address)
             if segments.by_keys:
@@ -81,7 +72,7 @@ class CpuPlanner(Planner):
 
         return self.derive(2, find, segments.boundaries.address)[0]
 
-    def scan(self, problem: ScanProblem) -> None:
+    def scan(self, problem: problems.ScanProblem) -> None:
         if self.numpy_allowed and is_not_worth_compiling(problem):
             self.on_host(lambda x, out: np.add.accumulate(x, 1, out.dtype, out), *problem.arrays)
             return
@@ -92,20 +83,20 @@ class CpuPlanner(Planner):
         flags = Array(heads, dense(np.dtype(np.uint8), (arrays[0].shape[1] // 8 + 1,)), HOST)
         self.on_host(finish_adjoint, flags if heads else None, *arrays)
 
-    def compact(self, job: Compaction) -> None:
+    def compact(self, job: problems.Compaction) -> None:
         if not job.flags.size:
             self.fill(job.length)
             return
         numbers = job.length, job.indices, job.counts, job.offsets
         self.on_host(partial(compact, job), job.flags, job.sources, job.targets, *numbers)
 
-    def reduce(self, job: Reduction) -> None:
+    def reduce(self, job: problems.Reduction) -> None:
         if job.keys and not job.offsets:
             by_offsets_of_runs(self, job)
         else:
             reduce(self, job, self.numpy_allowed)
 
-    def sort(self, job: Sort) -> None:
+    def sort(self, job: problems.Sort) -> None:
         self.on_host(partial(sort, job, self.numpy_allowed), *arrays_of(job))
 
     def lexsort(self, keys: Sequence[Key], method: Method, order: Array, is_begun: bool) -> None:
@@ -121,13 +112,13 @@ class CpuPlanner(Planner):
                 self.sort(key.sort(method, order, is_begun))
             is_begun = True
 
-    def topk(self, job: Sort) -> None:
+    def topk(self, job: problems.Sort) -> None:
         self.on_host(partial(topk, job, self.numpy_allowed), job.keys, job.key_target, job.indices)
 
-    def quantiles(self, job: Quantiles) -> None:
+    def quantiles(self, job: problems.Quantiles) -> None:
         self.on_host(partial(quantiles, job), job.keys, job.target, job.indices)
 
-    def search(self, job: Search) -> None:
+    def search(self, job: problems.Search) -> None:
         side: Any = "right" if job.right else "left"
         self.on_host(
             partial(search, side, job.common), job.results, job.keys, job.queries, job.sorter
@@ -144,23 +135,19 @@ class CpuPlanner(Planner):
         return plan
 
 
+@dataclass(eq=False)
 class CpuPlan(Plan):
-    def __init__(
-        self,
-        ready: Sequence[ReadyStep],
-        host_bytes: int,
-        host_memory: Callable[[int], np.ndarray],
-        constants: Sequence[np.ndarray],
-    ) -> None:
-        self._ready, self._constants = ready, constants
-        self._host_bytes, self._host_memory = host_bytes, host_memory
+    _ready: Sequence[ReadyStep]
+    _host_bytes: int
+    _host_memory: Callable[[int], np.ndarray]
+    _constants: Sequence[np.ndarray]
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
         if stream is not None:
-            bindings[STREAM] = stream_handle(stream)
+            bindings[Slot.STREAM] = stream_handle(stream)
         results = self.allocate(bindings)
         if self._host_bytes:
             memory = self._host_memory(self._host_bytes)
-            bindings[HOST_SCRATCH] = memory.ctypes.data
+            bindings[Slot.HOST_SCRATCH] = memory.ctypes.data
         replay(self._ready, bindings)
         return results

@@ -11,16 +11,9 @@ from numpy.typing import NDArray
 from numba_scan.core import threads
 from numba_scan.core.dtypes import DType
 from numba_scan.core.keys import KeyOrder
+from numba_scan.cpu import sort_kernels as kernels
 from numba_scan.cpu.compiler import Builder, compile_kernel
-from numba_scan.cpu.sort_kernels import (
-    DIGIT_BITS,
-    Spec,
-    build_count,
-    build_scatter,
-    build_sort,
-    build_survey,
-    workspace_bytes,
-)
+from numba_scan.cpu.sort_kernels import DIGIT_BITS, Spec
 
 KEYS_PER_THREAD = 1 << 17  # with fewer, waking a thread takes longer than it saves
 _TASKS_PER_THREAD = 4
@@ -95,7 +88,7 @@ class _Sorter:
         self.order = order
         self.key_dtype = key_dtype
         self.spec = Spec(order.format, 0 if target.values is None else target.values.itemsize)
-        self.kernel = compile_kernel(build_sort, self.spec)
+        self.kernel = compile_kernel(kernels.build_sort, self.spec)
         self.threads = threads.worthwhile(size, KEYS_PER_THREAD)
         most_tasks = 1 if self.threads == 1 else _TASKS_PER_THREAD * self.threads
         self.tasks = min(most_tasks, 2 * size // KEYS_PER_THREAD + 1)
@@ -118,12 +111,8 @@ class _Sorter:
         lengths = np.diff(offsets)
         long = np.flatnonzero(lengths > self.most_alone).tolist()
         even = [start for start, _ in threads.shares(int(offsets[-1]), self.tasks)]
-        cuts = {
-            *np.searchsorted(offsets, even).tolist(),
-            *long,
-            *(i + 1 for i in long),
-            len(lengths),
-        }
+        starts = np.searchsorted(offsets, even).tolist()
+        cuts = {*starts, *long, *(index + 1 for index in long), len(lengths)}
         job, address = pack_job(self.order, source, target), offsets.ctypes.data
         tasks = [
             partial(self._sort, job, address, first, end, int(lengths[first:end].max()))
@@ -154,7 +143,7 @@ class _Sorter:
 
         # Each share also looks at the key before it, so that no pair of neighbours is missed.
         found = np.empty((len(shares), 3), np.uint64)
-        on_shares(build_survey, [(max(a - 1, 0), b) for a, b in shares], table=found)
+        on_shares(kernels.build_survey, [(max(a - 1, 0), b) for a, b in shares], table=found)
         lows, highs, disordered = found.T
         if not disordered.any():  # in order already, so any cut will do
             if not in_place:
@@ -165,17 +154,17 @@ class _Sorter:
         digit = int(least.view(np.int64)), shift
 
         counts = np.empty((len(shares), 1 << DIGIT_BITS), np.int64)
-        on_shares(build_count, shares, *digit, table=counts)
+        on_shares(kernels.build_count, shares, *digit, table=counts)
         ends = counts.T.cumsum().reshape(-1, len(shares)).T  # by digit, and then by share
         if in_place:
             source = Records(_duplicate(source.keys, count), _duplicate(source.values, count))
         if target.keys is None:
             target = target._replace(keys=np.empty(length, self.key_dtype))
-        on_shares(build_scatter, shares, *digit, table=np.ascontiguousarray(ends - counts))
+        on_shares(kernels.build_scatter, shares, *digit, table=np.ascontiguousarray(ends - counts))
         if shift:  # there are lower bits
             source = target  # which frees the duplicate
             self.sort_segments(target, target, np.append(0, ends[-1]))
 
     def _sort(self, job: "array[int]", offsets: int, first: int, end: int, longest: int) -> None:
-        workspace = np.empty(workspace_bytes(self.spec, longest), np.uint8)
+        workspace = np.empty(kernels.workspace_bytes(self.spec, longest), np.uint8)
         self.kernel(job.buffer_info()[0], offsets, first, end, longest, workspace.ctypes.data)

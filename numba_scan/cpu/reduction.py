@@ -18,7 +18,7 @@ def reduce(plan: Planner, job: Reduction, numpy_allowed: bool) -> None:
     offsets = job.offsets or plan.constant(np.array([0, lead.shape[axis]]))
     used = job.length or plan.constant(np.array(offsets.size - 1))
     if numpy_allowed and _suits_numpy(job.operator):
-        arrays = job.targets[0], job.sources[0], job.initial[0], offsets, used
+        arrays = offsets, used, job.targets[0], job.sources[0], job.initial[0]
         plan.on_host(partial(_in_numpy, job), *arrays)
         return
     scans = [plan.temporary(dense_like(lead, target.dtype)) for target in job.targets]
@@ -34,7 +34,7 @@ def reduce(plan: Planner, job: Reduction, numpy_allowed: bool) -> None:
     # One result may lie on what the next is made from, so all are made before any is written.
     totals = [plan.temporary(dense_like(target.layout)) for target in job.targets]
     for total, scanned, start in zip(totals, scans, job.initial, strict=True):
-        plan.on_host(partial(_last_of_each, axis), total, scanned, start, offsets, used)
+        plan.on_host(partial(_last_of_each, axis), offsets, used, total, scanned, start)
     for target, source in zip(job.targets, totals, strict=True):
         plan.copy(target, source)
 
@@ -54,19 +54,12 @@ def _segments(offsets: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.nda
     return bounds, bounds[:-1] < bounds[1:]
 
 
-def _in_numpy(
-    job: Reduction,
-    target: np.ndarray,
-    source: np.ndarray,
-    initial: np.ndarray,
-    offsets: np.ndarray,
-    used: np.ndarray,
-) -> None:
+def _in_numpy(job: Reduction, offsets: np.ndarray, used: np.ndarray, *arrays: np.ndarray) -> None:
+    target, source, initial = (np.moveaxis(array, job.axis, 0) for array in arrays)
     ufunc, dtype = UFUNCS[job.operator.name], target.dtype
     if job.operator.is_float_sum:
         dtype = np.promote_types(dtype, np.float64)
     bounds, is_filled = _segments(offsets, used)
-    target, source, initial = (np.moveaxis(a, job.axis, 0) for a in (target, source, initial))
     totals = initial[: len(is_filled)].astype(dtype)
     filled, source = slice(None) if is_filled.all() else is_filled, source[: bounds[-1]]
     with np.errstate(all="ignore"):
@@ -80,16 +73,9 @@ def _in_numpy(
         target[: len(totals)] = totals
 
 
-def _last_of_each(
-    axis: int,
-    target: np.ndarray,
-    scanned: np.ndarray,
-    initial: np.ndarray,
-    offsets: np.ndarray,
-    used: np.ndarray,
-) -> None:
+def _last_of_each(axis: int, offsets: np.ndarray, used: np.ndarray, *arrays: np.ndarray) -> None:
     bounds, is_filled = _segments(offsets, used)
-    target, scanned, initial = (np.moveaxis(a, axis, 0) for a in (target, scanned, initial))
+    target, scanned, initial = (np.moveaxis(a, axis, 0) for a in arrays)
     totals = target[: len(is_filled)]
     with np.errstate(all="ignore"):
         dtypes.assign(totals, initial[: len(totals)])

@@ -10,24 +10,16 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from numba_scan.core import dtypes, threads
 from numba_scan.core.array import Array
 from numba_scan.core.problems import ScanProblem
+from numba_scan.cpu import scan_kernels as kernels
 from numba_scan.cpu.compiler import Builder, Kernel, compile_kernel
-from numba_scan.cpu.scan_kernels import (
-    NARROW,
-    TILE,
-    Job,
-    Spec,
-    build_fold,
-    build_reduce,
-    build_scan,
-    state_bytes,
-)
+from numba_scan.cpu.scan_kernels import NARROW, TILE, Job, Spec
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import EXTREMES
 
@@ -52,16 +44,12 @@ class Prepared(NamedTuple):
 
 
 def is_not_worth_compiling(problem: ScanProblem) -> bool:
-    """Whether it is a plain sum of a few integers, as `unique` makes of its own flags."""
+    """Whether it is a plain count of a few bools, as `unique` makes of its own flags."""
     operator = problem.operator
-    is_plain = (
-        not (problem.initial or problem.heads or operator.transform) and operator.name == "add"
-    )
-    are_exact = (
-        operator.targets == operator.dtypes
-        and operator.sources[0].kind + operator.dtypes[0].kind == "bi"
-    )
-    return is_plain and are_exact and problem.sources[0].size <= TILE
+    if problem.initial or problem.heads or operator.transform or operator.name != "add":
+        return False
+    are_counted = operator.sources[0].kind == "b" and operator.dtypes[0].kind == "i"
+    return are_counted and operator.targets == operator.dtypes and problem.sources[0].size <= TILE
 
 
 def scan(prepared: Prepared, heads: int, *addresses: int) -> None:
@@ -78,7 +66,9 @@ def scan(prepared: Prepared, heads: int, *addresses: int) -> None:
     job[_WIDTH], lines = _cut_into_lines(shape, spec.widest, count)
     tiles, grouping = -(-length // TILE), _grouping(spec.operator)
     if grouping != "none" and _sharing_lines_pays(size, lines, tiles, count):
-        totals = np.empty(lines * tiles * job[_WIDTH] * state_bytes(spec.operator), np.uint8)
+        totals = np.empty(
+            lines * tiles * job[_WIDTH] * kernels.state_bytes(spec.operator), np.uint8
+        )
         job[_TOTALS] = totals.ctypes.data
         _reduce_then_scan(
             spec._replace(nested=grouping == "by tiles"), address, lines, length, count
@@ -90,7 +80,7 @@ def scan(prepared: Prepared, heads: int, *addresses: int) -> None:
 
 def prepare(problem: ScanProblem) -> Prepared:
     operator, (_, length, inner) = problem.operator, problem.shape
-    widest = max(_LINE_STATE_BYTES // state_bytes(operator), NARROW + 1)
+    widest = max(_LINE_STATE_BYTES // kernels.state_bytes(operator), NARROW + 1)
     # A sum of times does not round. It needs tiles only when threads share a line, so that it
     # overflows in the same way each time.
     is_time_sum = operator.name == "add" and operator.dtypes[0].kind == "m"
@@ -109,7 +99,7 @@ def prepare(problem: ScanProblem) -> Prepared:
     for each in (*problem.arrays, *problem.initial):
         job.extend((0, *each.strides))
     job.extend(4 * no_initial)
-    kernel = _compile(build_scan, spec)
+    kernel = _compile(kernels.build_scan, spec)
     return Prepared(spec, kernel, job, lines, problem.shape, no_initial)
 
 
@@ -148,7 +138,9 @@ def _reduce_then_scan(spec: Spec, job: int, lines: int, length: int, count: int)
     the right. So if their cores are busy, nothing is read twice. The last thread's share of the
     second pass is left out of the first, since nothing after it needs its totals.
     """
-    scan, reduce, fold = (_compile(b, spec) for b in (build_scan, build_reduce, build_fold))
+    scan, reduce, fold = (
+        _compile(b, spec) for b in (kernels.build_scan, kernels.build_reduce, kernels.build_fold)
+    )
     tiles = -(-length // TILE)
     body = tiles - max(2 * tiles // (2 * count + 1), 1)
     stretches = deque((a * TILE, b * TILE) for a, b in threads.shares(body, 4 * count))
@@ -186,3 +178,38 @@ def _grouping(operator: Operator) -> Literal["any", "by tiles", "none"]:
     if operator.name in EXTREMES or all(dtypes.kind(dtype) in "biu" for dtype in operator.dtypes):
         return "any"
     return "none" if operator.name in ("multiply", "recurrence") else "by tiles"
+
+
+@np.errstate(all="ignore")
+def finish_adjoint(
+    flags: np.ndarray | None,
+    adjoint: np.ndarray,
+    products: np.ndarray,
+    a: np.ndarray,
+    g: np.ndarray,
+    starts: np.ndarray | None = None,
+) -> None:
+    """The steps that a recurrence's backward scan leaves out. See `functions/adjoint.py`."""
+
+    def read(array: np.ndarray, positions: Any) -> np.ndarray:
+        values = array[:, positions]
+        wide = np.empty(values.shape, dtypes.accumulated(adjoint.dtype))
+        dtypes.assign(wide, values)
+        return wide
+
+    def write(array: np.ndarray, positions: Any, values: np.ndarray) -> None:
+        narrow = np.empty(values.shape, array.dtype)
+        dtypes.assign(narrow, values)
+        array[:, positions] = narrow
+
+    last = adjoint.shape[1] - 1
+    ends = np.array([last])
+    if flags is not None:
+        is_head = np.unpackbits(flags, count=last + 1, bitorder="little")
+        ends = np.append(is_head[1:].nonzero()[0], last)
+    value = read(g, last)
+    if last and last - 1 not in ends[-2:]:
+        value += read(a, last - 1) * read(adjoint, last - 1)
+    write(adjoint, last, value)
+    values = read(adjoint, ends)
+    write(products, ends, np.zeros_like(values) if starts is None else values * read(starts, ends))

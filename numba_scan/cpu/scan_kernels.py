@@ -17,16 +17,10 @@ from numba import complex128, float64, int64, types
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
 from numba_scan.core.problems import HOST_TILE
+from numba_scan.cpu import intrinsics
 from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import dialect, inline
-from numba_scan.cpu.intrinsics import (
-    element_reader,
-    element_writer,
-    local_array,
-    pointer,
-    prefetch,
-    seldom,
-)
+from numba_scan.cpu.intrinsics import pointer, prefetch, seldom
 from numba_scan.cpu.segments import is_head, last_head, next_head
 from numba_scan.operators.algebra import Algebra, Operator, algebra
 from numba_scan.operators.builtin import EXTREMES
@@ -137,9 +131,9 @@ def _steps(spec: Spec) -> _Steps:
         same = cpu.each(list(map(_one_nan, operator.targets, rules.Target)))
         rules = rules._replace(lower=cpu.chain(rules.lower, same))
     state, lift, seed, lower = rules.State, rules.lift, rules.seed, rules.lower
-    read_source = element_reader(rules.Source, spec.source_steps)
-    read_initial = element_reader(rules.Initial, (None,) * len(rules.Initial))
-    write_target = element_writer(rules.Target, spec.target_steps)
+    read_source = intrinsics.element_reader(rules.Source, spec.source_steps)
+    read_initial = intrinsics.element_reader(rules.Initial, (None,) * len(rules.Initial))
+    write_target = intrinsics.element_writer(rules.Target, spec.target_steps)
     views = [
         types.UniTuple(types.UniTuple(int64, 4), len(arrays))
         for arrays in (rules.Source, rules.Target, rules.Initial)
@@ -165,7 +159,7 @@ def _steps(spec: Spec) -> _Steps:
 
     return _Steps(
         inline(lambda address: pointer(address, job_type)[0]),
-        local_array(state, widest),
+        intrinsics.local_array(state, widest),
         locate,
         totals,
         inline(lambda job, position: position == 0 or (segmented and is_head(job.heads, position))),

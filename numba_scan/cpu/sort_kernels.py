@@ -11,16 +11,10 @@ import numba
 from numba import int64, types, uint64
 
 from numba_scan.core.keys import KeyFormat, monotone_function
+from numba_scan.cpu import intrinsics
 from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import inline
-from numba_scan.cpu.intrinsics import (
-    COMPARED,
-    compare_all,
-    count_ones,
-    leading_zeros,
-    local_array,
-    pointer,
-)
+from numba_scan.cpu.intrinsics import COMPARED, leading_zeros, local_array, pointer
 
 DIGIT_BITS = 11  # at most: the counts must stay in the first-level cache
 FEW = 16  # so many keys are sorted by insertion
@@ -185,9 +179,9 @@ def build_sort(spec: Spec) -> Kernel:
             radix_keys[index] = radix_key(job, source, index)
         landing = spare if source.keys == target.keys else target
         for index in range(length):
-            below, equal = compare_all(radix_keys, radix_keys[index])
+            below, equal = intrinsics.compare_all(radix_keys, radix_keys[index])
             ahead = below & (1 << length) - 1 | equal & (1 << index) - 1
-            put(landing, count_ones(ahead), get(source, index))
+            put(landing, intrinsics.count_ones(ahead), get(source, index))
         copy(landing, target, length)
 
     @inline
@@ -294,44 +288,41 @@ def build_sort(spec: Spec) -> Kernel:
     return sort
 
 
-# Threads share the first pass over a long stretch with these three kernels, each on its own part.
+# Threads share the first pass over a long stretch with these three kernels, each on its own share.
 
 
 def build_survey(spec: Spec) -> Kernel:
-    shared = steps(spec)
-    read_job, advance, survey = shared.read_job, shared.advance, shared.survey
+    read_job, advance, *_, survey, _, _ = steps(spec)
     Survey = types.UniTuple(uint64, 3)
 
-    def survey_part(address: int64, start: int64, stop: int64, results: int64) -> None:
+    def survey_share(address: int64, start: int64, stop: int64, results: int64) -> None:
         job = read_job(address)
         least, greatest, disordered = survey(job, advance(job.source, start), stop - start)
         pointer(results, Survey)[0] = least, greatest, uint64(disordered)
 
-    return survey_part
+    return survey_share
 
 
 def build_count(spec: Spec) -> Kernel:
-    shared = steps(spec)
-    read_job, advance, count = shared.read_job, shared.advance, shared.count
+    read_job, advance, *_, count, _ = steps(spec)
 
-    def count_part(
+    def count_share(
         address: int64, start: int64, stop: int64, least: int64, shift: int64, counts: int64
     ) -> None:
         job, digit = read_job(address), Digit(uint64(least), shift, DIGIT_BITS)
         count(job, advance(job.source, start), stop - start, digit, pointer(counts, int64))
 
-    return count_part
+    return count_share
 
 
 def build_scatter(spec: Spec) -> Kernel:
-    shared = steps(spec)
-    read_job, advance, scatter = shared.read_job, shared.advance, shared.scatter
+    read_job, advance, *_, scatter = steps(spec)
 
-    def scatter_part(
+    def scatter_share(
         address: int64, start: int64, stop: int64, least: int64, shift: int64, cursors: int64
     ) -> None:
         job, digit = read_job(address), Digit(uint64(least), shift, DIGIT_BITS)
         source = advance(job.source, start)
         scatter(job, source, job.target, stop - start, digit, pointer(cursors, int64))
 
-    return scatter_part
+    return scatter_share

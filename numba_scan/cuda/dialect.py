@@ -3,13 +3,7 @@
 import functools
 
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import (
-    fma,
-    follow_earlier_kernels,
-    from_float16,
-    to_bfloat16,
-    to_float16,
-)
+from numba_scan.cuda.ptx import instructions as ptx
 from numba_scan.cuda.ptx.words import reinterpret
 from numba_scan.cuda.tuning import hardware
 from numba_scan.operators.dialect import Compiled, Dialect
@@ -17,10 +11,12 @@ from numba_scan.operators.dialect import Compiled, Dialect
 
 @functools.cache
 def dialect(architecture: int) -> Dialect:
-    rounding = to_bfloat16 if architecture >= 80 else None
-    return Dialect(device, reinterpret, from_float16, to_float16, rounding, fma)
+    rounding = ptx.to_bfloat16 if architecture >= 80 else None
+    return Dialect(device, reinterpret, ptx.from_float16, ptx.to_float16, rounding, ptx.fma)
 
 
 def stream_waiter(architecture: int) -> Compiled:
     """Make the function with which a kernel that may start early waits for the one before it."""
-    return follow_earlier_kernels if hardware(architecture).starts_early else device(lambda: None)
+    return (
+        ptx.follow_earlier_kernels if hardware(architecture).starts_early else device(lambda: None)
+    )

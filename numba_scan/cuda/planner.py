@@ -5,8 +5,8 @@ from numba_scan.cuda.lexsort import plan as lexsorts
 from numba_scan.cuda.move import copies
 from numba_scan.cuda.move import plan as moves
 from numba_scan.cuda.runtime.recorder import Recorder
+from numba_scan.cuda.scan import adjoint, head_flags
 from numba_scan.cuda.scan import plan as scans
-from numba_scan.cuda.scan import segments
 from numba_scan.cuda.search import plan as searches
 from numba_scan.cuda.select import plan as selections
 from numba_scan.cuda.sort import plan as sorts
@@ -19,9 +19,9 @@ class GpuPlanner(Recorder):
     scatter = moves.scatter
     pad = moves.pad
 
-    head_flags = segments.head_flags
+    head_flags = head_flags.head_flags
     scan = scans.scan
-    finish_adjoint = segments.finish_adjoint
+    finish_adjoint = adjoint.finish_adjoint
     compact = groups.compact
     reduce = groups.reduce
 

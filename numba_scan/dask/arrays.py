@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from numba_scan.core.layout import Layout
-from numba_scan.core.primitive import Primitive
+from numba_scan.core.primitive import Device, Primitive
 from numba_scan.dask.chunks import Chunks, is_cupy, plain
 from numba_scan.dispatch import eager
 from numba_scan.interop.numpy import export_dtype
@@ -24,12 +24,12 @@ Sizes = tuple[tuple[int, ...], ...]  # the chunks' lengths along each axis, with
 class Runner:
     """Applies primitives to single chunks, inside the tasks."""
 
-    device: str | None
+    device: Device
 
     def __call__(
         self, primitive: Primitive[Any], inputs: Chunks, options: Any, outs: Chunks = ()
     ) -> Chunks:
-        return tuple(eager.apply(primitive, tuple(inputs), options, tuple(outs), self.device))
+        return tuple(eager.apply(primitive, tuple(inputs), options, tuple(outs), self.device, None))
 
 
 class ChunkedCall(NamedTuple):

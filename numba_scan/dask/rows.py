@@ -1,4 +1,4 @@
-"""The default for a primitive on Dask arrays: rechunk so that rows are whole, and map over them."""
+"""Work on Dask arrays that needs whole rows: rechunk so that they are, and map over them."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,11 @@ import numpy as np
 
 from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, rechunk, without_zeros
 from numba_scan.dask.graph import Graph, leading_chunks_at
+from numba_scan.functions.quantile import reduced_axes
 
 
 def map_rows(call: ChunkedCall) -> list[da.Array]:
+    """The default for any primitive."""
     name, axis = call.primitive.name, call.primitive.row_axis(call.options)
     if axis is None:
         raise TypeError(f"{name} does not take Dask arrays; call it on chunks, with map_blocks")
@@ -39,6 +41,30 @@ def map_rows(call: ChunkedCall) -> list[da.Array]:
             lengths[axis] = (shape[axis],)
         sizes.append(tuple(lengths))
     return graph.arrays(blocks, sizes, call.metas(lead))
+
+
+def quantile(call: ChunkedCall) -> list[da.Array]:
+    (array,), options = call.inputs, call.options
+    assert isinstance(array, da.Array)
+    reduced = reduced_axes(options, array.ndim)
+    if len(reduced) == 1:
+        (array,) = with_long_rows([array], reduced[0], longest_row(array))
+    if any(array.numblocks[axis] > 1 for axis in reduced):
+        raise ValueError(
+            "a median or a quantile needs each row in one chunk; if a row fits in memory, call "
+            f"rechunk({dict.fromkeys(reduced, -1)}) first"
+        )
+
+    kept = [axis for axis in range(array.ndim) if options.keepdims or axis not in reduced]
+    graph, blocks = Graph("quantile", [array], options, call.run), {}
+    for index in np.ndindex(array.numblocks):
+        chunks = leading_chunks_at([array], index)
+        position = *[0] * len(options.q_shape), *[index[axis] for axis in kept]
+        blocks[position] = graph.add("rows", index, call.run, call.primitive, chunks, options)
+    sizes = [(count,) for count in options.q_shape]
+    sizes += [(1,) if axis in reduced else array.chunks[axis] for axis in kept]
+    meta = np.empty_like(call.metas(array)[0], shape=(0,) * len(sizes))
+    return graph.arrays(blocks, [tuple(sizes)], [meta])
 
 
 def longest_row(array: da.Array) -> int:

@@ -1,10 +1,11 @@
 """A stable sample sort of one Dask array along its first axis, into chunks of the same sizes.
 
-1. Sort each chunk, or each *group* of small neighbours, into a *sorted list*.
+1. Sort each chunk, or each *group* of small neighbours, into a sorted *list*.
 2. Take the last key of every *stretch* of `stride` keys, and sort these samples. That sort is
-   stable, so equal keys are told apart by their run and their place in it, and split like others.
-3. The samples say which *piece* of each run can hold keys of each group of the result.
-4. Sort each group's pieces together, in the order of their runs.
+   stable, so equal keys are told apart by their list and their position in it, and split like
+   others.
+3. The samples say which *piece* of each list can hold keys of each group of the result.
+4. Sort each group's pieces together, in the order of their lists.
 
 Neighbouring pieces overlap by a few stretches, because samples place a key only roughly. But the
 number of keys before a group's pieces is known exactly, so the surplus is trimmed off and the sizes
@@ -27,12 +28,12 @@ from numba_scan.dask.graph import Graph, Index, leading_chunks_at
 from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.functions.sort_primitive import SORT, SortOptions
 
-# Tasks grow faster than runs, so small chunks share a run. But a run must be a small part of both
-# a worker's memory and the array.
+# Tasks grow faster than lists, so small chunks share a list. But a list must be a small part of
+# both a worker's memory and the array.
 GROUP_BYTES = 16 << 20
 FEWEST_GROUPS = 8
 
-# With more runs, a task for every pair of them costs more than sending the keys twice.
+# With more lists, a task for every pair of them costs more than sending the keys twice.
 MOST_DIRECT = 64
 BYTES_PER_TASK = 1 << 20  # sending this much takes about as long as scheduling a task
 
@@ -46,7 +47,7 @@ class Sorter:
     options: SortOptions  # with an `index_dtype` if indices are wanted
     run: Runner
 
-    def make_run(self, members: Sequence[Chunks], start: int, stop: int) -> Chunks:
+    def sort_group(self, members: Sequence[Chunks], start: int, stop: int) -> Chunks:
         """Sort neighbouring chunks together, which hold the keys from `start` to `stop`."""
         is_copy = len(members) > 1
         chunks = join(members) if is_copy else members[0]
@@ -73,18 +74,18 @@ class Sorter:
 
 @dataclass(frozen=True)
 class Pieces:
-    """Where the runs are cut. Both tables have a row for each run, and a column for each boundary
+    """Where the lists are cut. Both tables have a row for each list, and a column for each boundary
     between groups of the result."""
 
     stride: int
-    before: np.ndarray  # how many of the run's stretches surely lie wholly before the boundary
+    before: np.ndarray  # how many of the list's stretches surely lie wholly before the boundary
     reach: np.ndarray  # the last of its stretches that may have a key from before the boundary
     lengths: Sequence[int]
 
-    def of(self, run: int, target: int) -> slice:
-        """The part of a run that this group of the result needs."""
-        start, last = int(self.before[run, target]), int(self.reach[run, target + 1])
-        return slice(start * self.stride, min((last + 1) * self.stride - 1, self.lengths[run]))
+    def of(self, source: int, target: int) -> slice:
+        """The part of a list that this group of the result needs."""
+        start, last = int(self.before[source, target]), int(self.reach[source, target + 1])
+        return slice(start * self.stride, min((last + 1) * self.stride - 1, self.lengths[source]))
 
     def __sizeof__(self) -> int:
         return self.before.nbytes + self.reach.nbytes
@@ -105,14 +106,14 @@ def sample_sort(sorter: Sorter, arrays: Sequence[da.Array]) -> list[da.Array]:
     count, lengths = len(groups), tuple(stop - start for start, stop in spans)
     stride = choose_stride(max(lengths), count)
 
-    runs = []
+    lists = []
     for i, group in enumerate(groups):
         members = [leading_chunks_at(arrays, (k,)) for k in group]
-        runs.append(graph.add("run", (i,), sorter.make_run, members, *spans[i]))
-    samples = [graph.add("sample", (i,), _sample, runs[i], stride) for i in range(count)]
+        lists.append(graph.add("list", (i,), sorter.sort_group, members, *spans[i]))
+    samples = [graph.add("sample", (i,), _sample, lists[i], stride) for i in range(count)]
     pieces = graph.add("split", (0,), _split, sorter, samples, stride, lengths)
     width = choose_width(count, total_bytes // count)
-    parcels = _exchange(graph, runs, pieces) if width == 1 else _relay(graph, runs, pieces, width)
+    parcels = _exchange(graph, lists, pieces) if width == 1 else _relay(graph, lists, pieces, width)
 
     blocks: dict[Index, TaskRef] = {}
     for j, (group, (start, stop)) in enumerate(zip(groups, spans, strict=True)):
@@ -125,7 +126,7 @@ def sample_sort(sorter: Sorter, arrays: Sequence[da.Array]) -> list[da.Array]:
 
 
 def choose_groups(sizes: Sequence[int], total_bytes: int) -> list[range]:
-    """The numbers of the chunks in each run. The result is merged in the same groups."""
+    """The numbers of the chunks in each list. The result is merged in the same groups."""
     room = sum(sizes) * min(GROUP_BYTES, total_bytes // FEWEST_GROUPS) // total_bytes
     firsts, filled = [], room
     for number, size in enumerate(sizes):
@@ -144,36 +145,34 @@ def choose_stride(length: int, count: int) -> int:
     return max(length // (64 * count), math.isqrt(length))
 
 
-def choose_width(count: int, run_bytes: int) -> int:
+def choose_width(count: int, list_bytes: int) -> int:
     """How many groups of the result share a relay, or 1 for none."""
     width = math.isqrt(count - 1) + 1
-    tasks_saved = count - 2 * width - 1  # for each run
-    return width if count > MOST_DIRECT or tasks_saved * BYTES_PER_TASK > run_bytes else 1
+    tasks_saved = count - 2 * width - 1  # for each list
+    return width if count > MOST_DIRECT or tasks_saved * BYTES_PER_TASK > list_bytes else 1
 
 
-def _exchange(graph: Graph, runs: list[TaskRef], pieces: TaskRef) -> list[list[TaskRef]]:
-    """A parcel of one piece from each run for each group of the result."""
-    return [
-        [
-            graph.add("piece", (i, j), _cut_pieces, run, pieces, i, range(j, j + 1))
-            for i, run in enumerate(runs)
-        ]
-        for j in range(len(runs))
-    ]
+def _exchange(graph: Graph, lists: list[TaskRef], pieces: TaskRef) -> list[list[TaskRef]]:
+    """A parcel of one piece from each list for each group of the result."""
+
+    def piece(i: int, j: int) -> TaskRef:
+        return graph.add("piece", (i, j), _cut_pieces, lists[i], pieces, i, range(j, j + 1))
+
+    return [[piece(i, j) for i in range(len(lists))] for j in range(len(lists))]
 
 
-def _relay(graph: Graph, runs: list[TaskRef], pieces: TaskRef, width: int) -> list[list[TaskRef]]:
-    """As `_exchange`, in two hops: each parcel has the pieces of every `width`-th run.
+def _relay(graph: Graph, lists: list[TaskRef], pieces: TaskRef, width: int) -> list[list[TaskRef]]:
+    """As `_exchange`, in two hops: each parcel has the pieces of every `width`-th list.
 
-    Runs that are far apart share a relay, so that input which is already in order fills all alike.
+    Lists that are far apart share a relay, so that input which is already in order fills all alike.
     """
-    count = len(runs)
-    parcels: list[list[TaskRef]] = [[] for _ in runs]
+    count = len(lists)
+    parcels: list[list[TaskRef]] = [[] for _ in lists]
     for band, (start, stop) in enumerate(pairwise([*range(0, count, width), count])):
         targets = range(start, stop)
         for lane in range(width):
             sent = [
-                graph.add("piece", (i, band), _cut_pieces, runs[i], pieces, i, targets)
+                graph.add("piece", (i, band), _cut_pieces, lists[i], pieces, i, targets)
                 for i in range(lane, count, width)
             ]
             relay = graph.add("relay", (lane, band), tuple, sent)
@@ -182,17 +181,17 @@ def _relay(graph: Graph, runs: list[TaskRef], pieces: TaskRef, width: int) -> li
     return parcels
 
 
-def _sample(run: Chunks, stride: int) -> Chunks:
-    return cut(run[:1], slice(stride - 1, None, stride))
+def _sample(ordered: Chunks, stride: int) -> Chunks:
+    return cut(ordered[:1], slice(stride - 1, None, stride))
 
 
 def _split(
     sorter: Sorter, samples: Sequence[Chunks], stride: int, lengths: Sequence[int]
 ) -> Pieces:
-    """Sort the samples, and work out from them where each run must be cut.
+    """Sort the samples, and work out from them where each list must be cut.
 
     Each sample ends a stretch. So the keys up to the k-th least sample are those of k stretches,
-    and fewer than `stride` more from each run.
+    and fewer than `stride` more from each list.
     """
     count = len(lengths)
     owners = np.repeat(np.arange(count), [length // stride for length in lengths])
@@ -201,7 +200,7 @@ def _split(
     smallest = np.min_scalar_type(max(lengths) // stride)
 
     def among_least(numbers: np.ndarray) -> np.ndarray:
-        """How many of the least samples each run has, for each of these rising numbers."""
+        """How many of the least samples each list has, for each of these rising numbers."""
         counts = [np.bincount(owners[a:b], minlength=count) for a, b in pairwise([0, *numbers])]
         return np.cumsum(counts, axis=0, dtype=smallest).T.copy()
 
@@ -210,9 +209,9 @@ def _split(
     return Pieces(stride, before, among_least(-(-boundaries // stride)), lengths)
 
 
-def _cut_pieces(run: Chunks, pieces: Pieces, source: int, targets: range) -> Parcel:
+def _cut_pieces(ordered: Chunks, pieces: Pieces, source: int, targets: range) -> Parcel:
     """Each is an array of its own, so that a relay passes it on without copying it."""
-    return tuple(cut(run, pieces.of(source, target)) for target in targets)
+    return tuple(cut(ordered, pieces.of(source, target)) for target in targets)
 
 
 def _parcel(relay: Sequence[Parcel], position: int) -> Parcel:
@@ -223,7 +222,7 @@ def _merge(
     sorter: Sorter, parcels: Sequence[Parcel], pieces: Pieces, target: int, start: int, stop: int
 ) -> Chunks:
     sources, lanes = range(len(pieces.lengths)), len(parcels)
-    # In the order of the runs, for stability.
+    # In the order of the lists, for stability.
     joined = join([parcels[source % lanes][source // lanes] for source in sources])
     merged = sorter.sort(joined, in_place=True)[0 if sorter.options.keys else 1 :]
     skipped = sum(pieces.of(source, target).start for source in sources)

@@ -12,14 +12,8 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from numba_scan.core import dtypes
-from numba_scan.dask.arrays import (
-    ChunkedCall,
-    Input,
-    common_sizes,
-    flatten,
-    rechunk_to_broadcast,
-    refuse_segments,
-)
+from numba_scan.dask import arrays as chunked
+from numba_scan.dask.arrays import ChunkedCall, Input
 from numba_scan.dask.chunks import Chunks
 from numba_scan.dask.graph import Graph, Index, chunks_at, item
 from numba_scan.dask.products import Product, Recurrence
@@ -36,12 +30,12 @@ FOLD_BYTES = 16 << 20
 
 def scan(call: ChunkedCall) -> list[da.Array]:
     count, options = len(call.results), call.options
-    refuse_segments(*call.inputs[-2:])
+    chunked.refuse_segments(*call.inputs[-2:])
     if options.transform:
         raise TypeError("transform= is not supported for Dask arrays; use map_blocks first")
     sources, initial = call.inputs[:count], call.inputs[count:-2]
     if options.axis is None:
-        sources = [flatten(source) for source in sources]
+        sources = [chunked.flatten(source) for source in sources]
     own = tuple(result.dtype for result in call.results)
     options = options._replace(axis=(options.axis or 0) % len(call.results[0].shape), dtypes=own)
     for_floats = {"add": FloatSum, "multiply": Product}.get(options.op, Steps)
@@ -51,7 +45,7 @@ def scan(call: ChunkedCall) -> list[da.Array]:
 
 def recurrence(call: ChunkedCall) -> list[da.Array]:
     a, b, initial, *segments = call.inputs
-    refuse_segments(*segments)
+    chunked.refuse_segments(*segments)
     (result,), given = call.results, call.options
     axis = given.axis % len(result.shape)
     options = ScanOptions("multiply", axis, (result.dtype,), given.method, reverse=given.reverse)
@@ -65,10 +59,10 @@ def _scan(
 ) -> list[da.Array]:
     axis, options = steps.axis, steps.options
     arrays = [source for source in sources if isinstance(source, da.Array)]
-    sizes = common_sizes(arrays)
+    sizes = chunked.common_sizes(arrays)
     across = sizes[:axis] + sizes[axis + 1 :]
-    sources = [rechunk_to_broadcast(source, sizes) for source in sources]
-    initial = [rechunk_to_broadcast(value, across) for value in initial]
+    sources = [chunked.rechunk_to_broadcast(source, sizes) for source in sources]
+    initial = [chunked.rechunk_to_broadcast(value, across) for value in initial]
 
     graph = Graph(call.primitive.name, [*sources, *initial], steps)
     rows_per_chunk = np.nanprod([np.max(lengths) for lengths in across])

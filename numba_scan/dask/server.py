@@ -11,14 +11,12 @@ import numpy as np
 from numba_scan.core.adapter import Constant
 from numba_scan.core.array import HOST
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.primitive import Options, Primitive
+from numba_scan.core.primitive import Device, Group, Options, Primitive
 from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, Input, Runner
 from numba_scan.dask.chunks import is_cupy, plain
-from numba_scan.dask.groups import lexsort, unique
-from numba_scan.dask.quantile import quantile
-from numba_scan.dask.rows import map_rows
+from numba_scan.dask.rows import map_rows, quantile
 from numba_scan.dask.scan import recurrence, scan
-from numba_scan.dask.sort import sort
+from numba_scan.dask.sorts import lexsort, sort, unique
 from numba_scan.dispatch.planning import device_of
 from numba_scan.functions.lexsort import LEXSORT
 from numba_scan.functions.quantile import QUANTILE
@@ -42,12 +40,7 @@ _ALGORITHMS: dict[Primitive[Any], Callable[[ChunkedCall], Sequence[Any]]] = {
 
 
 def apply(
-    primitive: Primitive[Options],
-    inputs: tuple[Any, ...],
-    options: Options,
-    outs: tuple[Any, ...] = (),
-    device: str | None = None,
-    stream: Any = None,
+    primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[da.Array]:
     if da.Array is not da.core.Array:
         raise NotImplementedError(

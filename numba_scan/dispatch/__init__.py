@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numba_scan.core.primitive import Options, Primitive
+from numba_scan.core.primitive import Device, Group, Primitive
 from numba_scan.dispatch import eager
 from numba_scan.interop import versions
 
@@ -26,12 +26,7 @@ _SERVED_BY: dict[type, Apply | None] = {}
 
 
 def apply(
-    primitive: Primitive[Options],
-    inputs: tuple[Any, ...],
-    options: Options,
-    outs: tuple[Any, ...] = (),
-    device: str | None = None,
-    stream: Any = None,
+    primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
     """Apply `primitive` to arrays of any library, and return `outs` or else the new results."""
     pytorch = sys.modules.get("torch")

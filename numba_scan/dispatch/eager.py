@@ -13,11 +13,11 @@ import numpy as np
 from numba_scan.core.array import HOST
 from numba_scan.core.errors import ContextResetError, GpuUnavailableError, UnsupportedInputError
 from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan
-from numba_scan.core.primitive import Options, Primitive
+from numba_scan.core.primitive import Device, Group, Primitive
 from numba_scan.dispatch import planning
 from numba_scan.interop import ADAPTERS, NUMPY, Operand, adapter_for, describe
+from numba_scan.interop.columns import has_missing_values
 from numba_scan.interop.host import library_of
-from numba_scan.interop.missing import has_missing_values
 from numba_scan.interop.numpy import NumpyAdapter
 
 # The one cache of plans. A plan depends on nothing but these arguments.
@@ -25,12 +25,7 @@ plan_for = functools.lru_cache(1024)(planning.make_plan)
 
 
 def apply(
-    primitive: Primitive[Options],
-    inputs: tuple[Any, ...],
-    options: Options,
-    outs: tuple[Any, ...] = (),
-    device: str | None = None,
-    stream: Any = None,
+    primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
     operands: list[Operand | None] = [None] * len(inputs)
     bindings, owners = [0] * (FIRST_ARRAY + len(inputs)), list(inputs)

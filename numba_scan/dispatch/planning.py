@@ -11,7 +11,7 @@ from numba_scan.core.errors import ContextResetError, GpuUnavailableError
 from numba_scan.core.layout import Layout
 from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan, symbol
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Options, Primitive
+from numba_scan.core.primitive import Call, Device, Operands, Options, Primitive
 from numba_scan.cpu.planner import CpuPlanner
 from numba_scan.interop import Operand
 from numba_scan.interop.numpy import NumpyAdapter
@@ -56,7 +56,7 @@ def make_plan(
     inputs: tuple[Operand | None, ...],
     outs: tuple[Operand, ...],
     overlaps: Overlaps,
-    device: str | None,
+    device: Device,
     may_send_whole: bool = True,
 ) -> Plan:
     """The plan for one kind of call: by NumPy, on the CPU, on a GPU, or on a trip through one.
@@ -115,7 +115,7 @@ def make_plan(
 
 
 def device_of(
-    primitive: Primitive[Any], inputs: Operands, outs: Sequence[Operand], device: str | None
+    primitive: Primitive[Any], inputs: Operands, outs: Sequence[Operand], device: Device
 ) -> int:
     """The device that the call's arrays are on."""
     if device not in (None, "cpu", "cuda"):
@@ -222,7 +222,7 @@ class _UninterruptedPlan(Plan):
             return self._plan.run(owners, bindings, stream)
 
 
-def _host_planner(misalignments: Sequence[int], device: str | None) -> CpuPlanner:
+def _host_planner(misalignments: Sequence[int], device: Device) -> CpuPlanner:
     """For arrays that stay on the host. With `device="cuda"` they visit the GPU in pieces."""
     if device != "cuda":
         return CpuPlanner(misalignments, numpy_allowed=device is None)

@@ -12,11 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_scan.core.array import HOST
-from numba_scan.core.dtypes import DType
-from numba_scan.core.layout import Layout, dense
+from numba_scan.core.layout import dense
 from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import (
+    Call,
+    Device,
+    DTypes,
+    Group,
+    Layouts,
+    Operands,
+    Primitive,
+    present,
+)
 from numba_scan.core.rules import Point, Values, resized
 from numba_scan.dispatch import apply, untraced
 from numba_scan.interop import describe
@@ -30,12 +38,7 @@ _NEEDS_SIZE = (
 
 
 def apply_sized(
-    primitive: Primitive[Any],
-    inputs: tuple[Any, ...],
-    options: Any,
-    device: str | None,
-    stream: Any,
-    outs: tuple[Any, ...] = (),
+    primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
     """`apply`. Without a size, the results are cut to the true length, which is then left out."""
     if options.size is not None:
@@ -44,12 +47,7 @@ def apply_sized(
 
 
 def _apply_and_cut(
-    primitive: Primitive[Any],
-    inputs: tuple[Any, ...],
-    options: Any,
-    outs: tuple[Any, ...],
-    device: str | None,
-    stream: Any,
+    primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
     *results, length = apply(primitive, inputs, options, outs, device, stream)
     if length is None:
@@ -120,19 +118,15 @@ class CutPrimitive(PickingPrimitive[CutOptions]):
 
     name, options_type = "cut", CutOptions
 
-    def infer(
-        self, inputs: Operands, options: CutOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: CutOptions, outs: DTypes) -> Layouts:
         return [
             dense(x.dtype, resized(x.shape, axis, options.length))
             for x, axis in zip(present(inputs), options.axes, strict=True)
         ]
 
     def plan(self, plan: Planner, call: Call, options: CutOptions) -> None:
-        for source, target, axis in zip(
-            present(call.inputs), call.results, options.axes, strict=True
-        ):
-            plan.copy(target, source.sliced(axis, 0, options.length))
+        for number, source in enumerate(present(call.inputs)):
+            plan.copy(call.results[number], source.sliced(options.axes[number], 0, options.length))
 
     def like(self, inputs: Operands, options: CutOptions, result: int) -> int:
         return result

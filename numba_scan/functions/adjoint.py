@@ -13,10 +13,9 @@ the first step, and the wrong one wherever a segment starts, so those steps are 
 from collections.abc import Sequence
 
 from numba_scan.core.array import Array, as_lines
-from numba_scan.core.dtypes import DType
-from numba_scan.core.layout import Layout, collapse, dense, memory_order
+from numba_scan.core.layout import collapse, dense, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import Call, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.functions.recurrence import RecurrenceOptions, coefficients
 from numba_scan.operations import segments
 from numba_scan.operations.initial import checked_cast
@@ -32,9 +31,7 @@ class AdjointPrimitive(Primitive[RecurrenceOptions]):
 
     name, options_type = "recurrence_adjoint", RecurrenceOptions
 
-    def infer(
-        self, inputs: Operands, options: RecurrenceOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: RecurrenceOptions, outs: DTypes) -> Layouts:
         (_, g), h = present(inputs[:2]), inputs[2]
         result = dense(g.dtype, g.shape, memory_order((h or g).layout))
         return [result, result] if h else [result]

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from numba_scan.core.problems import Method
 from numba_scan.interop import Adapter, adapter_for, describe
 from numba_scan.interop.numpy import NumpyAdapter, import_dtype
 
-Device = Literal["cpu", "cuda"] | None
 _METHODS = get_args(Method)
 # Reading the environment takes a tenth as long as a whole small call, so it is read only once.
 DEFAULT_METHOD = os.environ.get("NUMBA_SCAN_METHOD") or "auto"

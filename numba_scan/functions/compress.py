@@ -11,25 +11,17 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core import dtypes
 from numba_scan.core.array import HOST
-from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.layout import Layout, dense
+from numba_scan.core.layout import dense
 from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Compaction, Method
 from numba_scan.core.rules import Batch, Point, Value, Values, resized
 from numba_scan.dispatch.sized import apply_sized
-from numba_scan.functions.arguments import Device, resolve_method
-from numba_scan.functions.sizes import (
-    ZERO,
-    Fill,
-    index_dtype,
-    pad_results,
-    resolve_fill,
-    resolve_size,
-    result_length,
-)
+from numba_scan.functions import sizes
+from numba_scan.functions.arguments import resolve_method
+from numba_scan.functions.sizes import ZERO, Fill
 from numba_scan.interop import Operand
 from numba_scan.operations.scans import flattened
 
@@ -67,12 +59,12 @@ def compress(
     """
     axis = None if axis is None else operator.index(axis)
     options = CompressOptions(
-        axis, resolve_size(size), resolve_fill(fill_value), resolve_method(method)
+        axis, sizes.resolve_size(size), sizes.resolve_fill(fill_value), resolve_method(method)
     )
     if out is not None and size is not None:
         raise TypeError("out cannot be combined with size")
     outs = () if out is None else (out,)
-    results = apply_sized(COMPRESS, (a, condition), options, device, stream, outs)
+    results = apply_sized(COMPRESS, (a, condition), options, outs, device, stream)
     return results[0] if size is None else tuple(results)
 
 
@@ -94,9 +86,9 @@ def flatnonzero(
         array([1, 2])
     """
     options = CompressOptions(
-        None, resolve_size(size), resolve_fill(fill_value), resolve_method(method)
+        None, sizes.resolve_size(size), sizes.resolve_fill(fill_value), resolve_method(method)
     )
-    results = apply_sized(FLATNONZERO, (a,), options, device, stream)
+    results = apply_sized(FLATNONZERO, (a,), options, (), device, stream)
     return results[0] if size is None else tuple(results)
 
 
@@ -111,7 +103,7 @@ class _LongConditionError(UnsupportedInputError, IndexError):
     """NumPy takes a condition that is longer than the axis, if the rest of it is false."""
 
 
-def _suits_numpy(inputs: Operands, options: CompressOptions, results: Sequence[Layout]) -> bool:
+def _suits_numpy(inputs: Operands, options: CompressOptions, results: Layouts) -> bool:
     """NumPy counts before it allocates, which saves the copy that cuts a result to its length."""
     given = [array.dtype for array in present(inputs)]
     return options.size is None and all(d.isnative and d != dtypes.BFLOAT16 for d in given)
@@ -137,25 +129,21 @@ class CompressPrimitive(PickingPrimitive[CompressOptions]):
 
     name, options_type = "compress", CompressOptions
 
-    def infer(
-        self, inputs: Operands, options: CompressOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: CompressOptions, outs: DTypes) -> Layouts:
         if len(outs) == 1:  # a framework's own buffers would include the length
             raise UnsupportedInputError("out is taken only with host arrays")
         a, condition = check_elements(inputs[0], "a"), check_elements(inputs[1], "condition")
         if len(condition.shape) != 1:
             raise ValueError(f"condition must be a 1-d array, but has shape {condition.shape}")
-        dtype, shape = (
-            dtypes.native(a.dtype),
-            (a.size,) if options.axis is None else a.shape or (1,),
-        )
+        dtype = dtypes.native(a.dtype)
+        shape = (a.size,) if options.axis is None else a.shape or (1,)
         axis, (count,) = normalize_axis_index(options.axis or 0, len(shape)), condition.shape
         if count > shape[axis]:
             raise _LongConditionError(
                 f"condition has {count} elements, but the axis has only {shape[axis]}"
             )
-        shape = resized(shape, axis, result_length(options, count, dtype))
-        return [dense(dtype, shape), dense(index_dtype(a.adapter, count), ())]
+        shape = resized(shape, axis, sizes.result_length(options, count, dtype))
+        return [dense(dtype, shape), dense(sizes.index_dtype(a.adapter, count), ())]
 
     def plan(self, plan: Planner, call: Call, options: CompressOptions) -> None:
         (a, condition), (target, length) = present(call.inputs), map(plan.writable, call.results)
@@ -167,7 +155,7 @@ class CompressPrimitive(PickingPrimitive[CompressOptions]):
             plan.take(target, a, axis, at, length)
         else:
             plan.compact(job._replace(sources=[flattened(plan, a)], targets=[target]))
-        pad_results(plan, options, length, [target], axis=axis)
+        sizes.pad_results(plan, options, length, [target], axis=axis)
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index == 1
@@ -220,18 +208,16 @@ def kept_by(at: Point[Any], mask: Value, axis: int = 0) -> Pick:
 class FlatnonzeroPrimitive(Primitive[CompressOptions]):
     name, options_type = "flatnonzero", CompressOptions
 
-    def infer(
-        self, inputs: Operands, options: CompressOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: CompressOptions, outs: DTypes) -> Layouts:
         a = check_elements(inputs[0], "a")
-        dtype = index_dtype(a.adapter, a.size)
-        return [dense(dtype, (result_length(options, a.size, dtype),)), dense(dtype, ())]
+        dtype = sizes.index_dtype(a.adapter, a.size)
+        return [dense(dtype, (sizes.result_length(options, a.size, dtype),)), dense(dtype, ())]
 
     def plan(self, plan: Planner, call: Call, options: CompressOptions) -> None:
         (a,), (indices, length) = present(call.inputs), map(plan.writable, call.results)
         job = Compaction(flattened(plan, a), length, indices.size, options.method, indices=indices)
         plan.compact(job)
-        pad_results(plan, options, length, [indices])
+        sizes.pad_results(plan, options, length, [indices])
 
     def in_numpy(self, inputs: Values, outs: Values, options: CompressOptions) -> Values | None:
         return [numpy_flatnonzero(inputs[0]), None] if options.size is None else None

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_scan.core.primitive import Device
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, dimensions, resolve_method
+from numba_scan.functions.arguments import dimensions, resolve_method
 from numba_scan.functions.scan import SCAN, ScanOptions
 
 

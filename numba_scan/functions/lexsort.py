@@ -9,18 +9,17 @@ from numpy import lexsort as numpy_lexsort  # so that a program may put ours in 
 from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.layout import Layout, dense
+from numba_scan.core.layout import dense
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Key, Method
 from numba_scan.core.rules import Batch, Values
 from numba_scan.dispatch import apply
 from numba_scan.functions import numpy_sorts
-from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.sizes import index_dtype
-from numba_scan.interop.categories import own_ranks
+from numba_scan.interop.columns import own_ranks
 from numba_scan.operations.lexsort import WIDE_ROW, comparable, order_of_rows, plan_lexsort
 from numba_scan.operations.sorts import check_keys, source_table
 
@@ -79,9 +78,7 @@ class LexsortOptions(NamedTuple):
 class LexsortPrimitive(Primitive[LexsortOptions]):
     name, options_type = "lexsort", LexsortOptions
 
-    def infer(
-        self, inputs: Operands, options: LexsortOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: LexsortOptions, outs: DTypes) -> Layouts:
         if any(key and key.adapter.has_own_order for key in inputs):
             raise UnsupportedInputError("cannot sort an ordered categorical beside a GPU array")
         shape, *others = [check_keys(key).shape for key in inputs]
@@ -118,9 +115,7 @@ class LexsortPrimitive(Primitive[LexsortOptions]):
         keys = [key if (ranks := own_ranks(key)) is None else ranks for key in inputs]
         return [_in_numpy(keys[0] if options.is_stacked else keys, options)]
 
-    def suits_numpy(
-        self, inputs: Operands, options: LexsortOptions, results: Sequence[Layout]
-    ) -> bool:
+    def suits_numpy(self, inputs: Operands, options: LexsortOptions, results: Layouts) -> bool:
         return not options.descending and numpy_sorts.are_small(inputs)
 
     def batch(self, calls: Batch[LexsortOptions]) -> Values | None:

@@ -8,8 +8,7 @@ from numpy import argsort, sort  # taken on import, so that a program may put ou
 
 from numba_scan.core.primitive import Operands
 from numba_scan.functions.arguments import check_out_for_numpy
-from numba_scan.interop.categories import own_ranks
-from numba_scan.interop.missing import has_missing_values
+from numba_scan.interop.columns import has_missing_values, own_ranks
 from numba_scan.operations.sorts import check_index_dtype, check_out_dtype
 
 _MOST_KEYS = 512  # NumPy sorts so many in less time than our kernels take to start

@@ -4,6 +4,7 @@ Their primitives take a group of arrays, and as many initial values and dtypes. 
 return more or fewer numbers than it takes, so the shorter groups are then filled up with None.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, Protocol
 
@@ -11,15 +12,16 @@ import numpy as np
 
 from numba_scan.core import dtypes, errors
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import DType
+from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Item, present
+from numba_scan.core.primitive import Group, Item, present
 from numba_scan.dispatch import untraced
-from numba_scan.functions.arguments import refuse_columns
-from numba_scan.functions.scan_types import discards_imaginary, scan_dtypes, supported
-from numba_scan.interop import Operand
+from numba_scan.functions.arguments import as_dtype, refuse_columns
+from numba_scan.interop import Adapter, Operand
 from numba_scan.operations.sorts import refuse_own_order
+from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
 from numba_scan.operators.snapshot import Snapshot, snapshot
@@ -39,7 +41,6 @@ class OperatorOptions(Protocol):
     def tuples(self) -> bool: ...  # whether `x` was a tuple
 
 
-Group = tuple[Any, ...]
 # The arrays, their initial values, their `dtype` arguments and their outs, and whether `x` was a
 # tuple. The first three have one length. It is a plain tuple, which a small call makes sooner.
 Groups = tuple[Group, Group, Group, Group, bool]
@@ -172,3 +173,71 @@ def operator_of(
     return Operator(
         name, given, own, written, function=function, tuples=options.tuples, transform=transform
     )
+
+
+def supported(dtype: DType) -> DType:
+    """`dtype` in this machine's byte order, if the kernels take it."""
+    native = dtypes.native(dtype)
+    if not dtypes.is_supported(native):
+        raise UnsupportedInputError(f"cannot scan arrays of dtype {dtypes.name(dtype)}")
+    # Equal dtypes share a cache entry, so one array's metadata would reach another's result.
+    return np.dtype(native.str) if native.metadata else native
+
+
+@functools.lru_cache(1024)
+def scan_dtypes(
+    name: str | None,
+    adapter: Adapter,
+    sources: tuple[DType, ...],
+    wanted: tuple[Any, ...],
+    outs: tuple[DType, ...],
+) -> tuple[DType, ...]:
+    """The dtype of each result. `name` is None for a custom operator, and `wanted` has `dtype=`."""
+    given, written = tuple(map(supported, sources)), tuple(map(supported, outs))
+    chosen = [as_dtype(dtype, adapter) for dtype in wanted]
+    if name is None:
+        own = tuple(a if b is None else supported(b) for a, b in zip(given, chosen, strict=True))
+    else:
+        own = (_accumulator(name, given[0], chosen[0], written[0] if outs else None, adapter),)
+    for before, after in _casts(given, own, written or own):
+        if before != after and before.kind in "mM" and after.kind in "mM":
+            raise UnsupportedInputError(f"cannot convert {before} to {after} in a scan")
+    return own
+
+
+@functools.lru_cache(256)
+def discards_imaginary(
+    sources: tuple[DType, ...], own: tuple[DType, ...], targets: tuple[DType, ...]
+) -> bool:
+    return any(a.kind == "c" and b.kind not in "cb" for a, b in _casts(sources, own, targets))
+
+
+def _casts(
+    sources: Sequence[DType], own: Sequence[DType], targets: Sequence[DType]
+) -> list[tuple[DType, DType]]:
+    """Each cast that a scan makes, on the way in and on the way out."""
+    return [*zip(sources, own, strict=True), *zip(own, targets, strict=True)]
+
+
+def _accumulator(
+    name: str, source: DType, wanted: DType | None, out: DType | None, adapter: Adapter
+) -> DType:
+    """The dtype that `ufunc.accumulate` would compute in. NumPy raises the errors."""
+    ufunc, involved = builtin.UFUNCS[name], [d for d in (source, wanted, out) if d is not None]
+    # NumPy has no bfloat16, so float16 stands in for it.
+    given, chosen, written = (
+        FLOAT16 if dtype is not None and dtype == BFLOAT16 else dtype
+        for dtype in (source, wanted, out)
+    )
+    signature: Any = None if chosen is None else type(chosen), None, None
+    left, right, result = ufunc.resolve_dtypes(
+        (written, given, None), signature=signature, casting="unsafe", reduction=True
+    )
+    if not left == right == result:
+        raise TypeError(f"cannot accumulate {dtypes.name(source)} with {name}")
+    if result == FLOAT16 and BFLOAT16 in involved:
+        if wanted is not None:
+            return wanted
+        return FLOAT32 if FLOAT16 in involved else BFLOAT16
+    is_widened = wanted is None and out is None and name in ("add", "multiply")
+    return supported(adapter.widen(result) if is_widened else result)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import median as numpy_median  # so that a program may put ours in their position
+from numpy import median as numpy_median  # so that a program may put ours in their place
 from numpy import quantile as numpy_quantile
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -14,16 +14,16 @@ from numba_scan.core import dtypes, errors
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import INDEX, DType, native
 from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.layout import Layout, dense, memory_order
+from numba_scan.core.layout import dense, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive
 from numba_scan.core.problems import Formula, Method, Quantiles, RankPair
 from numba_scan.core.rules import Values
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.quantile_methods import METHODS
+from numba_scan.interop.columns import has_missing_values
 from numba_scan.interop.host import as_elements
-from numba_scan.interop.missing import has_missing_values
 from numba_scan.operations.sorts import check_index_dtype, check_keys, source_rows, target_rows
 
 Axis = int | Sequence[int] | None
@@ -192,9 +192,8 @@ def rank_pairs(options: QuantileOptions, length: int) -> tuple[Formula, tuple[Ra
         pair = RankPair((length - 1) // 2, length // 2, 0.5)
         return "take" if length % 2 else "mean", (pair,)
     pairs: list[RankPair] = []
-    for position in (
-        METHODS[options.method].positions(length, options.q, _weight_dtype(options)).tolist()
-    ):
+    positions = METHODS[options.method].positions(length, options.q, _weight_dtype(options))
+    for position in positions.tolist():
         lower, weight = int(position), position % 1
         upper = lower + (weight > 0)
         pairs.append(
@@ -208,19 +207,14 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
 
     name, options_type = "quantile", QuantileOptions
 
-    def infer(
-        self, inputs: Operands, options: QuantileOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: QuantileOptions, outs: DTypes) -> Layouts:
         keys = check_keys(inputs[0])
         if len(inputs) > 1:
             raise UnsupportedInputError("only host arrays take weights")
         if not dtypes.is_supported(_q_dtype(options)):
             raise UnsupportedInputError(f"only host arrays take a q of dtype {options.q_type}")
-        dtype, shape, widen = (
-            _result_dtype(native(keys.dtype), options),
-            keys.shape,
-            keys.adapter.widen,
-        )
+        dtype, shape = _result_dtype(native(keys.dtype), options), keys.shape
+        widen = keys.adapter.widen
         if outs and not _can_hold(native(outs[0]), dtype):
             names = dtypes.name(outs[0]), dtypes.name(dtype)
             raise UnsupportedInputError(f"out has dtype {names[0]}, which cannot hold {names[1]}")

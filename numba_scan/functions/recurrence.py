@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,20 +10,16 @@ from numpy.lib.array_utils import normalize_axis_index
 from numba_scan.core import dtypes
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from numba_scan.core.layout import Layout, broadcast_shapes, dense, memory_order
+from numba_scan.core.layout import broadcast_shapes, dense, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, as_dtype, refuse_columns, resolve_method
+from numba_scan.functions.arguments import as_dtype, refuse_columns, resolve_method
+from numba_scan.functions.operands import supported
 from numba_scan.functions.scan import LONGEST_WHOLE_SCAN
-from numba_scan.functions.scan_types import supported
 from numba_scan.interop import NUMBERS
-from numba_scan.operations.initial import (
-    check_initial,
-    initial_shape,
-    is_host_scalar,
-)
+from numba_scan.operations.initial import check_initial, initial_shape, is_host_scalar
 from numba_scan.operations.scans import Scan, plan_scan
 from numba_scan.operations.segments import check_segments
 from numba_scan.operators.algebra import Operator
@@ -93,18 +88,13 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
 
     name, options_type = "linear_recurrence", RecurrenceOptions
 
-    def infer(
-        self, inputs: Operands, options: RecurrenceOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: RecurrenceOptions, outs: DTypes) -> Layouts:
         a, b, initial, offsets, keys = inputs
         if a is None or b is None:
             raise TypeError("linear_recurrence takes real or complex numbers, not None")
         lead = (a, b)[self.like(inputs, options, 0)]
-        dtype = _result_type(
-            (a.dtype, b.dtype),
-            (a.adapter is NUMBERS, b.adapter is NUMBERS),
-            as_dtype(options.dtype, lead.adapter),
-        )
+        are_numbers = a.adapter is NUMBERS, b.adapter is NUMBERS
+        dtype = _result_type((a.dtype, b.dtype), are_numbers, as_dtype(options.dtype, lead.adapter))
         if outs and dtypes.kind(supported(outs[0])) not in ("c" if dtype.kind == "c" else "fc"):
             names = dtypes.name(outs[0]), dtypes.name(dtype)
             raise TypeError(f"out has dtype {names[0]}, which cannot hold {names[1]}")
@@ -123,15 +113,9 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
         ]
         given = tuple([dtypes.native(source.dtype) for source in sources])
         written = (dtypes.native(result.dtype),)
-        scan = Scan(
-            Operator("recurrence", given, (dtype,), written, gated=options.gated),
-            options.axis % len(shape),
-            options.method,
-            options.reverse,
-            initial=[initial] if initial else (),
-            offsets=offsets,
-            keys=keys,
-        )
+        maps = Operator("recurrence", given, (dtype,), written, gated=options.gated)
+        scan = Scan(maps, options.axis % len(shape), options.method, options.reverse)
+        scan = scan._replace(initial=present([initial]), offsets=offsets, keys=keys)
         plan_scan(plan, scan, sources, call.results)
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:

@@ -7,22 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan.core.dtypes import DType
-from numba_scan.core.layout import Layout, dense
+from numba_scan.core.layout import dense
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method, Reduction
-from numba_scan.core.rules import (
-    Batch,
-    NoDerivativeError,
-    Point,
-    Values,
-    batch_lines,
-    resized,
-)
+from numba_scan.core.rules import Batch, NoDerivativeError, Point, Values, batch_lines, resized
 from numba_scan.dispatch import apply
 from numba_scan.functions import operands
-from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.initial import check_initial, initial_shape
@@ -95,9 +87,7 @@ class ReducePrimitive(Primitive[ReduceOptions]):
 
     name, options_type = "reduce", ReduceOptions
 
-    def infer(
-        self, inputs: Operands, options: ReduceOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: ReduceOptions, outs: DTypes) -> Layouts:
         sources, given, offsets, _ = operands.named(inputs, options)
         own, shape = operands.result_dtypes(options, sources, outs), sources[0].shape
         axis = normalize_axis_index(options.axis, len(shape))

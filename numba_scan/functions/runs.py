@@ -5,29 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_scan.core.dtypes import DType, native
+from numba_scan.core.dtypes import native
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, present
 from numba_scan.core.problems import Compaction, Method, Reduction
 from numba_scan.core.rules import Batch, Namespace, Options, Point, Value, Values, resized
 from numba_scan.dispatch.sized import apply_sized
-from numba_scan.functions import operands
-from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions import operands, sizes
+from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.compress import check_elements, kept_by
 from numba_scan.functions.reduce import check_is_sum
 from numba_scan.functions.scan import SCAN, ScanOptions
-from numba_scan.functions.sizes import (
-    ZERO,
-    Fill,
-    SizedOptions,
-    index_dtype,
-    pad_results,
-    resolve_fill,
-    resolve_size,
-    result_length,
-)
+from numba_scan.functions.sizes import ZERO, Fill
 from numba_scan.interop import Operand
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.scans import Scan
@@ -56,8 +47,10 @@ def run_length_encode(
         >>> run_length_encode([7, 7, 2, 7, 7, 7])
         (array([7, 2, 7]), array([2, 1, 3]))
     """
-    options = RunOptions(resolve_size(size), resolve_fill(fill_value), resolve_method(method))
-    return tuple(apply_sized(RUN_LENGTH_ENCODE, (a,), options, device, stream))
+    options = RunOptions(
+        sizes.resolve_size(size), sizes.resolve_fill(fill_value), resolve_method(method)
+    )
+    return tuple(apply_sized(RUN_LENGTH_ENCODE, (a,), options, (), device, stream))
 
 
 def reduce_by_key(
@@ -88,9 +81,9 @@ def reduce_by_key(
     """
     chosen, mapped = operands.resolve_op(op), operands.resolve_transform(transform)
     arrays, _, wanted, _, tuples = operands.as_groups(x, chosen, mapped, None, dtype, None)
-    sizing = resolve_size(size), resolve_fill(fill_value), resolve_method(method)
+    sizing = sizes.resolve_size(size), sizes.resolve_fill(fill_value), resolve_method(method)
     options = ReduceByKeyOptions(*sizing, chosen, wanted, tuples, mapped)
-    firsts, *totals = apply_sized(REDUCE_BY_KEY, (keys, *arrays), options, device, stream)
+    firsts, *totals = apply_sized(REDUCE_BY_KEY, (keys, *arrays), options, (), device, stream)
     if size is None:
         return firsts, operands.as_returned(totals, options)
     return firsts, operands.as_returned(totals[:-1], options), totals[-1]
@@ -125,9 +118,7 @@ class _RunsPrimitive(PickingPrimitive[Options]):
 class RunLengthPrimitive(_RunsPrimitive[RunOptions]):
     name, options_type = "run_length_encode", RunOptions
 
-    def infer(
-        self, inputs: Operands, options: RunOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: RunOptions, outs: DTypes) -> Layouts:
         values, length = _keys_and_length(inputs[0], "a", options)
         return [values, dense(length.dtype, values.shape), length]
 
@@ -136,7 +127,7 @@ class RunLengthPrimitive(_RunsPrimitive[RunOptions]):
         a = plan.readable(a)
         job = Compaction(a, length, values.size, options.method, runs=True, counts=counts)
         plan.compact(job._replace(sources=[a], targets=[values]))
-        pad_results(plan, options, length, [values], [counts])
+        sizes.pad_results(plan, options, length, [values], [counts])
 
 
 class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
@@ -144,15 +135,13 @@ class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
 
     name, options_type = "reduce_by_key", ReduceByKeyOptions
 
-    def infer(
-        self, inputs: Operands, options: ReduceByKeyOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: ReduceByKeyOptions, outs: DTypes) -> Layouts:
         firsts, length = _keys_and_length(inputs[0], "keys", options)
         keys, *sources = present(inputs)
         own, shape = operands.result_dtypes(options, sources, ()), sources[0].shape
         if shape[:1] != keys.shape:
             raise ValueError(f"keys has shape {keys.shape}, but must run along axis 0 of {shape}")
-        shape = resized(shape, 0, result_length(options, shape[0], *own))
+        shape = resized(shape, 0, sizes.result_length(options, shape[0], *own))
         return [firsts, *[dense(dtype, shape) for dtype in own], length]
 
     def plan(self, plan: Planner, call: Call, options: ReduceByKeyOptions) -> None:
@@ -162,7 +151,7 @@ class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
         check_associativity(plan, Scan(chosen, 0, options.method, keys=keys), sources)
         job = Reduction(chosen, 0, options.method, sources, totals)
         plan.reduce(job._replace(keys=keys, firsts=firsts, length=length))
-        pad_results(plan, options, length, [firsts, *totals])
+        sizes.pad_results(plan, options, length, [firsts, *totals])
 
     def like(self, inputs: Operands, options: ReduceByKeyOptions, result: int) -> int:
         return min(result, 1)
@@ -198,15 +187,15 @@ class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
 
 
 def _keys_and_length(
-    given: Operand | None, name: str, options: SizedOptions
+    given: Operand | None, name: str, options: sizes.SizedOptions
 ) -> tuple[Layout, Layout]:
     """The layouts of the runs' first keys, and of their number."""
     keys = check_elements(given, name)
     if len(keys.shape) != 1:
         raise ValueError(f"{name} must be one-dimensional, but has shape {keys.shape}")
     dtype, (count,) = native(keys.dtype), keys.shape
-    firsts = dense(dtype, (result_length(options, count, dtype),))
-    return firsts, dense(index_dtype(keys.adapter, count), ())
+    firsts = dense(dtype, (sizes.result_length(options, count, dtype),))
+    return firsts, dense(sizes.index_dtype(keys.adapter, count), ())
 
 
 def _heads(xp: Namespace, keys: Value) -> Value:

@@ -8,18 +8,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core import dtypes
-from numba_scan.core.dtypes import DType
 from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.layout import Layout, dense, memory_order
+from numba_scan.core.layout import dense, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method
 from numba_scan.core.rules import Values, resized
 from numba_scan.dispatch import apply
 from numba_scan.functions import numpy_scans, operands
-from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.arguments import resolve_method
+from numba_scan.interop.columns import has_missing_values
 from numba_scan.interop.host import library_of
-from numba_scan.interop.missing import has_missing_values
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.initial import check_initial, initial_shape
 from numba_scan.operations.scans import Scan, flattened, plan_scan
@@ -137,9 +136,7 @@ class ScanPrimitive(Primitive[ScanOptions]):
 
     name, options_type = "scan", ScanOptions
 
-    def infer(
-        self, inputs: Operands, options: ScanOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: ScanOptions, outs: DTypes) -> Layouts:
         sources, given, offsets, keys = operands.named(inputs, options)
         lead, is_custom = sources[0].layout, isinstance(options.op, Snapshot)
         if options.drop_in and sources[0].adapter.is_labelled:
@@ -190,9 +187,7 @@ class ScanPrimitive(Primitive[ScanOptions]):
             return None
         return [numpy_scans.scan(x, outs[0] if outs else None, options)]
 
-    def suits_numpy(
-        self, inputs: Operands, options: ScanOptions, results: Sequence[Layout]
-    ) -> bool:
+    def suits_numpy(self, inputs: Operands, options: ScanOptions, results: Layouts) -> bool:
         return _is_numpys(inputs, options) and numpy_scans.is_small(
             str(options.op), present(inputs)[0].layout, results[0].dtype
         )

@@ -1,7 +1,6 @@
 """`searchsorted`."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -14,15 +13,15 @@ from numba_scan.core.dtypes import DType, native
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, merge_axes
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method, Search
 from numba_scan.core.rules import Batch, Values
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.numpy_sorts import are_small
 from numba_scan.functions.sizes import index_dtype
 from numba_scan.interop import NUMBERS
-from numba_scan.interop.categories import own_ranks
+from numba_scan.interop.columns import own_ranks
 from numba_scan.interop.host import as_elements, library_of
 from numba_scan.operations.sorts import check_sorter, source_rows
 
@@ -75,9 +74,7 @@ class SearchPrimitive(Primitive[SearchOptions]):
 
     name, options_type = "searchsorted", SearchOptions
 
-    def infer(
-        self, inputs: Operands, options: SearchOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: SearchOptions, outs: DTypes) -> Layouts:
         keys, queries, sorter = inputs
         if keys is None or queries is None:
             raise UnsupportedInputError("a and v must be arrays, not None")
@@ -134,9 +131,7 @@ class SearchPrimitive(Primitive[SearchOptions]):
             return None
         return [numpy_searchsorted(keys, queries, options.side, sorter)]
 
-    def suits_numpy(
-        self, inputs: Operands, options: SearchOptions, results: Sequence[Layout]
-    ) -> bool:
+    def suits_numpy(self, inputs: Operands, options: SearchOptions, results: Layouts) -> bool:
         """NumPy converts all the keys unless they have the queries' dtype, and may round them."""
         keys, queries, *sorter = present(inputs)
         given = keys.dtype, queries.dtype

@@ -3,14 +3,10 @@
 import operator
 from typing import Any
 
+from numba_scan.core.primitive import Device
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import (
-    Device,
-    dimensions,
-    refuse_columns,
-    resolve_method,
-)
+from numba_scan.functions.arguments import dimensions, refuse_columns, resolve_method
 from numba_scan.functions.sort_primitive import SORT, SortOptions
 
 

@@ -12,20 +12,13 @@ from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, dense, dense_like
 from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, present
+from numba_scan.core.primitive import Call, DTypes, Layouts, Operands, present
 from numba_scan.core.problems import Method, Sort
 from numba_scan.core.rules import Batch, Point, Values
 from numba_scan.functions import numpy_sorts
-from numba_scan.functions.arguments import (
-    as_dtype,
-)
+from numba_scan.functions.arguments import as_dtype
 from numba_scan.operations.segments import check_offsets
-from numba_scan.operations.sorts import (
-    check_index_dtype,
-    check_keys,
-    check_out_dtype,
-    plan_sort,
-)
+from numba_scan.operations.sorts import check_index_dtype, check_keys, check_out_dtype, plan_sort
 
 _WORTH_THE_GPU = 1 << 20  # host keys; fewer are sorted sooner than they are sent
 
@@ -50,9 +43,7 @@ class SortPrimitive(PickingPrimitive[SortOptions]):
     name, options_type = "sort", SortOptions
     permutes = True
 
-    def infer(
-        self, inputs: Operands, options: SortOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: SortOptions, outs: DTypes) -> Layouts:
         keys, offsets, *values = inputs
         if keys and _is_numpys(inputs, options):
             is_plain_argsort = not (options.keys or options.descending)
@@ -120,9 +111,7 @@ class SortPrimitive(PickingPrimitive[SortOptions]):
         order = options.axis, options.fields, options.descending
         return numpy_sorts.answer(inputs[0], *order, *wanted, outs)
 
-    def suits_numpy(
-        self, inputs: Operands, options: SortOptions, results: Sequence[Layout]
-    ) -> bool:
+    def suits_numpy(self, inputs: Operands, options: SortOptions, results: Layouts) -> bool:
         is_one_sort = not options.descending and options.keys != options.indices
         return is_one_sort and _is_numpys(inputs, options) and numpy_sorts.are_small(inputs[:1])
 

@@ -6,22 +6,16 @@ from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from numba_scan.core.dtypes import INDEX, DType, native
-from numba_scan.core.layout import Layout, dense
+from numba_scan.core.dtypes import INDEX, native
+from numba_scan.core.layout import dense
 from numba_scan.core.picking import Pick, PickingPrimitive
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, present
 from numba_scan.core.problems import Method, Sort
 from numba_scan.core.rules import Point, Values, resized
 from numba_scan.dispatch import apply
-from numba_scan.functions.arguments import Device, as_size, refuse_columns, resolve_method
-from numba_scan.operations.sorts import (
-    axes_of,
-    check_index_dtype,
-    check_keys,
-    source_table,
-    target_table,
-)
+from numba_scan.functions.arguments import as_size, refuse_columns, resolve_method
+from numba_scan.operations import sorts
 
 
 class TopK(NamedTuple):
@@ -63,27 +57,25 @@ class TopkOptions(NamedTuple):
 class TopkPrimitive(PickingPrimitive[TopkOptions]):
     name, options_type = "topk", TopkOptions
 
-    def infer(
-        self, inputs: Operands, options: TopkOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
-        keys, k = check_keys(inputs[0]), options.k
+    def infer(self, inputs: Operands, options: TopkOptions, outs: DTypes) -> Layouts:
+        keys, k = sorts.check_keys(inputs[0]), options.k
         axis = normalize_axis_index(options.axis, len(keys.shape))
         length, shape = keys.shape[axis], resized(keys.shape, axis, k)
         if not 0 <= k <= length:
             raise ValueError(f"k must be from 0 to the length of the axis, {length}, not {k}")
-        check_index_dtype(keys.adapter.widen(INDEX), length)
+        sorts.check_index_dtype(keys.adapter.widen(INDEX), length)
         return [dense(keys.dtype, shape), dense(keys.adapter.widen(INDEX), shape)]
 
     def plan(self, plan: Planner, call: Call, options: TopkOptions) -> None:
         (keys,), (values, indices) = present(call.inputs), call.results
         if values.size:
-            axes = axes_of(keys.layout, options.axis)
+            axes = sorts.axes_of(keys.layout, options.axis)
             job = Sort(
-                source_table(plan, keys, axes),
+                sorts.source_table(plan, keys, axes),
                 options.method,
                 descending=options.largest,
-                key_target=target_table(plan, values, axes, native(keys.dtype)),
-                indices=target_table(plan, indices, axes, INDEX),
+                key_target=sorts.target_table(plan, values, axes, native(keys.dtype)),
+                indices=sorts.target_table(plan, indices, axes, INDEX),
             )
             plan.topk(job)
 

@@ -9,23 +9,17 @@ from numpy import unique as numpy_unique  # so that a program may put ours in it
 from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import DType, narrowest_index, native
-from numba_scan.core.layout import Layout, dense
+from numba_scan.core.dtypes import narrowest_index, native
+from numba_scan.core.layout import dense
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Call, Operands, Primitive, present
+from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Compaction, Method, Reduction, Sort
 from numba_scan.core.rules import Values, resized
 from numba_scan.dispatch.sized import apply_sized
-from numba_scan.functions.arguments import Device, resolve_method
+from numba_scan.functions import sizes
+from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.numpy_sorts import are_small
-from numba_scan.functions.sizes import (
-    Fill,
-    index_dtype,
-    pad_results,
-    resolve_fill,
-    resolve_size,
-    result_length,
-)
+from numba_scan.functions.sizes import Fill
 from numba_scan.operations.lexsort import comparable, order_of_rows
 from numba_scan.operations.reduction import plan_reduction
 from numba_scan.operations.scans import Scan, plan_scan
@@ -81,12 +75,12 @@ def unique(
         inverse=bool(return_inverse),
         counts=bool(return_counts),
         equal_nan=bool(equal_nan),
-        size=resolve_size(size),
-        fill=resolve_fill(fill_value),
+        size=sizes.resolve_size(size),
+        fill=sizes.resolve_fill(fill_value),
         method=resolve_method(method),
         sorted=bool(sorted),
     )
-    results = apply_sized(UNIQUE, (ar,), options, device, stream)
+    results = apply_sized(UNIQUE, (ar,), options, (), device, stream)
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -113,16 +107,12 @@ class _Results(NamedTuple):
 class UniquePrimitive(Primitive[UniqueOptions]):
     name, options_type = "unique", UniqueOptions
 
-    def infer(
-        self, inputs: Operands, options: UniqueOptions, outs: Sequence[DType]
-    ) -> Sequence[Layout]:
+    def infer(self, inputs: Operands, options: UniqueOptions, outs: DTypes) -> Layouts:
         ar = check_keys(inputs[0])
         dtype, shape = native(ar.dtype), (ar.size,) if options.axis is None else ar.shape
         axis = normalize_axis_index(options.axis or 0, len(shape))
-        size, number = (
-            result_length(options, shape[axis], dtype),
-            index_dtype(ar.adapter, shape[axis]),
-        )
+        size = sizes.result_length(options, shape[axis], dtype)
+        number = sizes.index_dtype(ar.adapter, shape[axis])
         inverse = dense(number, ar.shape if options.axis is None else (shape[axis],))
         return [
             dense(dtype, resized(shape, axis, size)),
@@ -145,7 +135,7 @@ class UniquePrimitive(Primitive[UniqueOptions]):
             _unique_slices(plan, plan.readable(ar), axis, options.method, results)
         else:
             _unique_elements(plan, ar, options, results)
-        pad_results(plan, options, length, [values], [index, counts], axis)
+        sizes.pad_results(plan, options, length, [values], [index, counts], axis)
 
     def varying_axes(self, options: UniqueOptions) -> Sequence[int | None]:
         others = *[0] * options.first_index, *[None] * options.inverse, *[0] * options.counts
@@ -161,9 +151,7 @@ class UniquePrimitive(Primitive[UniqueOptions]):
         found = numpy_unique(inputs[0], *wanted, **others)
         return [*found, None] if any(wanted) else [found, None]
 
-    def suits_numpy(
-        self, inputs: Operands, options: UniqueOptions, results: Sequence[Layout]
-    ) -> bool:
+    def suits_numpy(self, inputs: Operands, options: UniqueOptions, results: Layouts) -> bool:
         """Of floats that are equal, NumPy may keep any, and its releases differ about NaN."""
         is_plain = options.size is options.axis is None and present(inputs)[0].dtype.isnative
         return is_plain and options.sorted and results[0].dtype.kind in "iu" and are_small(inputs)

@@ -10,8 +10,7 @@ from numba_scan.core.adapter import Description, Operand
 from numba_scan.core.array import HOST
 from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import dense
-from numba_scan.interop.categories import own_ranks
-from numba_scan.interop.missing import has_missing_values
+from numba_scan.interop.columns import has_missing_values, own_ranks
 from numba_scan.interop.numpy import NUMPY, NumpyAdapter
 
 _COLUMN_LIBRARIES = frozenset(["pandas", "polars", "pyarrow", "xarray"])

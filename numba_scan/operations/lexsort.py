@@ -9,11 +9,7 @@ from numba_scan.core.dtypes import INDEX, narrowest_index
 from numba_scan.core.layout import dense_like
 from numba_scan.core.planner import Planner
 from numba_scan.core.problems import Key, Method
-from numba_scan.operations.sorts import (
-    plan_sort,
-    source_table,
-    target_table,
-)
+from numba_scan.operations.sorts import plan_sort, source_table, target_table
 
 _SORTED_TOGETHER = 4  # keys; a GPU's kernel is compiled for their dtypes
 WIDE_ROW = 32  # with so many keys of one dtype, whole rows of them are compared instead

@@ -8,16 +8,9 @@ from numba import types
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
-from numba_scan.operators import builtin, custom, recurrence, transform
+from numba_scan.operators import builtin, casts, custom, recurrence, transform
 from numba_scan.operators.builtin import Carrying, Semigroup
-from numba_scan.operators.casts import (
-    converter,
-    decoder,
-    reader,
-    stored_types,
-    working_type,
-    writer,
-)
+from numba_scan.operators.casts import reader, stored_types, working_type, writer
 from numba_scan.operators.dialect import Compiled, Dialect
 from numba_scan.operators.snapshot import Snapshot
 
@@ -164,7 +157,9 @@ def _builtin(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
     if operator.skip_nan and dtypes.kind(source) in "fc":
         neutral = dtypes.working(source).type(builtin.UFUNCS[operator.name].identity)
         replace_nan = jit(lambda value: value if value == value else neutral)
-    read = dialect.chain(decoder(source, dialect), replace_nan, converter(source, dtype, dialect))
+    read = dialect.chain(
+        casts.decoder(source, dialect), replace_nan, casts.converter(source, dtype, dialect)
+    )
     start, write = reader(initial, initial, dialect), _leave(operator, group, dialect, regrouped)
     return _Parts(
         group,
@@ -211,17 +206,11 @@ def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts
 def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
     """A recurrence whose state also holds the weight of its last element."""
     sources, own, targets = operator.sources, operator.dtypes, operator.targets
-    plain = algebra(
-        operator._replace(sources=sources[:2], dtypes=own[:1], targets=targets[:1]),
-        dialect,
-        regrouped,
-    )
+    unweighted = operator._replace(sources=sources[:2], dtypes=own[:1], targets=targets[:1])
+    plain = algebra(unweighted, dialect, regrouped)
     lift, seed, combine, lower = plain.lift, plain.seed, plain.combine, plain.lower
-    shorten, restore, normalise = (
-        plain.carrying.shorten,
-        plain.carrying.restore,
-        plain.carrying.normalise,
-    )
+    shorten, restore = plain.carrying.shorten, plain.carrying.restore
+    normalise = plain.carrying.normalise
     jit, number = dialect.jit, working_type(own[1])
     read, write = reader(sources[2], own[1], dialect), writer(own[1], targets[1], dialect)
 

@@ -119,7 +119,7 @@ def _product(dtype: DType, dialect: Dialect) -> Semigroup:
         numbers.enter,
         numbers.leave,
         append=numbers.extend,
-        append_lazily=numbers.extend_hastily,
+        append_lazily=numbers.extend_lazily,
     )
 
 

@@ -28,7 +28,8 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
     shorten, restore = factors.shorten, factors.restore
 
     def compose(left: Any, right: Any) -> Any:
-        return multiply(left[0], right[0]), apply(right[0], left[1]) + right[1]
+        (earlier_factor, earlier_term), (factor, term) = left, right
+        return multiply(earlier_factor, factor), apply(factor, earlier_term) + term
 
     def stepper(extend: Compiled) -> Compiled:
         return jit(lambda left, pair: (extend(left[0], pair[0]), pair[0] * left[1] + pair[1]))
@@ -47,7 +48,7 @@ def affine_maps(dtype: DType, dialect: Dialect, regrouped: bool) -> Semigroup:
         enter=jit(lambda pair: (enter(pair[0]), pair[1])),
         leave=jit(lambda state: state[1]),
         append=stepper(factors.extend),
-        append_lazily=stepper(factors.extend_hastily),
+        append_lazily=stepper(factors.extend_lazily),
         carrying=carrying,
     )
 
@@ -68,17 +69,32 @@ def delayed(maps: Semigroup, dtype: DType, dialect: Dialect) -> Semigroup:
     enter, combine, step = maps.enter or same, maps.combine, maps.append or maps.combine
     carrying = maps.carrying or Carrying(maps.state, same, same, same)
     shorten, restore, normalise = carrying.shorten, carrying.restore, carrying.normalise
-    applied = jit(lambda state: step((state[0], state[1]), (state[2], number(0))))
-    waiting = jit(lambda pair, a: (pair[0], pair[1], a))
+
+    @jit
+    def waiting(affine: Any, a: Any) -> Any:
+        factor, term = affine
+        return factor, term, a
+
+    @jit
+    def applied(state: Any) -> Any:
+        factor, term, a = state
+        return step((factor, term), (a, number(0)))
+
+    @jit
+    def compose(left: Any, right: Any) -> Any:
+        factor, term, a = right
+        return waiting(combine(applied(left), (factor, term)), a)
 
     def late(append: Compiled) -> Compiled:
-        return jit(
-            lambda left, pair: waiting(append((left[0], left[1]), (left[2], pair[1])), pair[0])
-        )
+        def append_late(left: Any, pair: Any) -> Any:
+            (factor, term, earlier_a), (a, b) = left, pair
+            return waiting(append((factor, term), (earlier_a, b)), a)
+
+        return jit(append_late)
 
     return Semigroup(
         types.Tuple((*maps.state, number)),
-        jit(lambda left, right: waiting(combine(applied(left), (right[0], right[1])), right[2])),
+        compose,
         enter=jit(lambda pair: waiting(enter((number(1), pair[1])), pair[0])),
         leave=jit(lambda state: state[1]),
         append=late(step),

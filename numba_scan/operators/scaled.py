@@ -27,7 +27,7 @@ class Scaled(NamedTuple):
     enter: Compiled  # value -> number
     leave: Compiled  # number -> value
     extend: Compiled  # (number, value) -> their product, as a number
-    extend_hastily: Compiled  # the same, but it does not bring the mantissa back to about 1
+    extend_lazily: Compiled  # the same, but it does not bring the mantissa back to about 1
     multiply: Compiled  # (number, number) -> number
     apply: Compiled  # (number, value) -> their product, as a value
     # A number whose mantissa is rounded to a plain value. `leave` and `apply` see no difference.
@@ -75,13 +75,13 @@ def scaled(dtype: DType, dialect: Dialect) -> Scaled:
         return widen(scale(value, inverse)), exponent
 
     @jit
-    def extend_hastily(left: Any, value: Any) -> Any:
+    def extend_lazily(left: Any, value: Any) -> Any:
         exponent, inverse = exponent_of(value)
         return extend_mantissa(left[0], scale(value, inverse)), int32(left[1] + exponent)
 
     @jit
     def extend(left: Any, value: Any) -> Any:
-        mantissa, exponent = extend_hastily(left, value)
+        mantissa, exponent = extend_lazily(left, value)
         return normalise(mantissa, exponent)
 
     @jit
@@ -114,7 +114,7 @@ def scaled(dtype: DType, dialect: Dialect) -> Scaled:
         enter,
         leave,
         extend,
-        extend_hastily,
+        extend_lazily,
         multiply,
         apply,
         Short=types.Tuple((values.Wide, int32)),

@@ -173,10 +173,8 @@ class _Function(NamedTuple):
             closure=tuple(map(CellType, _thaw_each(self.closure, jit))),
         )
         function.__kwdefaults__ = _thaw_names(self.keyword_defaults, jit) or None
-        signatures, local_types = (
-            _thaw_each(self.signatures, jit),
-            _thaw_names(self.local_types, jit),
-        )
+        signatures = _thaw_each(self.signatures, jit)
+        local_types = _thaw_names(self.local_types, jit)
         declared = _compat.Declaration(function, signatures, (*local_types.items(),), self.is_ufunc)
         return _compat.compile_as_declared(declared, jit)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_scan.core.plan import STREAM, symbol
+from numba_scan.core.plan import Slot, symbol
 from numba_scan.core.problems import ScanProblem, Sort
 from numba_scan.cpu.planner import CpuPlanner
 from numba_scan.cpu.sort import arrays_of
@@ -40,10 +40,10 @@ class PiecewisePlanner(CpuPlanner):
                 PiecewiseScan(problem, *arguments).run()
 
         arrays = problem.sources, problem.targets, problem.initial
-        self.on_host(run, symbol(STREAM), problem.heads, *arrays)
+        self.on_host(run, symbol(Slot.STREAM), problem.heads, *arrays)
 
     def sort(self, job: Sort) -> None:
         def run(stream: int, *arrays: Any) -> None:
             PiecewiseSort(job, stream, host_scratch).run(*arrays)
 
-        self.on_host(run, symbol(STREAM), *arrays_of(job))
+        self.on_host(run, symbol(Slot.STREAM), *arrays_of(job))

@@ -110,11 +110,8 @@ class PiecewiseScan:
         heads: int,
     ) -> list[Array]:
         operator, shape = self.problem.operator, sources[0].shape
-        if (
-            self.carried != operator.dtypes
-            and operator.name != "recurrence"
-            and not operator.transform
-        ):
+        is_plain = operator.name != "recurrence" and not operator.transform
+        if is_plain and self.carried != operator.dtypes:
             # The input is still rounded to 16 bits first.
             sources = [_cast(plan, source, operator.dtypes[0]) for source in sources]
         given = tuple(source.dtype for source in sources)

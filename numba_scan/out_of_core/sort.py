@@ -2,11 +2,11 @@
 
 A row that does not fit is sorted in three steps:
 
-1. Sort each piece of it into a *sorted list* on the host.
-2. From samples of the runs, cut them all into *buckets* of neighbouring keys, each of which fits.
-3. Send each bucket's part of every run, in the runs' order, and sort it into its place.
+1. Sort each piece of it into a sorted *list* on the host.
+2. From samples of the lists, cut them all into *buckets* of neighbouring keys, each of which fits.
+3. Send each bucket's share of every list, in the lists' order, and sort it into position.
 
-Both sorts are stable, and equal keys are cut by run and position, so the whole is stable too, and
+Both sorts are stable, and equal keys are cut by list and position, so the whole is stable too, and
 the buckets stay small even if all keys are equal.
 """
 
@@ -24,7 +24,7 @@ from numba_scan.cuda.planner import GpuPlanner
 from numba_scan.out_of_core.trip import Capacity, GpuFullError, download, trip
 
 _PIECE_BYTES = 16 << 30
-_SAMPLES_PER_RUN_AND_BUCKET = 8  # which makes buckets about 7/8 full
+_SAMPLES_PER_LIST_AND_BUCKET = 8  # which makes buckets about 7/8 full
 
 # The keys and then what moves with them, each with one element for each key. A source may be
 # `_Positions`, and a target None.
@@ -37,8 +37,8 @@ class _Positions:
     def __init__(self, keys: range, length: int, dtype: np.dtype) -> None:
         self._keys, self._length, self.dtype = keys, length, dtype
 
-    def __getitem__(self, part: slice) -> "_Positions":
-        return _Positions(self._keys[part], self._length, self.dtype)
+    def __getitem__(self, where: slice) -> "_Positions":
+        return _Positions(self._keys[where], self._length, self.dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         first = self._keys.start % self._length
@@ -46,7 +46,7 @@ class _Positions:
         return row if len(row) == len(self._keys) else np.tile(row, len(self._keys) // len(row))
 
 
-def _part(table: Table, start: int, stop: int) -> Table:
+def _sliced(table: Table, start: int, stop: int) -> Table:
     return [None if column is None else column[start:stop] for column in table]
 
 
@@ -80,9 +80,9 @@ class PiecewiseSort:
             rows = min(self.capacity.elements // length, count - row)
             span = row * length, (row + max(rows, 1)) * length
             if not rows:
-                self._partition(_part(sources, *span), _part(targets, *span))
+                self._partition(_sliced(sources, *span), _sliced(targets, *span))
                 row += 1
-            elif self._try([_part(sources, *span)], _part(targets, *span), rows):
+            elif self._try([_sliced(sources, *span)], _sliced(targets, *span), rows):
                 row += rows
 
     def _sort_segments(self, sources: Table, targets: Table, offsets: np.ndarray) -> None:
@@ -92,7 +92,7 @@ class PiecewiseSort:
             bounds = offsets[first : first + self.capacity.elements + 1]
             bounds = bounds[: max(bounds.searchsorted(start + self.capacity.elements, "right"), 2)]
             stop = int(bounds[-1])
-            source, target = _part(sources, start, stop), _part(targets, start, stop)
+            source, target = _sliced(sources, start, stop), _sliced(targets, start, stop)
             if stop - start > self.capacity.elements:
                 self._partition(source, target)
             elif not self._try([source], target, offsets=bounds - start):
@@ -102,66 +102,66 @@ class PiecewiseSort:
     def _partition(self, sources: Table, targets: Table) -> None:
         """Sort one row that does not fit."""
         count = len(sources[0])
-        runs = [self.scratch(count * part.dtype.itemsize).view(part.dtype) for part in sources]
+        lists = [self.scratch(count * share.dtype.itemsize).view(share.dtype) for share in sources]
         bounds = [0]
         while bounds[-1] < count:
             span = bounds[-1], min(bounds[-1] + self.capacity.elements, count)
-            if self._try([_part(sources, *span)], _part(runs, *span)):
+            if self._try([_sliced(sources, *span)], _sliced(lists, *span)):
                 bounds.append(span[1])
 
         try:
-            self._sort_buckets(runs, bounds, targets)
+            self._sort_buckets(lists, bounds, targets)
         except MemoryError:  # the targets may be the input, which must not lose any key
-            for target, run in zip(targets, runs, strict=True):
+            for target, column in zip(targets, lists, strict=True):
                 if target is not None:
-                    target[:] = run
+                    target[:] = column
             raise
 
-    def _sort_buckets(self, runs: Table, bounds: list[int], targets: Table) -> None:
-        cuts = self._cut([runs[0][start:stop] for start, stop in pairwise(bounds)])
+    def _sort_buckets(self, lists: Table, bounds: list[int], targets: Table) -> None:
+        cuts = self._cut([lists[0][start:stop] for start, stop in pairwise(bounds)])
         for before, after in pairwise(cuts):
             spans = zip(bounds[:-1] + before, bounds[:-1] + after, strict=True)
-            parts = [_part(runs, start, stop) for start, stop in spans if start < stop]
-            target = _part(targets, before.sum(), after.sum())
+            shares = [_sliced(lists, start, stop) for start, stop in spans if start < stop]
+            target = _sliced(targets, before.sum(), after.sum())
             fits = after.sum() - before.sum() <= self.capacity.elements
-            if not (fits and self._try(parts, target)):  # there is less room than there was
-                self._partition([np.concatenate(c) for c in zip(*parts, strict=True)], target)
+            if not (fits and self._try(shares, target)):  # there is less room than there was
+                self._partition([np.concatenate(c) for c in zip(*shares, strict=True)], target)
 
-    def _cut(self, runs: list[np.ndarray]) -> list[np.ndarray]:
-        """For each boundary between buckets, how many keys of each run come before it."""
+    def _cut(self, lists: list[np.ndarray]) -> list[np.ndarray]:
+        """For each boundary between buckets, how many keys of each list come before it."""
 
         def ordered(keys: np.ndarray) -> np.ndarray:
             return comparable(keys, self.job.descending, self.job.bits)
 
-        # A bucket has under `step` keys for each of its samples, and as many more for each run.
+        # A bucket has under `step` keys for each of its samples, and as many more for each list.
         most = self.capacity.elements
-        step = max(most // (_SAMPLES_PER_RUN_AND_BUCKET * len(runs)), 1)
-        per_bucket = most // step - len(runs) if step > 1 else most
-        samples = [ordered(np.array(run[::step])) for run in runs]
+        step = max(most // (_SAMPLES_PER_LIST_AND_BUCKET * len(lists)), 1)
+        per_bucket = most // step - len(lists) if step > 1 else most
+        samples = [ordered(np.array(column[::step])) for column in lists]
         firsts = np.cumsum([0, *map(len, samples)])
         pooled = np.concatenate(samples)
 
-        cuts = [np.zeros(len(runs), np.int64)]
+        cuts = [np.zeros(len(lists), np.int64)]
         for splitter in pooled.argsort(kind="stable")[per_bucket::per_bucket]:
             key, home = pooled[splitter], firsts.searchsorted(splitter, "right") - 1
-            cut = np.empty(len(runs), np.int64)
-            for index, run in enumerate(runs):
+            cut = np.empty(len(lists), np.int64)
+            for index, column in enumerate(lists):
                 side: Any = "right" if index < home else "left"
                 stop = samples[index].searchsorted(key, side) * step
                 start = max(stop - step, 0)
-                cut[index] = start + ordered(run[start:stop]).searchsorted(key, side)
+                cut[index] = start + ordered(column[start:stop]).searchsorted(key, side)
             cut[home] = (splitter - firsts[home]) * step
             cuts.append(cut)
-        return [*cuts, np.array([len(run) for run in runs])]
+        return [*cuts, np.array([len(column) for column in lists])]
 
     def _try(
-        self, parts: list[Table], targets: Table, rows: int = 1, offsets: np.ndarray | None = None
+        self, shares: list[Table], targets: Table, rows: int = 1, offsets: np.ndarray | None = None
     ) -> bool:
-        """Sort `parts`, end to end, on the GPU. If they do not fit, lower the capacity instead."""
-        count = sum(len(part[0]) for part in parts)
+        """Sort `shares`, end to end, on the GPU. If they do not fit, lower the capacity instead."""
+        count = sum(len(share[0]) for share in shares)
         try:
             with trip(self.stream) as plan:
-                columns = [_upload(plan, column, count) for column in zip(*parts, strict=True)]
+                columns = [_upload(plan, column, count) for column in zip(*shares, strict=True)]
                 keys, *values = (column.reshaped(rows, count // rows) for column in columns)
                 piece = self.job._replace(
                     keys=keys,
@@ -181,10 +181,10 @@ class PiecewiseSort:
         return True
 
 
-def _upload(plan: GpuPlanner, parts: Sequence[Any], count: int) -> Array:
-    joined, start = plan.temporary(dense(parts[0].dtype, (count,))), 0
-    for part in parts:
-        source = plan.constant(np.asarray(part))
+def _upload(plan: GpuPlanner, shares: Sequence[Any], count: int) -> Array:
+    joined, start = plan.temporary(dense(shares[0].dtype, (count,))), 0
+    for share in shares:
+        source = plan.constant(np.asarray(share))
         plan.copy(joined.view(source.layout, start), source)
         start += source.nbytes
     return joined

@@ -42,6 +42,6 @@ def test_the_adjoint_and_its_products(gpu, shape, offsets, method, reverse):
     for device in (gpu, Cpu()):
         arrays = [device.put(x) for x in (a, g, h, initial if offsets else initial[:, 0].copy())]
         for start, first in ((arrays[3], initial), (None, 0 * initial)):
-            results = apply(ADJOINT, (*arrays[:3], start, offsets, None), options)
+            results = apply(ADJOINT, (*arrays[:3], start, offsets, None), options, (), None, None)
             expected = by_loop(a, g, h, first, bounds, reverse)
             np.testing.assert_allclose([device.get(x) for x in results], expected, atol=1e-3)

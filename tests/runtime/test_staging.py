@@ -13,7 +13,7 @@ pytest.importorskip("cuda.bindings")
 
 
 from numba_scan.core import threads
-from numba_scan.cuda.runtime import driver, pinned, staging
+from numba_scan.cuda.runtime import driver, staging
 
 SIZE = (21 << 20) + 13
 
@@ -63,10 +63,10 @@ def refuse_to_pin(size):
 def test_chunks_keep_the_streams_order(can_pin, use_threads, monkeypatch):
     use_threads(3)
     gpu = LazyGpu()
-    monkeypatch.setattr(pinned, "_idle", {})
+    monkeypatch.setattr(staging, "_idle", {})
     if not can_pin:
         gpu.allocate_on_host = refuse_to_pin
-    monkeypatch.setattr(pinned, "is_pinned", lambda *_: False)
+    monkeypatch.setattr(staging, "is_pinned", lambda *_: False)
     stale, fresh = random_bytes(0), random_bytes(1)
     first, second, result = np.zeros((3, SIZE + 1), np.uint8)
 
@@ -104,7 +104,7 @@ def test_pageable_memory_from_many_threads(stream, use_threads):
 
     with ThreadPoolExecutor(4) as callers:
         assert all(callers.map(check, range(8)))
-    assert pinned._idle[driver.get_gpu(0)]
+    assert staging._idle[driver.get_gpu(0)]
 
 
 @pytest.mark.cuda
@@ -125,6 +125,6 @@ def test_pinned_memory_is_recognised(use_threads):
     source[:], target[:] = random_bytes(0), 0
     pageable = random_bytes(1)
     with driver.get_gpu(0).current():
-        assert pinned.is_pinned(source.ctypes.data + 1, SIZE - 1)
-        assert not pinned.is_pinned(pageable.ctypes.data, SIZE)
+        assert staging.is_pinned(source.ctypes.data + 1, SIZE - 1)
+        assert not staging.is_pinned(pageable.ctypes.data, SIZE)
     assert np.array_equal(round_trip(source, target), source)

@@ -11,7 +11,7 @@ from numba_scan.core.layout import dense
 from numba_scan.cuda.move import indexed
 from numba_scan.cuda.runtime.compiler import Resized, compile_kernel
 from numba_scan.cuda.sort.hybrid import buckets, sample
-from numba_scan.cuda.sort.onesweep import shapes
+from numba_scan.cuda.sort.onesweep import plan as onesweep
 from numba_scan.cuda.sort.plan import sort_task
 from numba_scan.cuda.sort.short import plan as short
 from numba_scan.cuda.sort.task import Task
@@ -79,8 +79,8 @@ def test_every_type_gets_a_shape_within_shared_memory(architecture):
         assert short.capacity(tuning, any_task) >= 2048
         for values in (0, 1, 4, 8, 16):
             for length in (2**16, 2**33):
-                moved = shapes.PassTypes(keys, values, wide=True)
-                shape = shapes.pass_spec(tuning, moved, task("int32", length), 100).shape
+                moved = onesweep.PassTypes(keys, values, wide=True)
+                shape = onesweep.pass_spec(tuning, moved, task("int32", length), 100).shape
                 tile_bytes = shape.tile_size * (keys.size + values)
                 assert 0 < shape.blocks_per_sm * tile_bytes < tuning.shared_bytes
 

@@ -38,17 +38,14 @@ class ByKeySpec(NamedTuple):
 
     def algebra(self) -> Algebra:
         """The state is (the number of heads, the total from the last of them on)."""
-        plain, Count = (
-            algebra(self.operator, dialect(self.architecture)),
-            int64 if self.is_long else int32,
-        )
+        plain = algebra(self.operator, dialect(self.architecture))
+        Count = int64 if self.is_long else int32
         combine_totals = plain.combine
 
         @device
         def combine(left: Any, right: Any) -> Any:
-            return Count(left[0] + right[0]), right[1] if right[0] else combine_totals(
-                left[1], right[1]
-            )
+            total = right[1] if right[0] else combine_totals(left[1], right[1])
+            return Count(left[0] + right[0]), total
 
         return bare_algebra(types.Tuple((Count, plain.State)), combine, dialect(self.architecture))
 

@@ -20,12 +20,7 @@ from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.groups.flags import STRETCH, flag_code
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import (
-    ballot,
-    count_bits,
-    leading_zeros,
-    lowest_bit,
-)
+from numba_scan.cuda.ptx.instructions import ballot, count_bits, leading_zeros, lowest_bit
 from numba_scan.cuda.ptx.memory import (
     advance,
     load_each,

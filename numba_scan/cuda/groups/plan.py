@@ -19,8 +19,8 @@ from numba_scan.cuda.groups.reduction import ReductionArrays, ReductionSpec
 from numba_scan.cuda.ptx.words import register_count
 from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.scan import tuning as scan_tunings
-from numba_scan.cuda.scan.initial import initial_argument
-from numba_scan.cuda.scan.launch import launch_tiles
+from numba_scan.cuda.scan.elements import initial_argument
+from numba_scan.cuda.scan.launch import Grid, launch_tiles
 from numba_scan.cuda.scan.tiling import fit_state
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operations.reduction import by_offsets_of_runs
@@ -56,7 +56,8 @@ def compact(plan: Recorder, job: Compaction) -> None:
         job.size,
         *map(address_of, (job.length, job.indices, job.counts, job.offsets)),
     )
-    launch_tiles(plan, spec, job.method, arrays, -(-flags.size // (32 * tuned.threads)), window)
+    tiles = -(-flags.size // (32 * tuned.threads))
+    launch_tiles(plan, spec, job.method, arrays, Grid(tiles, window))
 
 
 def reduce(plan: Recorder, job: Reduction) -> None:
@@ -111,17 +112,14 @@ def _reduce_rows(plan: Recorder, job: Reduction, rows: int, length: int) -> None
     initial = initial_argument(plan, operator, values, job.seeded)
     sources, targets = addresses_and_strides(job.sources), addresses_and_strides(job.targets)
     arrays = ReductionArrays(*sources, *targets, initial, segments, report)
-    launch_tiles(plan, spec, job.method, arrays, tiles, lookback.window)
+    launch_tiles(plan, spec, job.method, arrays, Grid(tiles, lookback.window))
 
 
 def _reduce_by_key(plan: Recorder, job: Reduction) -> None:
     assert job.keys and job.firsts and job.length
     architecture, operator, keys = plan.gpu.architecture, job.operator, _readable(plan, job.keys)
-    tuned, key, is_long = (
-        tuning.groups_tuning(architecture),
-        _as_flags(keys.dtype),
-        keys.size >= 2**31,
-    )
+    tuned, key = tuning.groups_tuning(architecture), _as_flags(keys.dtype)
+    is_long = keys.size >= 2**31
     strip, lookback = _strips(operator, tuned, scan_tunings.scan_tuning(architecture), architecture)
     spec = ByKeySpec(
         operator, key, job.length.dtype, is_long, strip, tuned.prefetches, lookback, architecture
@@ -134,8 +132,10 @@ def _reduce_by_key(plan: Recorder, job: Reduction) -> None:
         job.length.address,
         job.firsts.size,
     )
-    tiles = -(-keys.size // (lookback.threads * strip))
-    launch_tiles(plan, spec, job.method, arrays, tiles, min(lookback.window, tuned.window // 2))
+    grid = Grid(
+        -(-keys.size // (lookback.threads * strip)), min(lookback.window, tuned.window // 2)
+    )
+    launch_tiles(plan, spec, job.method, arrays, grid)
 
 
 @functools.lru_cache(256)

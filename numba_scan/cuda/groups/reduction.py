@@ -16,13 +16,8 @@ from numba_scan.cuda.groups.merge_path import Segments, path_code
 from numba_scan.cuda.groups.strips import strip_code
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import (
-    advance,
-    load,
-    shared_or,
-    store_each,
-)
-from numba_scan.cuda.scan.initial import Initial, initial_reader, no_initial
+from numba_scan.cuda.ptx.memory import advance, load, shared_or, store_each
+from numba_scan.cuda.scan.elements import Initial, initial_reader, no_initial
 from numba_scan.cuda.scan.prefetch import prefetch_elements
 from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
 from numba_scan.cuda.scan.tuning import ScanTuning

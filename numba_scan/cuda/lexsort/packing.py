@@ -61,10 +61,8 @@ def build_range(keys: KeyFormat) -> Kernel:
         first = cuda.blockIdx.x * share
         address, extremes = field.keys + first * SIZE, (RadixKey(-1), RadixKey(0))
         least, greatest = sweep(address, min(share, count - first), field.order, extremes)
-        inverted_least, highest = (
-            greatest_of_lanes(~uint64(least)),
-            greatest_of_lanes(uint64(greatest)),
-        )
+        inverted_least = greatest_of_lanes(~uint64(least))
+        highest = greatest_of_lanes(uint64(greatest))
         if thread_index() & 31 == 0:
             cuda.atomic.max(
                 atomic_reference(field.range + INVERTED_LEAST, uint64), 0, inverted_least

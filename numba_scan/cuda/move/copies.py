@@ -103,14 +103,12 @@ def _try_transpose(plan: Recorder, target: Array, source: Array) -> bool:
         return False
 
     # A tile is about square, unless one side of the plane is too short for that.
-    read_bits = min(
-        (read[0] - 1).bit_length(), max(5, transpose.TILE_BITS - (written[0] - 1).bit_length())
-    )
+    spare_bits = transpose.TILE_BITS - (written[0] - 1).bit_length()
+    read_bits = min((read[0] - 1).bit_length(), max(5, spare_bits))
+    tile_bits = read_bits, transpose.TILE_BITS - read_bits, 0
     sides = [
         transpose.Axis(length, strides[0], strides[1], bits, -(-length >> bits))
-        for (length, strides), bits in zip(
-            (read, written, outer), (read_bits, transpose.TILE_BITS - read_bits, 0), strict=True
-        )
+        for (length, strides), bits in zip((read, written, outer), tile_bits, strict=True)
     ]
     blocks = sides[0].tiles * sides[1].tiles * sides[2].tiles
     plan.launch(transpose.build, size, blocks, target.address, source.address, *sides)

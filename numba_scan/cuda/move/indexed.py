@@ -97,11 +97,8 @@ def build_bucket_scatter(spec: tuple[MoveSpec, int]) -> Kernel:
 
 
 def build_pad(spec: MoveSpec) -> Kernel:
-    Element, BYTES, (Index,) = (
-        RAW_TYPES[spec.target_size],
-        spec.target_size,
-        stored_types((spec.number,)),
-    )
+    Element, BYTES = RAW_TYPES[spec.target_size], spec.target_size
+    (Index,) = stored_types((spec.number,))
     wait_for_stream = stream_waiter(spec.architecture)
 
     @cuda.jit

@@ -1,13 +1,17 @@
 """Turns an annotated Python stub into a device function that is one piece of inline PTX."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.cuda.extending import intrinsic
+from numba.cuda import extending
 
+from numba_scan.core.lowering import Code, lowered
+
+intrinsic = functools.partial(lowered, extending.intrinsic)
 _CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 
 
@@ -39,24 +43,17 @@ def instruction(text: str, pure: bool = False) -> Callable[[Callable[..., Any]],
 
     def decorate(stub: Callable[..., Any]) -> Any:
         declared = inspect.signature(stub)
-        parameters = list(declared.parameters.values())
         result = declared.return_annotation or types.void
         is_tuple = isinstance(result, types.BaseTuple)
         parts = list(result) if is_tuple else [] if result == types.void else [result]
 
-        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            outputs = [context.get_value_type(part) for part in parts]
-            values = emit(builder, text, outputs, arguments, pure)
-            if is_tuple:
-                return context.make_tuple(builder, result, values)
-            return values[0] if values else context.get_dummy_value()
+        @functools.wraps(stub)
+        def build(code: Code, *arguments: ir.Value) -> ir.Value | None:
+            values = emit(code.builder, text, [code.llvm(part) for part in parts], arguments, pure)
+            return code.as_result(values) if is_tuple else next(iter(values), None)
 
-        def define(*_: Any) -> tuple[Any, Any]:
-            return result(*[parameter.annotation for parameter in parameters]), generate
-
-        first = inspect.Parameter("typing_context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        vars(define)["__signature__"] = inspect.Signature([first, *parameters])
-        define.__name__, define.__doc__ = stub.__name__, stub.__doc__
-        return intrinsic(define)
+        first = inspect.Parameter("code", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        vars(build)["__signature__"] = inspect.Signature([first, *declared.parameters.values()])
+        return intrinsic(result)(build)
 
     return decorate

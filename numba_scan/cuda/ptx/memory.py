@@ -8,97 +8,67 @@ import itertools
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import int32, int64, types
 from numba.cuda import cgutils
-from numba.cuda.extending import intrinsic
 
-from numba_scan.cuda.ptx.assembly import emit
+from numba_scan.core.lowering import Code, Kind
+from numba_scan.cuda.ptx.assembly import emit, intrinsic
 from numba_scan.cuda.ptx.words import WORD, pack, unpack
 
 _GLOBAL, _SHARED = 1, 3  # NVVM's address spaces
 _serial = itertools.count()
 
 
-@intrinsic
-def registers(_: Any, kind: Any, count: Any) -> Any:
+@intrinsic(lambda kind: types.CPointer(kind))
+def registers(code: Code, kind: Kind, count: int) -> ir.Value:
     """An array for one thread. It stays in registers if every index is known when compiling."""
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        element = context.get_value_type(kind.instance_type)
-        with builder.goto_entry_block():
-            array = builder.alloca(ir.ArrayType(element, count.literal_value))
-        return builder.gep(array, [WORD(0), WORD(0)])
-
-    return types.CPointer(kind.instance_type)(kind, count), generate
+    with code.builder.goto_entry_block():
+        array = code.builder.alloca(ir.ArrayType(code.llvm(kind), count))
+    return code.builder.gep(array, [WORD(0), WORD(0)])
 
 
-@intrinsic
-def shared(_: Any, kind: Any, count: Any) -> Any:
+@intrinsic(lambda kind: types.CPointer(kind))
+def shared(code: Code, kind: Kind, count: int) -> ir.Value:
     """An array for one block, aligned to 16. A count of 0 gives the launch's dynamic memory."""
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: ir.IRBuilder, *_: Any) -> ir.Value:
-        element = context.get_value_type(kind.instance_type)
-        array = ir.ArrayType(element, count.literal_value)
-        variable = ir.GlobalVariable(builder.module, array, f"shared_{next(_serial)}", _SHARED)
-        variable.align = 16
-        if count.literal_value:
-            variable.initializer = array(ir.Undefined)
-            variable.linkage = "weak_odr"  # in a user's kernel, Numba may link a module twice
-        return builder.addrspacecast(variable, element.as_pointer())
-
-    return types.CPointer(kind.instance_type)(kind, count), generate
+    array = ir.ArrayType(code.llvm(kind), count)
+    variable = ir.GlobalVariable(code.builder.module, array, f"shared_{next(_serial)}", _SHARED)
+    variable.align = 16
+    if count:
+        variable.initializer = array(ir.Undefined)
+        variable.linkage = "weak_odr"  # in a user's kernel, Numba may link a module twice
+    return code.builder.addrspacecast(variable, code.llvm(code.result))
 
 
-@intrinsic
-def offset(_: Any, pointer: Any, count: Any) -> Any:
+@intrinsic(lambda pointer: pointer)
+def offset(code: Code, pointer: ir.Value, count: int32) -> ir.Value:
     """The pointer to `pointer[count]`."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        return builder.gep(arguments[0], [arguments[1]], inbounds=True)
-
-    return pointer(pointer, types.int32), generate
+    return code.builder.gep(pointer, [count], inbounds=True)
 
 
-@intrinsic
-def shared_view(_: Any, memory: Any, start: Any, kind: Any) -> Any:
+@intrinsic(lambda memory, start, kind: types.CPointer(kind))
+def shared_view(code: Code, memory: ir.Value, start: int32, kind: Kind) -> ir.Value:
     """An array of `kind` that begins `start` bytes into the shared array `memory`."""
-    result = types.CPointer(kind.instance_type)
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        first = builder.bitcast(arguments[0], ir.IntType(8).as_pointer())
-        moved = builder.gep(first, [arguments[1]], inbounds=True)
-        return builder.bitcast(moved, context.get_value_type(result))
-
-    return result(memory, types.int32, kind), generate
+    first = code.builder.bitcast(memory, ir.IntType(8).as_pointer())
+    moved = code.builder.gep(first, [start], inbounds=True)
+    return code.builder.bitcast(moved, code.llvm(code.result))
 
 
-@intrinsic
-def copy_to_shared(_: Any, pointer: Any, address: Any) -> Any:
+@intrinsic()
+def copy_to_shared(code: Code, pointer: ir.Value, address: int64) -> None:
     """Start copying 16 aligned bytes from a global `address`, past the registers. Needs sm_80."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        place = builder.addrspacecast(arguments[0], arguments[0].type.pointee.as_pointer(_SHARED))
-        operands = [builder.ptrtoint(place, WORD), arguments[1]]
-        emit(builder, "cp.async.cg.shared.global [$0], [$1], 16;", [], operands)
-        return context.get_dummy_value()
-
-    return types.void(pointer, types.int64), generate
+    target = code.builder.addrspacecast(pointer, pointer.type.pointee.as_pointer(_SHARED))
+    operands = [code.builder.ptrtoint(target, WORD), address]
+    emit(code.builder, "cp.async.cg.shared.global [$0], [$1], 16;", [], operands)
 
 
 def _shared_atomic(operation: str) -> Any:
-    def define(_: Any, array: Any, index: Any, value: Any) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            element = builder.gep(arguments[0], [arguments[1]], inbounds=True)
-            return builder.atomic_rmw(operation, element, arguments[2], "monotonic")
+    @intrinsic(lambda array: array.dtype)
+    def shared_atomic(code: Code, array: ir.Value, index: int32, value: ir.Value) -> ir.Value:
+        element = code.builder.gep(array, [index], inbounds=True)
+        value = code.context.cast(code.builder, value, code.types["value"], code.result)
+        return code.builder.atomic_rmw(operation, element, value, "monotonic")
 
-        return array.dtype(array, types.int32, array.dtype), generate
-
-    define.__name__ = f"shared_{operation}"
-    return intrinsic(define)
+    return shared_atomic
 
 
 # `shared_add(array, index, value)` updates `array[index]` atomically, and returns what it held.
@@ -112,23 +82,17 @@ def _global_pointer(builder: ir.IRBuilder, address: ir.Value, element: ir.Type) 
     return builder.inttoptr(address, element.as_pointer(_GLOBAL))
 
 
-@intrinsic
-def atomic_reference(_: Any, address: Any, kind: Any) -> Any:
+@intrinsic(lambda address, kind: types.Array(kind, 1, "C"))
+def atomic_reference(code: Code, address: int64, kind: Kind) -> ir.Value:
     """The global memory at `address` as an array of one element, for `cuda.atomic`."""
-    result = types.Array(kind.instance_type, 1, "C")
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        element = context.get_data_type(result.dtype)
-        pointer = _global_pointer(builder, arguments[0], element)
-        size = context.get_constant(types.intp, result.dtype.bitwidth // 8)
-        array = context.make_array(result)(context, builder)
-        data = builder.addrspacecast(pointer, element.as_pointer())
-        context.populate_array(
-            array, data=data, shape=[size.type(1)], strides=[size], itemsize=size, meminfo=None
-        )
-        return array._getvalue()
-
-    return result(types.int64, kind), generate
+    context, builder, element = code.context, code.builder, code.llvm(kind)
+    data = builder.addrspacecast(_global_pointer(builder, address, element), element.as_pointer())
+    size = context.get_constant(types.intp, kind.bitwidth // 8)
+    array = context.make_array(code.result)(context, builder)
+    context.populate_array(
+        array, data=data, shape=[size.type(1)], strides=[size], itemsize=size, meminfo=None
+    )
+    return array._getvalue()
 
 
 # Loads and stores of global memory. Each moves a number, or a tuple of integers that fills 16
@@ -156,10 +120,8 @@ def _to_registers(builder: ir.IRBuilder, value: ir.Value) -> list[ir.Value]:
     return [value] if value.type == ir.IntType(64) else pack(builder, value)
 
 
-def _emit_load(
-    context: Any, builder: ir.IRBuilder, address: ir.Value, kind: types.Type, qualifiers: str = ""
-) -> ir.Value:
-    element = context.get_value_type(kind)
+def _load(code: Code, address: ir.Value, kind: Kind, qualifiers: str = "") -> ir.Value:
+    builder, element = code.builder, code.llvm(kind)
     if not qualifiers and not isinstance(kind, types.UniTuple):  # the optimiser understands this
         return builder.load(_global_pointer(builder, address, element), align=_size(kind))
     suffix, names, outputs = _operands(_size(kind), 0)
@@ -167,13 +129,10 @@ def _emit_load(
     return _from_registers(builder, emit(builder, text, outputs, [address]), element)
 
 
-def _emit_store(
-    builder: ir.IRBuilder,
-    address: ir.Value,
-    value: ir.Value,
-    kind: types.Type,
-    qualifiers: str = "",
+def _store(
+    code: Code, address: ir.Value, value: ir.Value, kind: Kind, qualifiers: str = ""
 ) -> None:
+    builder = code.builder
     if not qualifiers and not isinstance(kind, types.UniTuple):
         builder.store(value, _global_pointer(builder, address, value.type), align=_size(kind))
         return
@@ -183,28 +142,22 @@ def _emit_store(
 
 
 def _loader(qualifiers: str = "") -> Any:
-    def define(_: Any, address: Any, kind: Any) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            return _emit_load(context, builder, arguments[0], kind.instance_type, qualifiers)
+    @intrinsic(lambda address, kind: kind)
+    def load(code: Code, address: int64, kind: Kind) -> ir.Value:
+        return _load(code, address, kind, qualifiers)
 
-        return kind.instance_type(types.int64, kind), generate
-
-    return intrinsic(define)
+    return load
 
 
 def _storer(qualifiers: str = "") -> Any:
-    def define(_: Any, address: Any, value: Any) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-            _emit_store(builder, arguments[0], arguments[1], value, qualifiers)
-            return context.get_dummy_value()
+    @intrinsic()
+    def store(code: Code, address: int64, value: ir.Value) -> None:
+        _store(code, address, value, code.types["value"], qualifiers)
 
-        return types.void(types.int64, value), generate
-
-    return intrinsic(define)
+    return store
 
 
-load = _loader()  # load(address, kind)
-store = _storer()  # store(address, value), in the value's own type
+load, store = _loader(), _storer()
 # For integers that are read only once, and so should not displace others from the caches.
 load_once = _loader(".global.L1::no_allocate")
 # For integers that another block may be using meanwhile. A plain load could be hoisted, or stale.
@@ -212,85 +165,56 @@ load_relaxed = _loader(".relaxed.gpu.global")
 store_relaxed = _storer(".relaxed.gpu.global")
 
 
-@intrinsic
-def load_if(_: Any, wanted: Any, address: Any, otherwise: Any) -> Any:
+@intrinsic(lambda wanted, address, otherwise: otherwise)
+def load_if(code: Code, wanted: types.boolean, address: int64, otherwise: ir.Value) -> ir.Value:
     """The value at `address` if `wanted`, or else `otherwise`.
 
     It needs no branch, which would keep a thread's loads from being in flight together.
     """
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        suffix, names, outputs = _operands(_size(otherwise), 0)
-        count = len(outputs)
-        moves = "".join(
-            f"mov.b{kind.width} ${index}, ${count + 2 + index}; "
-            for index, kind in enumerate(outputs)
-        )
-        text = (
-            f"{{ .reg .pred p; .reg .b64 a; setp.ne.u32 p, ${count}, 0; "
-            f"mov.b64 a, ${count + 1}; {moves}@p ld.global.{suffix} {names}, [a]; }}"
-        )
-        flag = builder.zext(arguments[0], WORD)
-        inputs = [flag, arguments[1], *_to_registers(builder, arguments[2])]
-        return _from_registers(builder, emit(builder, text, outputs, inputs), arguments[2].type)
-
-    return otherwise(types.boolean, types.int64, otherwise), generate
+    suffix, names, outputs = _operands(_size(code.result), 0)
+    builder, count = code.builder, len(outputs)
+    moves = "".join(f"mov.b{kind.width} ${n}, ${count + 2 + n}; " for n, kind in enumerate(outputs))
+    text = (
+        f"{{ .reg .pred p; .reg .b64 a; setp.ne.u32 p, ${count}, 0; "
+        f"mov.b64 a, ${count + 1}; {moves}@p ld.global.{suffix} {names}, [a]; }}"
+    )
+    inputs = [builder.zext(wanted, WORD), address, *_to_registers(builder, otherwise)]
+    return _from_registers(builder, emit(builder, text, outputs, inputs), otherwise.type)
 
 
-@intrinsic
-def store_if(_: Any, wanted: Any, address: Any, value: Any) -> Any:
+@intrinsic()
+def store_if(code: Code, wanted: types.boolean, address: int64, value: ir.Value) -> None:
     """`store(address, value)` if `wanted`, likewise with no branch."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        suffix, names, _ = _operands(_size(value), 2)
-        text = f"{{ .reg .pred p; setp.ne.u32 p, $0, 0; @p st.global.{suffix} [$1], {names}; }}"
-        flag = builder.zext(arguments[0], WORD)
-        emit(builder, text, [], [flag, arguments[1], *_to_registers(builder, arguments[2])])
-        return context.get_dummy_value()
-
-    return types.void(types.boolean, types.int64, value), generate
+    suffix, names, _ = _operands(_size(code.types["value"]), 2)
+    text = f"{{ .reg .pred p; setp.ne.u32 p, $0, 0; @p st.global.{suffix} [$1], {names}; }}"
+    inputs = [code.builder.zext(wanted, WORD), address, *_to_registers(code.builder, value)]
+    emit(code.builder, text, [], inputs)
 
 
 # A scan of several arrays works on tuples. The functions below take one address for each array.
 
 
-@intrinsic
-def advance(_: Any, addresses: Any, strides: Any, count: Any) -> Any:
+@intrinsic(lambda addresses: types.UniTuple(int64, len(addresses)))
+def advance(code: Code, addresses: ir.Value, strides: ir.Value, count: int64) -> ir.Value:
     """Each address moved on by `count` times its stride."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        starts, steps = (cgutils.unpack_tuple(builder, part) for part in arguments[:2])
-        pairs = zip(starts, steps, strict=True)
-        moved = [builder.add(start, builder.mul(step, arguments[2])) for start, step in pairs]
-        return context.make_tuple(builder, addresses, moved)
-
-    return addresses(addresses, addresses, types.int64), generate
+    builder = code.builder
+    pairs = zip(code.members(addresses), code.members(strides), strict=True)
+    return code.as_result([builder.add(start, builder.mul(step, count)) for start, step in pairs])
 
 
-@intrinsic
-def load_each(_: Any, addresses: Any, kinds: Any) -> Any:
+@intrinsic(lambda addresses, kinds: kinds)
+def load_each(code: Code, addresses: ir.Value, kinds: Kind) -> ir.Value:
     """One element of each array, as a tuple of type `kinds`."""
-    result = kinds.instance_type
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        pairs = zip(cgutils.unpack_tuple(builder, arguments[0]), result, strict=True)
-        values = [_emit_load(context, builder, address, kind) for address, kind in pairs]
-        return context.make_tuple(builder, result, values)
-
-    return result(addresses, kinds), generate
+    pairs = zip(code.members(addresses), kinds, strict=True)
+    return code.as_result([_load(code, address, kind) for address, kind in pairs])
 
 
-@intrinsic
-def store_each(_: Any, addresses: Any, values: Any) -> Any:
+@intrinsic()
+def store_each(code: Code, addresses: ir.Value, values: ir.Value) -> None:
     """The inverse of `load_each`."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        places, parts = (cgutils.unpack_tuple(builder, part) for part in arguments)
-        for address, part, kind in zip(places, parts, values, strict=True):
-            _emit_store(builder, address, part, kind)
-        return context.get_dummy_value()
-
-    return types.void(addresses, values), generate
+    members = code.members(addresses), code.members(values), code.types["values"]
+    for address, value, kind in zip(*members, strict=True):
+        _store(code, address, value, kind)
 
 
 def _vector_operands(size: int, first: int) -> tuple[str, str]:
@@ -301,58 +225,43 @@ def _vector_operands(size: int, first: int) -> tuple[str, str]:
     return f"v{size // 4}.u32", f"{{{names}}}"
 
 
-@intrinsic
+@intrinsic()
 def load_vectors(
-    _: Any, addresses: Any, tuples: Any, count: Any, skipped: Any, cached: Any, policy: Any
-) -> Any:
+    code: Code,
+    addresses: ir.Value,
+    tuples: ir.Value,
+    count: int,
+    skipped: int,
+    cached: int,
+    policy: ir.Value,
+) -> None:
     """Fill `tuples[:count]` with one load from each array, of at most 16 aligned bytes.
 
     The data bypasses L1 unless `cached`. An array whose bit is set in `skipped` is not read.
     `policy` is None, or one for L2.
     """
-    if not all(isinstance(constant, types.IntegerLiteral) for constant in (count, skipped, cached)):
-        return None
-
-    has_policy = policy != types.none
-
-    def read(context: Any, builder: ir.IRBuilder, inputs: list[ir.Value], kind: Any) -> Any:
-        size = count.literal_value * kind.bitwidth // 8
-        suffix, names = _vector_operands(size, 0)
-        outputs = [WORD] * -(-size // 4)
-        hints = ".L1::no_allocate" * (not cached.literal_value) + ".L2::cache_hint" * has_policy
+    builder, has_policy = code.builder, code.types["policy"] != types.none
+    hints = ".L1::no_allocate" * (not cached) + ".L2::cache_hint" * has_policy
+    for field, kind in enumerate(code.types["tuples"].dtype):
+        if skipped >> field & 1:
+            continue
+        size = count * kind.bitwidth // 8
+        (suffix, names), outputs = _vector_operands(size, 0), [WORD] * -(-size // 4)
         operands = f"{names}, [${len(outputs)}]" + f", ${len(outputs) + 1}" * has_policy
-        vector = ir.ArrayType(context.get_value_type(kind), count.literal_value)
+        inputs = [builder.extract_value(addresses, field)] + [policy] * has_policy
         words = emit(builder, f"ld.global{hints}.{suffix} {operands};", outputs, inputs)
-        return cgutils.unpack_tuple(builder, unpack(builder, words, vector))
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        for field, kind in enumerate(tuples.dtype):
-            if skipped.literal_value >> field & 1:
-                continue
-            inputs = [builder.extract_value(arguments[0], field)] + [arguments[5]] * has_policy
-            for index, value in enumerate(read(context, builder, inputs, kind)):
-                builder.store(value, builder.gep(arguments[1], [WORD(index), WORD(field)]))
-        return context.get_dummy_value()
-
-    return types.void(addresses, tuples, count, skipped, cached, policy), generate
+        vector = unpack(builder, words, ir.ArrayType(code.llvm(kind), count))
+        for index, value in enumerate(code.members(vector)):
+            builder.store(value, builder.gep(tuples, [WORD(index), WORD(field)]))
 
 
-@intrinsic
-def store_vectors(_: Any, addresses: Any, tuples: Any, count: Any) -> Any:
+@intrinsic()
+def store_vectors(code: Code, addresses: ir.Value, tuples: ir.Value, count: int) -> None:
     """The inverse of `load_vectors`. L2 evicts the data first, and keeps what was prefetched."""
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        for field, kind in enumerate(tuples.dtype):
-            values = [
-                builder.load(builder.gep(arguments[1], [WORD(index), WORD(field)]))
-                for index in range(count.literal_value)
-            ]
-            words = pack(builder, cgutils.pack_array(builder, values))
-            suffix, names = _vector_operands(len(values) * kind.bitwidth // 8, 1)
-            address = builder.extract_value(arguments[0], field)
-            emit(builder, f"st.global.cs.{suffix} [$0], {names};", [], [address, *words])
-        return context.get_dummy_value()
-
-    return types.void(addresses, tuples, count), generate
+    builder = code.builder
+    for field, kind in enumerate(code.types["tuples"].dtype):
+        values = [builder.load(builder.gep(tuples, [WORD(n), WORD(field)])) for n in range(count)]
+        words = pack(builder, cgutils.pack_array(builder, values))
+        suffix, names = _vector_operands(count * kind.bitwidth // 8, 1)
+        address = builder.extract_value(addresses, field)
+        emit(builder, f"st.global.cs.{suffix} [$0], {names};", [], [address, *words])

@@ -1,29 +1,23 @@
 """CUDA C's `#pragma unroll`, which Numba lacks."""
 
 import re
-from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.cuda.extending import intrinsic
+from numba import int64, types
 
-from numba_scan.cuda.ptx.assembly import emit
+from numba_scan.core.lowering import Code
+from numba_scan.cuda.ptx.assembly import emit, intrinsic
 
 
-@intrinsic
-def unrolled(_: Any, count: Any) -> Any:
+@intrinsic(types.range_state64_type)
+def unrolled(code: Code, count: int64) -> ir.Value:
     """`range(count)` for a loop that must be unrolled, because it indexes an array of registers.
 
     Use it directly in the `for` statement, with a count that is known when compiling.
     """
-    signature = types.range_state64_type(types.int64)
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        steps = context.get_function(range, signature)(builder, arguments)
-        _mark_next_loop(builder)
-        return steps
-
-    return signature, generate
+    steps = code.context.get_function(range, code.result(int64))(code.builder, [count])
+    _mark_next_loop(code.builder)
+    return steps
 
 
 def _mark_next_loop(builder: ir.IRBuilder) -> None:

@@ -1,13 +1,12 @@
 """Values of any type (numbers, complex numbers and tuples of them) as 32-bit words."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.cuda.extending import intrinsic
+from numba import int32, types
 
-from numba_scan.cuda.ptx.assembly import emit
+from numba_scan.core.lowering import Code, Kind
+from numba_scan.cuda.ptx.assembly import emit, intrinsic
 
 WORD = ir.IntType(32)
 
@@ -93,84 +92,50 @@ def register_count(kind: types.Type) -> int:
     return sum(-(-width // 32) for width in _widths(kind))
 
 
-@intrinsic
-def to_words(_: Any, value: Any) -> Any:
+@intrinsic(lambda value: types.UniTuple(types.uint32, word_count(value)))
+def to_words(code: Code, value: ir.Value) -> ir.Value:
     """`value` as a tuple of uint32."""
-    result = types.UniTuple(types.uint32, word_count(value))
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        return context.make_tuple(builder, result, pack(builder, arguments[0]))
-
-    return result(value), generate
+    return code.as_result(pack(code.builder, value))
 
 
-@intrinsic
-def from_words(_: Any, words: Any, kind: Any) -> Any:
+@intrinsic(lambda words, kind: kind)
+def from_words(code: Code, words: ir.Value, kind: Kind) -> ir.Value:
     """The value of type `kind` whose words lie at the pointer `words`."""
-    result = kind.instance_type
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        places = [builder.gep(arguments[0], [WORD(i)]) for i in range(word_count(result))]
-        return unpack(builder, [builder.load(p) for p in places], context.get_value_type(result))
-
-    return result(words, kind), generate
+    pointers = [code.builder.gep(words, [WORD(index)]) for index in range(word_count(kind))]
+    return unpack(code.builder, [code.builder.load(each) for each in pointers], code.llvm(kind))
 
 
-@intrinsic
-def reinterpret(_: Any, value: Any, kind: Any) -> Any:
+@intrinsic(lambda value, kind: kind)
+def reinterpret(code: Code, value: ir.Value, kind: Kind) -> ir.Value:
     """The leading bits of `value`, read as type `kind`."""
-    result = kind.instance_type
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        return unpack(builder, pack(builder, arguments[0]), context.get_value_type(result))
-
-    return result(value, kind), generate
+    return unpack(code.builder, pack(code.builder, value), code.llvm(kind))
 
 
-@intrinsic
-def same_type(_: Any, value: Any, like: Any) -> Any:
+@intrinsic(lambda value, like: like)
+def same_type(code: Code, value: ir.Value, like: ir.Value) -> ir.Value:
     """`value` cast to the type of `like`, which undoes Numba's widening of integers."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        return context.cast(builder, arguments[0], value, like)
-
-    return like(value, like), generate
+    return code.context.cast(code.builder, value, code.types["value"], code.result)
 
 
-@intrinsic
-def shuffle(_: Any, value: Any, lane: Any) -> Any:
+def _each_word(builder: ir.IRBuilder, text: str, value: ir.Value, *others: ir.Value) -> ir.Value:
+    words = [emit(builder, text, [WORD], [word, *others])[0] for word in pack(builder, value)]
+    return unpack(builder, words, value.type)
+
+
+@intrinsic(lambda value: value)
+def shuffle(code: Code, value: ir.Value, lane: int32) -> ir.Value:
     """The `value` of lane `lane % 32`. Every lane must take part."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        text = "shfl.sync.idx.b32 $0, $1, $2, 31, -1;"
-        words = pack(builder, arguments[0])
-        moved = [emit(builder, text, [WORD], [word, arguments[1]])[0] for word in words]
-        return unpack(builder, moved, arguments[0].type)
-
-    return value(value, types.int32), generate
+    return _each_word(code.builder, "shfl.sync.idx.b32 $0, $1, $2, 31, -1;", value, lane)
 
 
-@intrinsic
-def opaque(_: Any, value: Any) -> Any:
+@intrinsic(lambda value: value)
+def opaque(code: Code, value: ir.Value) -> ir.Value:
     """`value`, hidden from the optimiser, which would keep what it derives from it in registers."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        words = pack(builder, arguments[0])
-        hidden = [emit(builder, "mov.b32 $0, $1;", [WORD], [word])[0] for word in words]
-        return unpack(builder, hidden, arguments[0].type)
-
-    return value(value), generate
+    return _each_word(code.builder, "mov.b32 $0, $1;", value)
 
 
-@intrinsic
-def blend(_: Any, plain: Any, chosen: Any, bits: Any) -> Any:
+@intrinsic(lambda plain: plain)
+def blend(code: Code, plain: ir.Value, chosen: ir.Value, bits: int) -> ir.Value:
     """A tuple with the entries of `chosen` where `bits` are set, and of `plain` elsewhere."""
-    if not isinstance(bits, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> ir.Value:
-        fields = range(len(plain))
-        values = [builder.extract_value(arguments[bits.literal_value >> i & 1], i) for i in fields]
-        return context.make_tuple(builder, plain, values)
-
-    return plain(plain, plain, bits), generate
+    pairs = zip(code.members(plain), code.members(chosen), strict=True)
+    return code.as_result([pair[bits >> field & 1] for field, pair in enumerate(pairs)])

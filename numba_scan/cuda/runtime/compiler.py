@@ -148,7 +148,7 @@ def _assemble(kernel: Kernel, ir: bytes, architecture: int, output: str) -> Bina
     return Binary(
         code,
         entry=re.findall(rb"(?:\.entry |\.nv\.info\.)(\w+)", code)[0].decode(),
-        parameter_count=len(flatten(kernel.parameters)),
+        parameter_count=len(flatten(kernel.parameters, [])),
         threads=kernel.threads,
         dynamic_shared_bytes=kernel.dynamic_shared_bytes,
         starts_early=kernel.starts_early,
@@ -184,15 +184,14 @@ def _link(ir: bytes, architecture: int, output: str) -> tuple[bytes, str]:
         nvjitlink.destroy(linker)
 
 
-def flatten(arguments: tuple[Any, ...]) -> tuple[int, ...]:
-    """Nested kernel arguments as the flat list that a launch takes."""
-    flat: list[int] = []
+def flatten(arguments: tuple[Any, ...], flat: list[int]) -> list[int]:
+    """Append nested kernel arguments to the `flat` list that a launch takes."""
     for part in arguments:
         if isinstance(part, tuple):
-            flat += flatten(part)
+            flatten(part, flat)
         else:
             flat.append(part)
-    return tuple(flat)
+    return flat
 
 
 def check_toolchain(driver_version: int) -> None:

@@ -12,12 +12,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from numba_scan.core.errors import ContextResetError
-from numba_scan.cuda.runtime.compiler import (
-    Binary,
-    Builder,
-    check_toolchain,
-    compile_together,
-)
+from numba_scan.cuda.runtime.compiler import Binary, Builder, check_toolchain, compile_together
 from numba_scan.cuda.runtime.graph_memory import GraphMemory
 
 Launch = Callable[..., None]  # launch(blocks, stream, *arguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba_scan.core.array import HOST, Array, as_numpy
 from numba_scan.core.dtypes import DType, assign
-from numba_scan.core.plan import COUNTERS, EPOCH, STREAM, SYMBOLIC, TILE_STATES, ReadyStep, symbol
+from numba_scan.core.plan import SYMBOLIC, ReadyStep, Slot, symbol
 from numba_scan.core.planner import Arena, Planner
 from numba_scan.cuda.arguments import Report
 from numba_scan.cuda.runtime import staging
@@ -17,7 +17,7 @@ from numba_scan.cuda.runtime.resources import Needs, resources_of
 from numba_scan.cuda.runtime.steps import Copy, Launch, Memset, Scalars, scalar_reader
 from numba_scan.interop import Operand
 
-_STREAM = symbol(STREAM)
+_STREAM = symbol(Slot.STREAM)
 _PASSED: set[Hashable] = set()  # the subjects of `inspect`
 
 
@@ -28,13 +28,13 @@ class Recorder(Planner):
         super().__init__(gpu.ordinal, misalignments)
         self.gpu, self._name = gpu, name
         self._state_bytes = self._epochs = 0
-        self._counters = Arena(COUNTERS)
+        self._counters = Arena(Slot.COUNTERS)
 
     def launch(self, build: Builder, spec: Hashable, blocks: int, *arguments: Any) -> None:
         """Launch the kernel `build(spec)`. The arguments are integers, and tuples of them."""
         if blocks > MOST_BLOCKS:
             raise ValueError("the array is too large for one launch")
-        self.steps.append(Launch(build, spec, blocks, flatten(arguments)))
+        self.steps.append(Launch(build, spec, blocks, flatten(arguments, [])))
 
     def zeroed(self, size: int) -> int:
         """`scratch`, cleared."""
@@ -60,7 +60,7 @@ class Recorder(Planner):
         """
         self._state_bytes = max(self._state_bytes, size)
         self._epochs += 1
-        return symbol(TILE_STATES), symbol(EPOCH) + self._epochs - 1
+        return symbol(Slot.TILE_STATES), symbol(Slot.EPOCH) + self._epochs - 1
 
     def counters(self, size: int) -> int:
         """The address of `size` bytes that are zero, and that the call must leave zero."""

@@ -8,20 +8,7 @@ import numpy as np
 from numba_scan.core.array import HOST
 from numba_scan.core.errors import ContextResetError, GpuUnavailableError
 from numba_scan.core.layout import Layout
-from numba_scan.core.plan import (
-    COUNTERS,
-    EPOCH,
-    FIRST_ARRAY,
-    HOST_SCRATCH,
-    SCRATCH,
-    STREAM,
-    TILE_STATES,
-    Allocator,
-    Bindings,
-    Plan,
-    ReadyStep,
-    replay,
-)
+from numba_scan.core.plan import FIRST_ARRAY, Allocator, Bindings, Plan, ReadyStep, Slot, replay
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.resources import Needs, resources_of
 from numba_scan.interop import Adapter, Operand
@@ -50,16 +37,20 @@ class _Replayer(Plan):
 
     def _bind_host_scratch(self, bindings: Bindings) -> np.ndarray:
         memory = np.empty(self._recording.host_bytes, np.uint8)
-        bindings[HOST_SCRATCH] = memory.ctypes.data
+        bindings[Slot.HOST_SCRATCH] = memory.ctypes.data
         return memory
 
     def _bind_fresh_memory(self, bindings: Bindings, address: int) -> None:
         """Use the `scratch_bytes` at `address` for everything, clearing what must start as zero."""
         needs, states = self._needs, address + self._needs.scratch
-        bindings[SCRATCH], bindings[TILE_STATES], bindings[EPOCH] = address, states, 1
-        bindings[COUNTERS] = address + needs.total - needs.counters
+        bindings[Slot.SCRATCH], bindings[Slot.TILE_STATES], bindings[Slot.EPOCH] = (
+            address,
+            states,
+            1,
+        )
+        bindings[Slot.COUNTERS] = address + needs.total - needs.counters
         if needs.total > needs.scratch:
-            self._gpu.zero(states, needs.total - needs.scratch, bindings[STREAM])
+            self._gpu.zero(states, needs.total - needs.scratch, bindings[Slot.STREAM])
 
 
 class GpuPlan(_Replayer):
@@ -88,7 +79,7 @@ class GpuPlan(_Replayer):
                 return self._run_across_streams(owners, bindings, stream)
             # One library orders the arrays, their memory and our work by its current stream.
             results = self.allocate(bindings)
-            bindings[STREAM] = self._pool.stream(None, gpu.ordinal)
+            bindings[Slot.STREAM] = self._pool.stream(None, gpu.ordinal)
             self._replay(bindings, self._pool)
             return results
         finally:
@@ -97,7 +88,7 @@ class GpuPlan(_Replayer):
 
     def run_at(self, addresses: Sequence[int], stream: int = 0, scratch: int = 0) -> None:
         bindings = [0] * FIRST_ARRAY + list(addresses)
-        bindings[STREAM] = stream
+        bindings[Slot.STREAM] = stream
         with self._gpu.current():
             self._resources.catch_up()
             self._replay(bindings, None, scratch)
@@ -106,7 +97,7 @@ class GpuPlan(_Replayer):
         """Work on one stream, and make it wait for the streams of all the arrays."""
         gpu = self._gpu
         streams = [adapter.stream(owners[index], gpu.ordinal) for adapter, index in self._libraries]
-        ours = bindings[STREAM] = streams[0] if stream is None else stream_handle(stream)
+        ours = bindings[Slot.STREAM] = streams[0] if stream is None else stream_handle(stream)
         if not all(a.has_memory_pool for a in self.result_adapters) and gpu.is_capturing(ours):
             raise RuntimeError("a captured call on this kind of array cannot allocate; pass out=")
         results = self.allocate(bindings)
@@ -134,7 +125,7 @@ class GpuPlan(_Replayer):
         A small call uses the stream's workspace. Other scratch is the caller's, or else comes from
         the library `pool`, whose memory our stream orders, or else from a pool of our own.
         """
-        needs, stream = self._needs, bindings[STREAM]
+        needs, stream = self._needs, bindings[Slot.STREAM]
         if self._recording.host_bytes:
             _host_scratch = self._bind_host_scratch(bindings)
         if not needs.total:
@@ -156,7 +147,7 @@ class GpuPlan(_Replayer):
                 self._bind_fresh_memory(bindings, scratch)
                 replay(self._ready, bindings)
             else:
-                bindings[SCRATCH] = scratch
+                bindings[Slot.SCRATCH] = scratch
                 workspace.replay(needs, self._ready, bindings)
         finally:
             if lent:
@@ -187,7 +178,7 @@ class TripPlan(_Replayer):
         results, _host_scratch = self.allocate(bindings), self._bind_host_scratch(bindings)
         try:
             with gpu.current(), gpu.beside_captures():
-                handle = bindings[STREAM] = gpu.own_stream if handle is None else handle
+                handle = bindings[Slot.STREAM] = gpu.own_stream if handle is None else handle
                 memory = gpu.allocate(max(self._needs.total, 1), handle)
                 try:
                     self._bind_fresh_memory(bindings, memory)

@@ -7,17 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from numba_scan.core.plan import (
-    COUNTERS,
-    EPOCH,
-    SCRATCH,
-    STREAM,
-    TILE_STATES,
-    Bindings,
-    ReadyStep,
-    aligned,
-    replay,
-)
+from numba_scan.core.plan import Bindings, ReadyStep, Slot, aligned, replay
 from numba_scan.cuda.runtime import driver
 from numba_scan.cuda.runtime.driver import Gpu
 
@@ -83,7 +73,7 @@ class Workspace:
 
         The lock keeps two threads' launches from mixing, and makes epochs rise along the stream.
         """
-        gpu, stream = self._gpu, bindings[STREAM]
+        gpu, stream = self._gpu, bindings[Slot.STREAM]
         states, counters, scratch = self.states, self.counters, self.scratch
         with self._lock:
             if needs.states > states.size:
@@ -93,12 +83,12 @@ class Workspace:
             if needs.is_all_kept:
                 if needs.scratch > scratch.size:
                     scratch.grow(gpu, stream, needs.scratch)
-                bindings[SCRATCH] = scratch.address
+                bindings[Slot.SCRATCH] = scratch.address
             if self.epoch + needs.epochs > LAST_EPOCH:
                 gpu.zero(states.address, states.size, stream)
                 self.epoch = 0
-            bindings[TILE_STATES], bindings[COUNTERS] = states.address, counters.address
-            bindings[EPOCH] = self.epoch + 1
+            bindings[Slot.TILE_STATES], bindings[Slot.COUNTERS] = states.address, counters.address
+            bindings[Slot.EPOCH] = self.epoch + 1
             self.epoch += needs.epochs
             try:
                 replay(steps, bindings)

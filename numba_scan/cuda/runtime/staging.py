@@ -4,18 +4,22 @@ The driver copies pageable memory through a pinned buffer on one thread, at a fr
 bus's speed. For a large array, we do the same in chunks on many threads.
 """
 
+import contextlib
 import ctypes
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from cuda.bindings import driver
 
 from numba_scan.core import threads
 from numba_scan.core.layout import Layout
-from numba_scan.cuda.runtime import pinned
 from numba_scan.cuda.runtime.driver import Gpu
 
+LANE_BYTES = 4 << 20
 _MOST_UNWAITED_BYTES = 64 << 10
 _LEAST_STAGED_BYTES = 8 << 20
 _BYTES_PER_THREAD = 1 << 20
@@ -72,12 +76,12 @@ def _staged(
     if size < _LEAST_STAGED_BYTES:
         return False
     count = min(threads.worthwhile(size, _BYTES_PER_THREAD), _MOST_THREADS)
-    if count == 1 or pinned.is_pinned(host, size):
+    if count == 1 or is_pinned(host, size):
         return False
     # Chunks travel on other streams. They start after the queued work, the allocation of the GPU's
     # array included, and have all arrived before more can be queued.
     gpu.synchronize(stream)
-    step = min(pinned.LANE_BYTES, -(-size // (count * _BYTES_PER_THREAD)) * _BYTES_PER_THREAD)
+    step = min(LANE_BYTES, -(-size // (count * _BYTES_PER_THREAD)) * _BYTES_PER_THREAD)
     chunks = [
         partial(copy, gpu, target + start, source + start, min(step, size - start))
         for start in range(0, size, step)
@@ -90,14 +94,48 @@ def _staged(
 
 
 def _upload_chunk(gpu: Gpu, target: int, source: int, size: int) -> None:
-    with pinned.lane(gpu) as (buffer, stream):
+    with lane(gpu) as (buffer, stream):
         ctypes.memmove(buffer, source, size)
         gpu.copy(target, buffer, size, stream)
         gpu.synchronize(stream)
 
 
 def _download_chunk(gpu: Gpu, target: int, source: int, size: int) -> None:
-    with pinned.lane(gpu) as (buffer, stream):
+    with lane(gpu) as (buffer, stream):
         gpu.copy(buffer, source, size, stream)
         gpu.synchronize(stream)
         ctypes.memmove(target, buffer, size)
+
+
+class Lane(NamedTuple):
+    """A pinned buffer of `LANE_BYTES`, and a stream of its own that waits for no other."""
+
+    buffer: int
+    stream: int
+
+
+# Pinning is slow, so lanes are kept. There are as many as threads have ever copied at once.
+_idle: dict[Gpu, deque[Lane]] = {}
+
+
+@contextlib.contextmanager
+def lane(gpu: Gpu) -> Iterator[Lane]:
+    """Make `gpu` current on this thread and borrow a lane, whose stream must be left idle."""
+    idle = _idle.setdefault(gpu, deque())
+    with gpu.current(), gpu.beside_captures():
+        try:
+            borrowed = idle.pop()
+        except IndexError:
+            borrowed = Lane(gpu.allocate_on_host(LANE_BYTES), gpu.new_stream())
+        yield borrowed
+        idle.append(borrowed)  # not after an error, when a copy may still be using the buffer
+
+
+def is_pinned(address: int, size: int) -> bool:
+    """Whether these host bytes all lie in one allocation that the driver knows."""
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
+    status, first = driver.cuPointerGetAttribute(attribute, address)
+    if status or not first:
+        return False
+    status, last = driver.cuPointerGetAttribute(attribute, address + size - 1)
+    return not status and last == first

@@ -21,7 +21,7 @@ class Launch(NamedTuple):
     build: Builder
     spec: Hashable
     blocks: int
-    arguments: tuple[int, ...]
+    arguments: list[int]
 
 
 class Memset(NamedTuple):

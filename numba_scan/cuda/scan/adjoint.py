@@ -1,17 +1,20 @@
 """The steps that a recurrence's backward scan leaves out. See `functions/adjoint.py`."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numba import cuda, int64, uint32
 
 from numba_scan.core import dtypes
+from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
-from numba_scan.cuda.arguments import Lines, element, no_lines
+from numba_scan.cuda.arguments import Lines, element, lines, no_lines
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, store
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.operators.casts import reader, stored_types, working_type, writer
 
 THREADS = 128
@@ -29,6 +32,16 @@ class AdjointSpec(NamedTuple):
     dtype: DType  # of `g` and the results
     factors: DType
     architecture: int
+
+
+def finish_adjoint(plan: Recorder, arrays: Sequence[Array], heads: int) -> None:
+    dtype, (outer, length, inner), _ = arrays[0].layout
+    given = *map(lines, arrays), no_lines()
+    words = -(-length // 32) if heads else 1
+    spec = AdjointSpec(dtype, arrays[2].dtype, plan.gpu.architecture)
+    count = outer * words * inner
+    blocks = -(-count // THREADS)
+    plan.launch(build, spec, blocks, given[:5], heads, count, words, length, inner)
 
 
 def build(spec: AdjointSpec) -> Kernel:

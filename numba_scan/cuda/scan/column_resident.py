@@ -18,14 +18,7 @@ from numba_scan.cuda.arguments import Lines, element
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import wait_for_copies
-from numba_scan.cuda.ptx.memory import (
-    copy_to_shared,
-    load,
-    registers,
-    shared,
-    shared_view,
-    store,
-)
+from numba_scan.cuda.ptx.memory import copy_to_shared, load, registers, shared, shared_view, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import from_words
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape, Moves, Share

@@ -16,16 +16,11 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque
-from numba_scan.cuda.scan.column_layout import (
-    ColumnShape,
-    Share,
-    column_layout,
-    column_of,
-    register_moves,
-)
+from numba_scan.cuda.scan import column_layout as layouts
+from numba_scan.cuda.scan import elements as steps
+from numba_scan.cuda.scan.column_layout import ColumnShape, Share, column_of
 from numba_scan.cuda.scan.column_resident import resident_moves, resident_width
-from numba_scan.cuda.scan.elements import Arrays, condition_remover, load_flags, strip_appender
-from numba_scan.cuda.scan.initial import initial_reader
+from numba_scan.cuda.scan.elements import Arrays, load_flags
 from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
@@ -75,12 +70,12 @@ def column_tile(
     State, Target = algebra.State, algebra.Target
     lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
     THREADS, SEGMENTED, RESIDENT = tuning.threads, shape.segmented, shape.direction != 0
-    locate, share_of = column_layout(shape)
-    moves = (resident_moves if RESIDENT else register_moves)(algebra, shape, THREADS)
+    locate, share_of = layouts.column_layout(shape)
+    moves = (resident_moves if RESIDENT else layouts.register_moves)(algebra, shape, THREADS)
     load_tile, load_chunk, store_chunk, store_tile, shared_bytes = moves
-    read_initial, unconditional = initial_reader(algebra), condition_remover(algebra)
+    read_initial, unconditional = steps.initial_reader(algebra), steps.condition_remover(algebra)
     ROWS, STRIPS, CHUNK, ITEMS = shape.rows, shape.strips, shape.chunk, shape.chunk * shape.strips
-    append_in_strip = strip_appender(algebra, CHUNK)
+    append_in_strip = steps.strip_appender(algebra, CHUNK)
     NESTED, HIDE_PADDING, HAS_INITIAL = algebra.nested, algebra.is_custom, has_initial
 
     @device

@@ -1,4 +1,4 @@
-"""Kernels that make *head flags*: a bit for each position along a scan, set where a segment starts.
+"""Makes *head flags*: a bit for each position along a scan, set where a segment starts.
 
 With head flags, the scan's work is the same for any mix of segment lengths.
 """
@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from numba import cuda, int32, int64, uint32
 
-from numba_scan.core.dtypes import DType
-from numba_scan.cuda.arguments import Report, Vector, send
+from numba_scan.core.array import Array
+from numba_scan.core.dtypes import DType, is_supported
+from numba_scan.core.problems import Segments
+from numba_scan.cuda.arguments import Report, Vector, send, vector
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
@@ -16,12 +18,16 @@ from numba_scan.cuda.ptx.instructions import ballot
 from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.operators.casts import stored_types
 from numba_scan.operators.neighbours import compiled_difference_test
 
 THREADS = 128
 ITEMS = 8
 _BOUNDARIES = ITEMS + 1
+_PADDING_BYTES = 8192  # the scan reads the flags of whole tiles, and ignores those past the end
+# Up to these sizes, one block clears the flags and sets them sooner than a memset could be queued.
+_ONE_BLOCK_BYTES, _ONE_BLOCK_OFFSETS = 64 << 10, 10 << 10
 
 
 class Offsets(NamedTuple):
@@ -33,6 +39,35 @@ class Offsets(NamedTuple):
 class KeysSpec(NamedTuple):
     dtype: DType
     architecture: int
+
+
+def head_flags(plan: Recorder, segments: Segments, reverse: bool) -> int:
+    boundaries = segments.boundaries
+    if not segments.by_keys:
+        return _heads_from_offsets(plan, segments, reverse)
+    if not is_supported(boundaries.dtype):
+        raise TypeError(f"the GPU cannot take keys of dtype {boundaries.dtype}")
+    flags = plan.scratch(segments.length // 8 + _PADDING_BYTES)
+    keys = vector(boundaries.flipped(0) if reverse else boundaries)
+    spec = KeysSpec(boundaries.dtype, plan.gpu.architecture)
+    plan.launch(from_keys, spec, _blocks(boundaries), flags, keys)
+    return flags
+
+
+def _heads_from_offsets(plan: Recorder, segments: Segments, reverse: bool) -> int:
+    offsets, used = segments.boundaries, segments.length // 8 + 1
+    if used <= _ONE_BLOCK_BYTES and offsets.size <= _ONE_BLOCK_OFFSETS:
+        flags, uncleared, blocks = plan.scratch(used + _PADDING_BYTES), used, 1
+    else:
+        flags, uncleared, blocks = plan.zeroed(used + _PADDING_BYTES), 0, _blocks(offsets)
+    cuts = Offsets(vector(offsets), segments.length, int(reverse))
+    report = plan.report(segments.fault)
+    plan.launch(from_offsets, offsets.dtype, blocks, flags, uncleared, cuts, report)
+    return flags
+
+
+def _blocks(array: Array) -> int:
+    return -(-array.size // (THREADS * ITEMS))
 
 
 @device
@@ -98,9 +133,7 @@ def from_offsets(dtype: DType) -> Kernel:
             start, end = int64(bounds[item]), int64(bounds[item + 1])
             in_order &= start <= end
             head = int64(-1)
-            if (
-                (start >= 0) & (start < end) & (end <= segments.size)
-            ):  # bad offsets may lead outside
+            if (start >= 0) & (start < end) & (end <= segments.size):  # bad ones lead outside
                 head = segments.size - end if segments.reverse else start
             if head >> 5 != word:
                 set_bits(flags, word, bits)

@@ -1,7 +1,7 @@
 """Plans the launches that take the tiles of a scan, a compaction or a reduction through it."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba_scan.core.problems import Method
 from numba_scan.cuda.ptx.words import word_count
@@ -14,24 +14,23 @@ from numba_scan.cuda.scan.tile_state import TileStates, tile_state_bytes
 _WIDEST_LOOKBACK = 16  # words of state, beyond which polling costs more than a second read
 
 
+class Grid(NamedTuple):
+    tiles: int  # in each column
+    window: int  # of the look-back
+    columns: int = 1
+    blocks: int = 0  # or 0 for one to each tile
+    resident_bytes: int = 0  # the shared memory that holds a resident tile
+
+
 def takes_two_passes(spec: Any, method: Method, tiles: int) -> bool:
     is_wide = method == "auto" and _carried_words(spec)[0] > _WIDEST_LOOKBACK
     return tiles > 1 and (is_wide or method == "two_pass")
 
 
 def launch_tiles(
-    plan: Recorder,
-    spec: Any,
-    method: Method,
-    arrays: tuple[Any, ...],
-    tiles: int,
-    window: int,
-    columns: int = 1,
-    blocks: int = 0,
-    in_place: bool = False,
-    resident_bytes: int = 0,
+    plan: Recorder, spec: Any, method: Method, arrays: Any, grid: Grid, in_place: bool = False
 ) -> None:
-    """Each of the `columns` has so many `tiles`. By default there is a block for each."""
+    tiles, window, columns, blocks, resident_bytes = grid
     words, spare_words = _carried_words(spec)
     size = tile_state_bytes(words, tiles, columns, spare_words)
     address, epoch = plan.tile_states(size) if size else (0, 0)

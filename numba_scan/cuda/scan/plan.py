@@ -4,9 +4,8 @@ from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda.arguments import lines
 from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.scan import tuning
-from numba_scan.cuda.scan.elements import Arrays
-from numba_scan.cuda.scan.initial import initial_argument, no_initial
-from numba_scan.cuda.scan.launch import launch_tiles, takes_two_passes
+from numba_scan.cuda.scan.elements import Arrays, initial_argument, no_initial
+from numba_scan.cuda.scan.launch import Grid, launch_tiles, takes_two_passes
 from numba_scan.cuda.scan.prefetch import Prefetch
 from numba_scan.cuda.scan.row_layout import RowShape
 from numba_scan.cuda.scan.spec import ScanSpec
@@ -14,11 +13,8 @@ from numba_scan.cuda.scan.tiling import Tiling, cut, flat_step
 
 
 def scan(plan: Recorder, problem: ScanProblem) -> None:
-    operator, (outer, _, inner), architecture = (
-        problem.operator,
-        problem.shape,
-        plan.gpu.architecture,
-    )
+    operator = problem.operator
+    (outer, _, inner), architecture = problem.shape, plan.gpu.architecture
     assert not (problem.exclusive and operator.name == "recurrence" and len(problem.targets) > 1)
     tiling = cut(problem, tuning.scan_tuning(architecture), architecture)
     initial = no_initial(operator)
@@ -41,29 +37,18 @@ def scan(plan: Recorder, problem: ScanProblem) -> None:
 
     source, target = lines(*problem.sources), lines(*problem.targets)
     arrays = Arrays(source, target, initial, problem.heads, tiling.grid, _prefetch(problem, tiling))
-    launch_tiles(
-        plan,
-        spec,
-        problem.method,
-        arrays,
-        tiling.tiles,
-        window,
-        tiling.columns,
-        tiling.blocks,
-        problem.in_place,
-        tiling.resident_bytes,
-    )
+    grid = Grid(tiling.tiles, window, tiling.columns, tiling.blocks, tiling.resident_bytes)
+    launch_tiles(plan, spec, problem.method, arrays, grid, problem.in_place)
 
 
 def _prefetch(problem: ScanProblem, tiling: Tiling) -> Prefetch:
     operator, shape, tuned = problem.operator, tiling.shape, tiling.tuning
-    steps, traffic = [], 0  # the bytes read and written for one element
+    # The traffic is the bytes read and written for one element.
+    steps, traffic = [], sum([dtype.itemsize for dtype in operator.targets])
     for source in problem.sources:
         step = flat_step(source) or 0
         steps.append(step if abs(step) <= 2 * source.dtype.itemsize else 0)
         traffic += abs(steps[-1])
-    for dtype in operator.targets:
-        traffic += dtype.itemsize
     distance, pins = tiling.prefetch_bytes, False
     if isinstance(shape, RowShape):
         elements = tuned.threads * shape.vector * shape.rounds

@@ -14,12 +14,7 @@ from numba import int64, uint64
 
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import (
-    evict_first,
-    evict_last,
-    evict_normal,
-    prefetch_range,
-)
+from numba_scan.cuda.ptx.instructions import evict_first, evict_last, evict_normal, prefetch_range
 
 
 class Prefetch(NamedTuple):

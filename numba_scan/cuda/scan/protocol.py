@@ -7,15 +7,10 @@ from numba import cuda, int32, int64, uint32
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.words import opaque, shuffle
+from numba_scan.cuda.scan import tile_state
 from numba_scan.cuda.scan.lookback import prefix_finder
 from numba_scan.cuda.scan.tile import Aggregate, Tile
-from numba_scan.cuda.scan.tile_state import (
-    BY_FALLBACK,
-    BY_OWNER,
-    INCLUSIVE,
-    TileStates,
-    descriptors,
-)
+from numba_scan.cuda.scan.tile_state import BY_FALLBACK, BY_OWNER, INCLUSIVE, TileStates
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
 from numba_scan.operators.dialect import Compiled
@@ -58,7 +53,7 @@ def set_aside(tile: Tile, aggregate: Aggregate, room: Any) -> Aggregate:
 def protocol(algebra: Algebra, tuning: ScanTuning, columns: int = 1, reads: int = 1) -> Protocol:
     """A tile has up to `columns` columns, and a thread `reads` so many descriptors at once."""
     combine, (Carry, shorten, restore, _, spare_words) = algebra.combine, algebra.carrying
-    address_of, prefetch, publish, publish_inclusive, _ = descriptors(Carry, spare_words)
+    address_of, prefetch, publish, publish_inclusive, _ = tile_state.descriptors(Carry, spare_words)
     find_prefix = prefix_finder(algebra, tuning, columns, reads)
 
     @device

@@ -115,15 +115,9 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
     def load_heads(arrays: Arrays, span: Span) -> Any:
         """Those at the start of a row, and at this lane's two words. All rows have the same."""
         if HAS_HEADS and arrays.heads:
-            first, second = (
-                column_of_word(arrays.grid, span, 0),
-                column_of_word(arrays.grid, span, 1),
-            )
-            return (
-                load(arrays.heads, uint32),
-                load_flags(arrays.heads, first),
-                load_flags(arrays.heads, second),
-            )
+            first = load_flags(arrays.heads, column_of_word(arrays.grid, span, 0))
+            second = load_flags(arrays.heads, column_of_word(arrays.grid, span, 1))
+            return load(arrays.heads, uint32), first, second
         return uint32(0), uint32(0), uint32(0)
 
     @device

@@ -7,8 +7,7 @@ from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape
 from numba_scan.cuda.scan.column_tile import column_tile
-from numba_scan.cuda.scan.elements import Arrays
-from numba_scan.cuda.scan.initial import Initial, Start, initial_storer, no_initial
+from numba_scan.cuda.scan.elements import Arrays, Initial, Start, initial_storer, no_initial
 from numba_scan.cuda.scan.prefetch import Prefetch, prefetch_later_tile
 from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
 from numba_scan.cuda.scan.row_tile import row_tile

@@ -13,15 +13,7 @@ from numba_scan.cuda.tuning import FaultInjection
 ROOMY_ROW_SHARE = 1.25
 # The same for a recurrence's column tile, by the registers of its state. A wide state would spill,
 # and a spill waits for its load.
-RECURRENCE_COLUMN_SHARES = {
-    2: 1,
-    3: 15 / 16,
-    4: 14 / 16,
-    5: 13 / 16,
-    6: 12 / 16,
-    7: 11 / 16,
-    8: 10 / 16,
-}
+RECURRENCE_COLUMN_SHARES = {2: 1, 3: 0.9375, 4: 0.875, 5: 0.8125, 6: 0.75, 7: 0.6875, 8: 0.625}
 
 
 class ScanTuning(NamedTuple):

@@ -21,17 +21,10 @@ from numba_scan.cuda.ptx.memory import offset, registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import word_count
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.scan import tile as tiling
 from numba_scan.cuda.scan.lookback import window_steps
 from numba_scan.cuda.scan.protocol import protocol
-from numba_scan.cuda.scan.tile import (
-    Control,
-    Items,
-    Tile,
-    TileCode,
-    TileSpec,
-    states_of,
-    tile_kernel,
-)
+from numba_scan.cuda.scan.tile import Control, Items, Tile, TileCode, TileSpec, states_of
 from numba_scan.cuda.scan.tile_state import TileStates, descriptors
 from numba_scan.operators.dialect import Compiled
 
@@ -41,11 +34,8 @@ SPACING = 32
 def build_reduce(spec: TileSpec) -> Kernel:
     algebra, code = spec.algebra(), spec.tile_code()
     publish_aggregate = protocol(algebra, spec.tuning, code.columns, code.reads).publish_aggregate
-    locate, load_and_scan, wait_for_stream = (
-        code.locate,
-        code.scan,
-        stream_waiter(spec.architecture),
-    )
+    locate, load_and_scan = code.locate, code.scan
+    wait_for_stream = stream_waiter(spec.architecture)
     Source, State, ITEMS, COLUMNS = algebra.Source, algebra.State, code.items, code.columns
 
     @cuda.jit
@@ -56,7 +46,7 @@ def build_reduce(spec: TileSpec) -> Kernel:
         aggregate, _ = load_and_scan(arrays, tile, items)
         publish_aggregate(states_of(control, COLUMNS), tile, aggregate, False, False)
 
-    return tile_kernel(reduce_tiles, spec, code)
+    return tiling.tile_kernel(reduce_tiles, spec, code)
 
 
 def _prefix_folder(spec: TileSpec, code: TileCode) -> Compiled:
@@ -106,14 +96,12 @@ def build_scan(spec: TileSpec) -> Kernel:
         cuda.syncthreads()
         add_prefix_and_store(arrays, tile, items, partial, prefixes)
 
-    return tile_kernel(scan_tiles, spec, code)
+    return tiling.tile_kernel(scan_tiles, spec, code)
 
 
 def build_fold(spec: TileSpec) -> Kernel:
-    combine, (Carry, shorten, restore, normalise, spare_words) = (
-        spec.algebra().combine,
-        spec.algebra().carrying,
-    )
+    combine = spec.algebra().combine
+    (Carry, shorten, restore, normalise, spare_words) = spec.algebra().carrying
     address_of, _, _, publish_inclusive, read = descriptors(Carry, spare_words)
     BATCH = spec.tuning.checkpoint_batch
     if word_count(Carry) > 2:  # shared memory has room for fewer

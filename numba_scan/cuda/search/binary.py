@@ -60,10 +60,8 @@ def build(spec: SearchSpec) -> Kernel:
         if number >= search.size:
             return
         query, row = query_at(search.queries + number * QUERY), divide(number, per_row)[0]
-        keys, positions = (
-            search.keys + row * strides.down,
-            sorter.address + row * sorter.strides.down,
-        )
+        keys = search.keys + row * strides.down
+        positions = sorter.address + row * sorter.strides.down
         low, high = 0, search.length
         while low < high:
             position = middle = (low + high) >> 1

@@ -104,10 +104,8 @@ def _tournament(
 ) -> None:
     *smaller, largest = tuning.tournament_shapes
     shape = next((shape for shape in smaller if 2 * top.k <= shape.capacity), largest)
-    spec, strip = (
-        tournament.TournamentSpec(keys, shape, plan.gpu.architecture),
-        long_strip_length(keys),
-    )
+    spec = tournament.TournamentSpec(keys, shape, plan.gpu.architecture)
+    strip = long_strip_length(keys)
     most_read = tuning.descent_rounds * shape.threads * strip_length(keys)
     height, group_bits = _tree_shape(rows.length, top.k, strip, most_read)
     size = tournament.level_start(rows.length, group_bits, height + 1)

@@ -74,7 +74,7 @@ def before(position: int64, start: int64) -> uint32:
 
 @device
 def share_of(count: int64, share: int64, shares: int64) -> tuple[int64, int64]:
-    """The first and the end of one of `shares` even shares of `count` things."""
+    """The first and the end of one share, if `count` things are cut into so many `shares`."""
     size = divide(count + shares - 1, shares)[0]
     return min(share * size, count), min((share + 1) * size, count)
 

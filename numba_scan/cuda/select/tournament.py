@@ -5,31 +5,31 @@ the level below. The first k keys of a level lie in the k groups with the first 
 ties. So once the tree is built, one block goes down it, and reads about k groups of each level.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint32
+import numpy as np
+from numba import cuda, float32, int32, int64, uint32
 
+from numba_scan.core.dtypes import BFLOAT16
 from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block.arrival import is_last_to_arrive
+from numba_scan.cuda.block.keys import radix_key_function
 from numba_scan.cuda.block.reductions import least_of_lanes
+from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.instructions import least_number
 from numba_scan.cuda.ptx.memory import load, registers, shared, shared_view, store
+from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import reinterpret
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.select import strips as reading
 from numba_scan.cuda.select.candidates import Candidates, candidate_list
 from numba_scan.cuda.select.radix import Bracket, bins_per_thread, radix_select
-from numba_scan.cuda.select.strips import (
-    LONGEST_STRIP,
-    Row,
-    Rows,
-    TopK,
-    long_strip_length,
-    reader,
-    share_of,
-    strip_length,
-)
+from numba_scan.cuda.select.strips import LONGEST_STRIP, Row, Rows, TopK, share_of
 from numba_scan.cuda.select.tuning import Shape
-from numba_scan.cuda.select.winners import winner_function
+from numba_scan.operators import casts
 
 LONGEST_ROW = 2**32 - LONGEST_STRIP  # positions are held in 32 bits
 
@@ -85,11 +85,11 @@ def strip_at(strips: GroupStrips, index: int64) -> int64:
 
 def build(spec: TournamentSpec) -> Kernel:
     keys, shape, architecture = spec
-    Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
+    Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, reading.strip_length(keys)
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     STRIP_BITS, KEY_BYTES = STRIP.bit_length() - 1, Key.bitwidth // 8
-    LONG_STRIP, winner_of = long_strip_length(keys), winner_function(keys, architecture)
-    row_at, _, load_strip, _, up_to = reader(keys)
+    LONG_STRIP, winner_of = reading.long_strip_length(keys), winner_function(keys, architecture)
+    row_at, _, load_strip, _, up_to = reading.reader(keys)
     histogram, narrow = radix_select(keys, shape, uint32, strip_at)
     append, sort = candidate_list(keys, shape, uint32)
 
@@ -191,3 +191,53 @@ def build(spec: TournamentSpec) -> Kernel:
 
     parameters, shared_bytes = (Rows(), TopK(), Tree(), Round()), CAPACITY * (KEY_BYTES + 8)
     return Kernel(tournament, parameters, THREADS, shape.blocks_per_sm, shared_bytes)
+
+
+def winner_function(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
+    """Make `winner_of(row, start)`."""
+    Raw, Key, STRIP = keys.raw_type, keys.radix_type, reading.long_strip_length(keys)
+    load_raw, radix_key_of = reading.strip_loader(keys, STRIP), radix_key_function(keys)
+
+    @device
+    def least_of_keys(strip: Any, flip: int64) -> Any:
+        least = Key(-1)
+        for item in unrolled(STRIP):
+            least = min(least, radix_key_of(Raw(strip[item]), flip))
+        return least
+
+    is_narrow_float = keys.family in ("float", "bfloat") and keys.size <= 4
+    least_of = _least_of_floats(keys, architecture) if is_narrow_float else least_of_keys
+
+    @device
+    def winner_of(row: Row, start: int64) -> Any:
+        strip = registers(Key, STRIP)
+        load_raw(row, start, strip)
+        if not row.is_encoded:
+            return least_of(strip, row.flip)
+        least = Key(-1)
+        for item in unrolled(STRIP):
+            least = min(least, strip[item])
+        return least
+
+    return winner_of
+
+
+def _least_of_floats(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
+    """The GPU's own minimum puts NaN last too, so only the winner needs a radix key."""
+    Raw, STRIP, radix_key_of = (
+        keys.raw_type,
+        reading.long_strip_length(keys),
+        radix_key_function(keys),
+    )
+    dtype = BFLOAT16 if keys.family == "bfloat" else np.dtype(f"f{keys.size}")
+    language, Stored = dialect(architecture), float32 if keys.size == 4 else Raw
+    decode, encode = casts.reader(dtype, dtype, language), casts.writer(dtype, dtype, language)
+
+    @device
+    def least_of_floats(strip: Any, flip: int64) -> Any:
+        sign, least = float32(-1 if flip else 1), float32(np.nan)
+        for item in unrolled(STRIP):
+            least = least_number(least, decode(reinterpret(Raw(strip[item]), Stored)) * sign)
+        return radix_key_of(reinterpret(encode(least * sign), Raw), flip)
+
+    return least_of_floats

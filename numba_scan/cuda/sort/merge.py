@@ -179,10 +179,8 @@ def build(spec: MergeSpec) -> Kernel:
         keys, origins, ends = shared(Key, SLOTS), shared(int32, TILE), shared(int32, 2)
         row, tile = divide(int64(cuda.blockIdx.x), work.row_tiles)
         pair, tile = divide(tile, work.pair_tiles)
-        start, total = (
-            row * work.length + 2 * work.piece * pair,
-            work.length - 2 * work.piece * pair,
-        )
+        start = row * work.length + 2 * work.piece * pair
+        total = work.length - 2 * work.piece * pair
         total = int32(min(total, 2 * work.piece))
         first, begin = min(int32(work.piece), total), int32(tile * TILE)
         if begin >= total:

@@ -91,7 +91,5 @@ def sort_tuning(architecture: int) -> SortTuning:
     if architecture == 80:
         return tuning
     return tuning._replace(
-        small_shape=TileShape(256, 12, 2, value_group=4),
-        warp_blocks=16,
-        tiny_blocks=8,
+        small_shape=TileShape(256, 12, 2, value_group=4), warp_blocks=16, tiny_blocks=8
     )

@@ -8,11 +8,10 @@ import numpy as np
 
 from numba_scan.core.adapter import Constant
 from numba_scan.core.array import HOST, as_numpy
-from numba_scan.core.primitive import Options, Primitive
+from numba_scan.core.primitive import Device, Group, Primitive
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.jax import transforms  # noqa: F401 - it registers the rules
-from numba_scan.dispatch.jax.lowering import as_operand, result_dtype
-from numba_scan.dispatch.jax.primitive import bind, find_numbers
+from numba_scan.dispatch.jax.primitive import as_operand, bind, find_numbers, result_dtype
 from numba_scan.dispatch.planning import device_of
 from numba_scan.interop import NUMBERS, Operand, describe
 from numba_scan.interop.jax import BY_WIDTH, is_wide
@@ -21,12 +20,7 @@ from numba_scan.interop.streams import stream_handle
 
 
 def apply(
-    primitive: Primitive[Options],
-    inputs: tuple[Any, ...],
-    options: Options,
-    outs: tuple[Any, ...] = (),
-    device: str | None = None,
-    stream: Any = None,
+    primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
     if stream is not None:
         stream_handle(stream)  # XLA chooses the stream, but this is checked as it is everywhere
@@ -52,7 +46,7 @@ def apply(
 
     if all(map(_is_on_one_cpu, arrays)):
         # XLA would compile a program for each shape, and turn our errors into its own.
-        results = eager.apply(primitive, _with_numbers(inputs), options, (), device)
+        results = eager.apply(primitive, _with_numbers(inputs), options, (), device, None)
         return [_adopt(result, arrays) for result in results]
     if len(arrays) > 1 and any(map(_is_on_one_cpu, arrays)):
         inputs = _free_to_move(primitive, inputs)

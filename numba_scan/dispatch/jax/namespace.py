@@ -5,7 +5,6 @@ from typing import Any
 import jax.numpy as jnp
 
 from numba_scan.core.dtypes import DType
-from numba_scan.core.layout import Shape
 from numba_scan.core.primitive import Primitive
 from numba_scan.core.rules import Namespace, Value, Values
 from numba_scan.dispatch.jax.primitive import bind
@@ -13,6 +12,13 @@ from numba_scan.interop.numpy import export_dtype, import_dtype
 
 
 class JaxNamespace(Namespace):
+    broadcast_to = staticmethod(jnp.broadcast_to)
+    moveaxis = staticmethod(jnp.moveaxis)
+    concat = staticmethod(jnp.concatenate)
+    where = staticmethod(jnp.where)
+    exp = staticmethod(jnp.exp)
+    take_along_axis = staticmethod(jnp.take_along_axis)
+
     def apply(self, primitive: Primitive[Any], inputs: tuple[Value, ...], options: Any) -> Values:
         return bind(primitive, inputs, options)
 
@@ -25,26 +31,8 @@ class JaxNamespace(Namespace):
     def arange(self, count: int, like: Value) -> Value:
         return jnp.arange(count)
 
-    def broadcast_to(self, x: Value, shape: Shape) -> Value:
-        return jnp.broadcast_to(x, shape)
-
-    def moveaxis(self, x: Value, source: int, target: int) -> Value:
-        return jnp.moveaxis(x, source, target)
-
-    def concat(self, arrays: Values, axis: int) -> Value:
-        return jnp.concatenate(arrays, axis)
-
-    def where(self, condition: Value, x: Value, y: Value) -> Value:
-        return jnp.where(condition, x, y)
-
-    def exp(self, x: Value) -> Value:
-        return jnp.exp(x)
-
     def sum(self, x: Value, axes: tuple[int, ...]) -> Value:
         return jnp.sum(x, axes, keepdims=True)
-
-    def take_along_axis(self, x: Value, indices: Value, axis: int) -> Value:
-        return jnp.take_along_axis(x, indices, axis)
 
     def add_along_axis(self, x: Value, indices: Value, axis: int, length: int) -> Value:
         shape, positions = list(x.shape), list(jnp.indices(x.shape, sparse=True))

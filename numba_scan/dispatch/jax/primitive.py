@@ -1,24 +1,120 @@
-"""One JAX primitive, which stands for all of ours."""
+"""One JAX primitive, which stands for all of ours. In an XLA program it is one custom call."""
 
 import functools
+import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive as JaxPrimitive
 from jax.interpreters import mlir, xla
 
-from numba_scan.core.primitive import Primitive
-from numba_scan.dispatch.jax import _compat, lowering
-from numba_scan.dispatch.jax.lowering import StaticCall
-from numba_scan.interop.jax import is_wide
+from numba_scan.core.array import HOST
+from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Layout, dense
+from numba_scan.core.plan import ALIGNMENT, Plan, aligned
+from numba_scan.core.primitive import Device, Primitive
+from numba_scan.dispatch import eager
+from numba_scan.dispatch.jax import _compat, ffi
+from numba_scan.interop import NUMBERS, Adapter, Operand
+from numba_scan.interop.jax import BY_WIDTH, check_dtype, is_wide
+from numba_scan.interop.numpy import export_dtype, import_dtype, shared_operand
 
 CALL = JaxPrimitive("numba_scan")
 CALL.multiple_results = True
 
 
+class StaticCall(NamedTuple):
+    """All of a call but its arrays."""
+
+    primitive: Primitive[Any]
+    options: Any
+    given: tuple[bool, ...]  # for each input, whether it is there or None
+    numbers: tuple[bool, ...]  # for each array, whether it adapts its type as Python's numbers do
+    wide: bool  # JAX's 64-bit mode
+    device: Device
+
+    def inputs(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """`arrays`, with None for each input that is left out."""
+        remaining = iter(arrays)
+        return tuple([next(remaining) if is_given else None for is_given in self.given])
+
+    def operands(self, arrays: Sequence[Any], device: int) -> tuple[Operand | None, ...]:
+        adapters = [NUMBERS if is_number else BY_WIDTH[self.wide] for is_number in self.numbers]
+        pairs = zip(arrays, adapters, strict=True)
+        return self.inputs([as_operand(array, adapter, device) for array, adapter in pairs])
+
+    def results(self, arrays: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
+        layouts = self.primitive.infer(self.operands(arrays, 0), self.options, ())
+        return [jax.ShapeDtypeStruct(each.shape, result_dtype(each, self.wide)) for each in layouts]
+
+    def plan(self, arrays: Sequence[Any], results: Sequence[Any], device: int) -> Plan:
+        """XLA's buffers for the results are the plan's outs."""
+        outs = tuple([as_operand(result, BY_WIDTH[self.wide], device) for result in results])
+        key = self.primitive, self.options, self.operands(arrays, device), outs, (), self.device
+        return eager.plan_for(*key, may_send_whole=self.device == "cuda")
+
+    def __repr__(self) -> str:
+        return f"{self.primitive.name}:{self.options}"
+
+
+def as_operand(array: Any, adapter: Adapter, device: int) -> Operand:
+    """XLA's buffers are dense, in C order, and aligned."""
+    check_dtype(array)
+    if not all(isinstance(length, int) for length in array.shape):
+        raise TypeError(f"numba_scan needs fixed shapes, but jax.export made {array.shape}")
+    return shared_operand(adapter, *dense(import_dtype(array.dtype), array.shape), device, 0, True)
+
+
+def result_dtype(result: Layout, wide: bool) -> DType:
+    dtype = export_dtype(result.dtype)
+    if not wide and jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(
+            f"the result has dtype {dtype}, which JAX would narrow; "
+            "set jax_enable_x64, or ask for a 32-bit result"
+        )
+    return dtype
+
+
+def on_cpu(*arrays: jax.Array, call: StaticCall) -> Sequence[jax.Array]:
+    return _custom_call(call, arrays, [HOST])
+
+
+def on_gpu(*arrays: jax.Array, call: StaticCall) -> Sequence[jax.Array]:
+    """The program may run on any GPU, and must not load kernels while others wait for it there."""
+    gpus = jax.local_devices(backend="cuda")
+    return _custom_call(call, arrays, [gpu.local_hardware_id for gpu in gpus])
+
+
+def _custom_call(
+    call: StaticCall, arrays: Sequence[jax.Array], devices: Sequence[int]
+) -> Sequence[jax.Array]:
+    results = call.results(arrays)
+    plans = {device: call.plan(arrays, results, device) for device in devices}
+    scratch_bytes = max(plan.scratch_bytes for plan in plans.values())
+    absent = [index for index, is_given in enumerate(call.given) if not is_given]
+
+    def run(addresses: list[int], device: int, stream: int) -> None:
+        scratch = aligned(addresses.pop())
+        for address in addresses:
+            if address & 15:
+                raise RuntimeError("XLA gave the call a buffer that is not aligned to 16 bytes")
+        for index in absent:
+            addresses.insert(index, 0)
+        plans[device].run_at(addresses, stream, scratch)
+
+    # The scratch is one more result, which nothing reads.
+    scratch = jax.ShapeDtypeStruct((scratch_bytes + ALIGNMENT,), np.uint8)
+    # A saved program may be run by another process, so the key is a digest rather than a count.
+    types = [(array.dtype, array.shape) for array in arrays]
+    facts = repr((call.primitive.name, *call[1:], types, devices, scratch_bytes))
+    key = int.from_bytes(hashlib.blake2b(facts.encode(), digest_size=8).digest(), "little") >> 1
+    return ffi.call(run, key, [*results, scratch], arrays)[:-1]
+
+
 def bind(
-    primitive: Primitive[Any], inputs: Sequence[Any], options: Any, device: str | None = None
+    primitive: Primitive[Any], inputs: Sequence[Any], options: Any, device: Device = None
 ) -> Sequence[jax.Array]:
     """Apply `primitive` to values that JAX takes, under whatever transforms are active."""
     arrays = [value for value in inputs if value is not None]
@@ -52,5 +148,5 @@ def _abstract_eval(*types: Any, call: StaticCall) -> list[Any]:
 
 
 CALL.def_impl(functools.partial(xla.apply_primitive, CALL))
-mlir.register_lowering(CALL, mlir.lower_fun(lowering.on_cpu), "cpu")
-mlir.register_lowering(CALL, mlir.lower_fun(lowering.on_gpu), "cuda")
+mlir.register_lowering(CALL, mlir.lower_fun(on_cpu), "cpu")
+mlir.register_lowering(CALL, mlir.lower_fun(on_gpu), "cuda")

@@ -15,9 +15,8 @@ from jax.extend.core import Primitive as JaxPrimitive
 from jax.interpreters import ad, batching, mlir
 
 from numba_scan.core.rules import Batch, NoDerivativeError, Point, Value, Values
-from numba_scan.dispatch.jax.lowering import StaticCall
 from numba_scan.dispatch.jax.namespace import XP
-from numba_scan.dispatch.jax.primitive import CALL, gathered
+from numba_scan.dispatch.jax.primitive import CALL, StaticCall, gathered
 
 # Its arguments are a call's arrays, its results, and a tangent for each array that is `moving`.
 # It returns a tangent for each result that is a float.

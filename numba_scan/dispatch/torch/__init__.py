@@ -12,7 +12,7 @@ from torch import Tensor
 
 from numba_scan import dispatch
 from numba_scan.core import dtypes
-from numba_scan.core.primitive import Options, Primitive
+from numba_scan.core.primitive import Device, Group, Primitive
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.torch import autograd, operators
 from numba_scan.dispatch.torch.autograd import has_derivative
@@ -25,12 +25,7 @@ TORCH.dispatcher = dispatch.apply
 
 
 def apply(
-    primitive: Primitive[Options],
-    inputs: tuple[Any, ...],
-    options: Options,
-    outs: tuple[Any, ...] = (),
-    device: str | None = None,
-    stream: Any = None,
+    primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
     needs_operator, needs_derivative = _compat.is_intercepted(), _compat.in_forward_mode()
     for value in inputs + outs:

@@ -10,7 +10,7 @@ from torch import Tensor
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType, native
 from numba_scan.core.layout import Layout, Shape
-from numba_scan.core.primitive import Primitive
+from numba_scan.core.primitive import Device, Primitive
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.planning import device_of
 from numba_scan.interop import NUMBERS, Operand, describe
@@ -29,10 +29,10 @@ class Call(NamedTuple):
     primitive: Primitive[Any]
     inputs: tuple[Any, ...]  # tensors, Python's numbers, traced numbers and None
     options: Any
-    device: str | None
+    device: Device
 
     def run(self) -> Sequence[Tensor]:
-        return eager.apply(self.primitive, self.inputs, self.options, (), self.device)
+        return eager.apply(self.primitive, self.inputs, self.options, (), self.device, None)
 
     def infer(self, outs: Sequence[DType] = ()) -> Sequence[Layout]:
         """Check the call, and return its results' layouts. Sizes may be symbolic."""
@@ -54,15 +54,11 @@ class Call(NamedTuple):
         device = torch.device("cpu") if home == HOST else torch.device("cuda", home)
         if any(isinstance(value, Tensor) and value.is_meta for value in self.inputs):
             device = torch.device("meta")
-        return [
-            torch.empty_strided(
-                shape,
-                [stride // dtype.itemsize for stride in strides],
-                dtype=torch_dtype(dtype),
-                device=device,
-            )
-            for dtype, shape, strides in layouts
-        ]
+        results = []
+        for dtype, shape, strides in layouts:
+            steps, kind = [stride // dtype.itemsize for stride in strides], torch_dtype(dtype)
+            results.append(torch.empty_strided(shape, steps, dtype=kind, device=device))
+        return results
 
 
 def _operand(value: Any) -> Operand | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from numba_scan.core.array import HOST
-from numba_scan.core.primitive import PRIMITIVES, Primitive
+from numba_scan.core.primitive import PRIMITIVES, Device, Primitive
 from numba_scan.dispatch.torch import operators
 from numba_scan.dispatch.torch.calls import NUMBER_TYPES, Call, as_tensors
 from numba_scan.interop.torch import _compat
@@ -22,7 +22,7 @@ def apply(
     inputs: tuple[Any, ...],
     options: Any,
     outs: tuple[Any, ...],
-    device: str | None,
+    device: Device,
     stream: Any,
 ) -> Sequence[Any]:
     arrays = [x for x in inputs if x is not None and not isinstance(x, NUMBER_TYPES)]
@@ -52,9 +52,7 @@ def between_graphs(function: Any, *arguments: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph
-def _in_graph(
-    name: str, inputs: tuple[Any, ...], fields: tuple[Any, ...], device: str | None
-) -> Any:
+def _in_graph(name: str, inputs: tuple[Any, ...], fields: tuple[Any, ...], device: Device) -> Any:
     """The compiler's next stage runs this on fake tensors, and records the operator."""
     primitive = PRIMITIVES[name]
     call = Call(primitive, as_tensors(inputs), primitive.options_type(*fields), device)

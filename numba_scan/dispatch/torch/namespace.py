@@ -30,7 +30,7 @@ class TorchNamespace(Namespace):
     dispatcher: Callable[..., Values]  # set by `__init__.py`: a rule's calls start where users' do
 
     def apply(self, primitive: Primitive[Any], inputs: tuple[Value, ...], options: Any) -> Values:
-        return self.dispatcher(primitive, inputs, options)
+        return self.dispatcher(primitive, inputs, options, (), None, None)
 
     def dtype(self, x: Tensor) -> DType:
         return our_dtype(x.dtype)

@@ -48,7 +48,7 @@ def _register(primitive: Primitive[Any]) -> Any:
 def _run(primitive: Primitive[Any], tensors: list[Tensor], *rest: Any) -> Sequence[Tensor]:
     call = decode(primitive, [x.detach() if x.requires_grad else x for x in tensors], *rest)
     inputs = tuple([x.tensor.item() if type(x) is TracedNumber else x for x in call.inputs])
-    return eager.apply(primitive, inputs, call.options, (), call.device)
+    return eager.apply(primitive, inputs, call.options, (), call.device, None)
 
 
 def _fake(primitive: Primitive[Any], *arguments: Any) -> list[Tensor]:

@@ -14,14 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_scan.core import dtypes
-from numba_scan.core.rules import (
-    Batch,
-    NoDerivativeError,
-    Point,
-    Value,
-    Values,
-    batch_lines,
-)
+from numba_scan.core.rules import Batch, NoDerivativeError, Point, Value, Values, batch_lines
 from numba_scan.functions.rules import recurrence
 from numba_scan.functions.rules.lines import Lines, lines_of
 from numba_scan.functions.scan import SCAN, ScanOptions

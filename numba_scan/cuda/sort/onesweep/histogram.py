@@ -33,14 +33,7 @@ from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort.hybrid.sample import Limits, drop_digits
 from numba_scan.cuda.sort.onesweep import parts as at
-from numba_scan.cuda.sort.onesweep.parts import (
-    Part,
-    Parts,
-    clear,
-    locate,
-    tile_count,
-    tiles_in,
-)
+from numba_scan.cuda.sort.onesweep.parts import Part, Parts, clear, locate, tile_count, tiles_in
 from numba_scan.cuda.sort.onesweep.passes import count_type
 
 
@@ -153,10 +146,8 @@ def build(spec: HistogramSpec) -> Kernel:
     def add_extremes(record: int64, least: Any, greatest: Any) -> None:
         """Bring the record's least and greatest key up to date. This includes a barrier."""
         thread, of_warps = thread_index(), shared(uint64, 64)
-        inverted_least, greatest = (
-            greatest_of_lanes(~uint64(least)),
-            greatest_of_lanes(uint64(greatest)),
-        )
+        inverted_least = greatest_of_lanes(~uint64(least))
+        greatest = greatest_of_lanes(uint64(greatest))
         if thread & 31 == 0:
             of_warps[thread >> 5], of_warps[32 + (thread >> 5)] = inverted_least, greatest
         cuda.syncthreads()

@@ -12,17 +12,11 @@ from numba_scan.cuda.block.keys import RAW_TYPES, Order
 from numba_scan.cuda.ptx.instructions import follow_earlier_kernels
 from numba_scan.cuda.ptx.memory import registers
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.sort.onesweep import tile as tiling
 from numba_scan.cuda.sort.onesweep.lookback import LookBackPolicy, look_back_functions
 from numba_scan.cuda.sort.onesweep.parts import Parts, is_spare_pass
 from numba_scan.cuda.sort.onesweep.passes import Buffers, PassTypes
-from numba_scan.cuda.sort.onesweep.tile import (
-    Items,
-    TileShape,
-    shared_bytes,
-    tile_allocator,
-    tile_steps,
-    tile_taker,
-)
+from numba_scan.cuda.sort.onesweep.tile import Items, TileShape
 
 
 class PassSpec(NamedTuple):
@@ -36,8 +30,11 @@ def build(spec: PassSpec) -> Kernel:
     moved, shape, policy, STARTS_EARLY = spec
     Raw, Value, ITEMS = moved.keys.raw_type, RAW_TYPES[moved.value_size or 1], shape.items
     publish_aggregate, look_back, faults = look_back_functions(moved, shape, policy)
-    shared_tile, take_tile = tile_allocator(moved, shape), tile_taker(moved, faults.tile_for)
-    load_keys, count_digits, rank_keys, scatter = tile_steps(moved, shape)
+    shared_tile, take_tile = (
+        tiling.tile_allocator(moved, shape),
+        tiling.tile_taker(moved, faults.tile_for),
+    )
+    load_keys, count_digits, rank_keys, scatter = tiling.tile_steps(moved, shape)
 
     @cuda.jit
     def onesweep(pass_index: int64, order: Order, parts: Parts, buffers: Buffers) -> None:
@@ -60,5 +57,5 @@ def build(spec: PassSpec) -> Kernel:
             cuda.syncthreads()
 
     parameters = 0, Order(), Parts(), Buffers()
-    resources = shape.threads, shape.blocks_per_sm, shared_bytes(moved, shape)
+    resources = shape.threads, shape.blocks_per_sm, tiling.shared_bytes(moved, shape)
     return Kernel(onesweep, parameters, *resources, starts_early=STARTS_EARLY)

@@ -27,17 +27,13 @@ class PassTypes(NamedTuple):
     keys: KeyFormat
     value_size: int = 0  # 0, or a power of two up to 16
     # Whether the values are indices that travel as 4 bytes, and that the last pass widens to 8.
-    # Until then the result has room to spare, so keys that the caller does not want travel there:
-    # beside the indices if they have at most 4 bytes, and in their place if they have 8.
+    # Until then the result has room to spare, so narrow keys that are not wanted travel there.
     widens: bool = False
     wide: bool = False  # whether counts take 64 bits
 
     @property
-    def stand_in_bytes(self) -> int:
-        """The scratch for each key that stands in for the keys' target, if there is none."""
-        if self.widens and self.keys.size <= 8:
-            return self.value_size if self.keys.size == 8 else 0
-        return self.keys.size
+    def keys_fit_result(self) -> bool:
+        return self.widens and self.keys.size <= 4
 
 
 class DoubleBuffer(NamedTuple):
@@ -83,11 +79,17 @@ def written_by(pass_index: int64, passes: int64, buffer: DoubleBuffer) -> int64:
     return buffer.target if (passes - pass_index) & 1 else buffer.spare
 
 
+@device
+def moved_on(buffer: DoubleBuffer, start: int64, size: int64, target_size: int64) -> DoubleBuffer:
+    source = buffer.source + start * size if buffer.source else 0
+    return DoubleBuffer(source, buffer.target + start * target_size, buffer.spare + start * size)
+
+
 def work_finder(moved: PassTypes) -> Any:
     """Make `work_of(parts, buffers, pass_index, tile) -> TileWork`."""
     KEY, VALUE = moved.keys.size, moved.value_size
     RESULT = 8 if moved.widens else VALUE
-    KEYS_SHARE_RESULT, KEYS_FILL_RESULT = moved.widens and KEY <= 4, moved.widens and KEY == 8
+    KEYS_FIT_RESULT = moved.keys_fit_result
     HISTOGRAM_BYTES = BINS * count_type(moved.wide)[1]
 
     @device
@@ -98,24 +100,10 @@ def work_finder(moved: PassTypes) -> Any:
         left = part.length - part.tile * parts.tile_size if pass_index < passes else 0
         is_last = pass_index + 1 == passes
 
-        key_target = buffers.keys.target + part.start * KEY
-        value_target = buffers.values.target + part.start * RESULT
-        if KEYS_SHARE_RESULT and not buffers.keeps_keys:
-            key_target = value_target + 4 * part.length
-        if KEYS_FILL_RESULT and not buffers.keeps_keys:
-            key_target = value_target
-            if not is_last:
-                value_target = buffers.keys.target + part.start * VALUE
-        keys = DoubleBuffer(
-            buffers.keys.source + part.start * KEY,
-            key_target,
-            buffers.keys.spare + part.start * KEY,
-        )
-        values = DoubleBuffer(
-            buffers.values.source + part.start * VALUE if buffers.values.source else 0,
-            value_target,
-            buffers.values.spare + part.start * VALUE,
-        )
+        keys = moved_on(buffers.keys, part.start, KEY, KEY)
+        values = moved_on(buffers.values, part.start, VALUE, RESULT)
+        if KEYS_FIT_RESULT and not buffers.keeps_keys:
+            keys = DoubleBuffer(keys.source, values.target + 4 * part.length, keys.spare)
         stores_keys = not is_last or buffers.keeps_keys != 0
         return TileWork(
             pass_index=pass_index,

@@ -9,16 +9,8 @@ import numba
 from numba import cuda, int32, int64, uint8, uint32, uint64
 
 from numba_scan.core.keys import KeyFormat
+from numba_scan.cuda.block import rank as ranking
 from numba_scan.cuda.block.keys import BINS, RAW_TYPES, Digit, Order, key_reader
-from numba_scan.cuda.block.rank import (
-    bin_total,
-    clear_row,
-    count_digit,
-    counter_bytes,
-    own_row,
-    start_bin,
-    take_rank,
-)
 from numba_scan.cuda.block.scans import block_exclusive_sum
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import thread_index
@@ -35,15 +27,9 @@ from numba_scan.cuda.ptx.memory import (
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque, reinterpret
 from numba_scan.cuda.sort.onesweep import parts as at
+from numba_scan.cuda.sort.onesweep import passes
 from numba_scan.cuda.sort.onesweep.parts import Parts, tile_count
-from numba_scan.cuda.sort.onesweep.passes import (
-    NO_WORK,
-    Buffers,
-    PassTypes,
-    TileWork,
-    count_type,
-    work_finder,
-)
+from numba_scan.cuda.sort.onesweep.passes import NO_WORK, Buffers, PassTypes, TileWork
 from numba_scan.cuda.sort.tuning import TileShape
 from numba_scan.cuda.tuning import SECTOR_BYTES
 
@@ -69,13 +55,15 @@ class Items(NamedTuple):
 
 def shared_bytes(moved: PassTypes, shape: TileShape) -> int:
     """The dynamic shared memory of a `SharedTile`."""
-    return counter_bytes(shape.threads) + shape.tile_size * (moved.keys.size + moved.value_size)
+    return ranking.counter_bytes(shape.threads) + shape.tile_size * (
+        moved.keys.size + moved.value_size
+    )
 
 
 def tile_allocator(moved: PassTypes, shape: TileShape) -> Any:
     """Make `shared_tile() -> SharedTile`."""
     Raw, Value = moved.keys.raw_type, RAW_TYPES[moved.value_size or 1]
-    Position, KEYS_AT = count_type(moved.wide)[0], counter_bytes(shape.threads)
+    Position, KEYS_AT = passes.count_type(moved.wide)[0], ranking.counter_bytes(shape.threads)
     VALUES_AT = KEYS_AT + shape.tile_size * moved.keys.size
 
     @device
@@ -94,7 +82,7 @@ def tile_taker(moved: PassTypes, tile_for: Any) -> Any:
     With rows, there is a block for each tile. The host does not know how many tiles segments have,
     so there a few blocks draw tickets until none are left. `tile_for(ticket, tiles)` is the tile.
     """
-    work_of = work_finder(moved)
+    work_of = passes.work_finder(moved)
 
     @device
     def next_work(parts: Parts, buffers: Buffers, pass_index: int64) -> TileWork:
@@ -145,7 +133,7 @@ def _writer(moved: PassTypes, shape: TileShape, size: int) -> Any:
     moves on by fewer than 32 slots a turn, and leaves to the next turn any sector that it might
     not finish.
     """
-    Position, digit_of = count_type(moved.wide)[0], key_reader(moved.keys).digit_of
+    Position, digit_of = passes.count_type(moved.wide)[0], key_reader(moved.keys).digit_of
     SECTOR = SECTOR_BYTES // size if shape.whole_sectors and size >= 4 else 1  # in elements
     SHARE, STRIDE, SLACK = 32 * shape.items, 33 - SECTOR, SECTOR - 1
     TURNS, stored = -(-(SHARE + SLACK) // STRIDE), uint64 if size == 8 else device(lambda raw: raw)
@@ -182,7 +170,7 @@ class TileSteps(NamedTuple):
 
 def tile_steps(moved: PassTypes, shape: TileShape) -> TileSteps:
     Raw, KEY, VALUE, WIDENS = moved.keys.raw_type, moved.keys.size, moved.value_size, moved.widens
-    Value, (Position, POSITION_BYTES) = RAW_TYPES[VALUE or 1], count_type(moved.wide)
+    Value, (Position, POSITION_BYTES) = RAW_TYPES[VALUE or 1], passes.count_type(moved.wide)
     ITEMS, TILE, GROUP, WARPS = shape.items, shape.tile_size, shape.value_group, shape.threads // 32
     _, digit_at, digit_of, padding = key_reader(moved.keys)
     prefetch = _prefetcher(moved, shape)
@@ -223,27 +211,27 @@ def tile_steps(moved: PassTypes, shape: TileShape) -> TileSteps:
 
     @device
     def count_digits(tile: SharedTile, items: Items, order: Order) -> int32:
-        work, row = tile.work[0], own_row(tile.counters)
+        work, row = tile.work[0], ranking.own_row(tile.counters)
         digit = digit_at(order, work.digit_index)
-        clear_row(row)
+        ranking.clear_row(row)
         for item in unrolled(ITEMS):
-            count_digit(row, digit_of(items.keys[item], digit))
+            ranking.count_digit(row, digit_of(items.keys[item], digit))
         if VALUE:
             load_values(work, items, 0)
         cuda.syncthreads()
-        return bin_total(tile.counters, WARPS, thread_index())
+        return ranking.bin_total(tile.counters, WARPS, thread_index())
 
     @device
     def rank_keys(tile: SharedTile, items: Items, order: Order, start: Any, count: int32) -> None:
         start_in_tile, _ = block_exclusive_sum(count, BINS // 32, shared(int32, 8))
-        start_bin(tile.counters, WARPS, thread_index(), start_in_tile)
+        ranking.start_bin(tile.counters, WARPS, thread_index(), start_in_tile)
         cuda.syncthreads()
         if thread_index() < BINS:
             tile.offsets[thread_index()] = start - Position(start_in_tile)
-        work, row = tile.work[0], own_row(tile.counters)
+        work, row = tile.work[0], ranking.own_row(tile.counters)
         digit = digit_at(order, work.digit_index)
         for item in unrolled(ITEMS):
-            rank = take_rank(row, digit_of(items.keys[item], digit))
+            rank = ranking.take_rank(row, digit_of(items.keys[item], digit))
             tile.keys[rank] = items.keys[item]
             if VALUE:
                 tile.values[rank] = items.values[item]
@@ -277,17 +265,17 @@ def tile_counter(keys: KeyFormat, threads: int) -> Any:
     @device
     def count_key(context: Any, state: Any, raw: Any, _: int64) -> Any:
         row, digit = context
-        count_digit(row, digit_of(raw, digit))
+        ranking.count_digit(row, digit_of(raw, digit))
         return state
 
     sweep = sweeper(keys, threads, count_key)
 
     @device
     def count_tile(address: int64, count: int64, digit: Digit, counters: Any) -> int32:
-        row = own_row(counters)
-        clear_row(row)
+        row = ranking.own_row(counters)
+        ranking.clear_row(row)
         sweep(address, count, (row, digit), 0)
         cuda.syncthreads()
-        return bin_total(counters, WARPS, thread_index())
+        return ranking.bin_total(counters, WARPS, thread_index())
 
     return count_tile

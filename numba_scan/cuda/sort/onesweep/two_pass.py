@@ -16,18 +16,10 @@ from numba_scan.cuda.ptx.memory import load, registers, shared, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort.onesweep import parts as at
+from numba_scan.cuda.sort.onesweep import tile as tiling
 from numba_scan.cuda.sort.onesweep.parts import Parts, is_spare_pass, tile_count
 from numba_scan.cuda.sort.onesweep.passes import Buffers, PassTypes, count_type, work_finder
-from numba_scan.cuda.sort.onesweep.tile import (
-    Items,
-    SharedTile,
-    TileShape,
-    shared_bytes,
-    tile_allocator,
-    tile_counter,
-    tile_steps,
-    tile_taker,
-)
+from numba_scan.cuda.sort.onesweep.tile import Items, SharedTile, TileShape
 
 CHUNK_BYTES = 8 * BINS
 _IN_FLIGHT = 16  # loads of each thread
@@ -45,7 +37,7 @@ _PARAMETERS = 0, Order(), Parts(), Buffers(), Chunks()
 
 def build_count(moved: PassTypes) -> Kernel:
     (Count, COUNT_BYTES), KEY = count_type(moved.wide), moved.keys.size
-    work_of, count_tile = work_finder(moved), tile_counter(moved.keys, BINS)
+    work_of, count_tile = work_finder(moved), tiling.tile_counter(moved.keys, BINS)
     digit_at = key_reader(moved.keys).digit_at
 
     @cuda.jit
@@ -92,9 +84,9 @@ def build_scatter(spec: tuple[PassTypes, TileShape]) -> Kernel:
     moved, shape = spec
     Raw, Value, ITEMS = moved.keys.raw_type, RAW_TYPES[moved.value_size or 1], shape.items
     Count, COUNT_BYTES = count_type(moved.wide)
-    take_tile = tile_taker(moved, device(lambda ticket, tiles: ticket))
-    shared_tile = tile_allocator(moved, shape)
-    load_keys, count_digits, rank_keys, scatter = tile_steps(moved, shape)
+    take_tile = tiling.tile_taker(moved, device(lambda ticket, tiles: ticket))
+    shared_tile = tiling.tile_allocator(moved, shape)
+    load_keys, count_digits, rank_keys, scatter = tiling.tile_steps(moved, shape)
 
     @device
     def add_earlier_counts(tile: SharedTile, states: int64, chunks: Chunks) -> None:
@@ -126,5 +118,5 @@ def build_scatter(spec: tuple[PassTypes, TileShape]) -> Kernel:
                 return
             cuda.syncthreads()
 
-    resources = shape.threads, shape.blocks_per_sm, shared_bytes(moved, shape)
+    resources = shape.threads, shape.blocks_per_sm, tiling.shared_bytes(moved, shape)
     return Kernel(scatter_tiles, _PARAMETERS, *resources)

@@ -20,13 +20,7 @@ from numba_scan.cuda.ptx.words import opaque
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.sort.short.lists import Lists
 from numba_scan.cuda.sort.short.segments import Moves
-from numba_scan.cuda.sort.short.tile import (
-    Method,
-    Tile,
-    Work,
-    by_block,
-    by_warp,
-)
+from numba_scan.cuda.sort.short.tile import Method, Tile, Work, by_block, by_warp
 
 
 def slot_bytes(keys: KeyFormat, value_size: int) -> int:

@@ -1,4 +1,4 @@
-"""`lexsort` and `unique` of Dask arrays, made of its sample sorts and scans."""
+"""`sort` of Dask arrays, and `lexsort` and `unique`, which are made of it and of scans."""
 
 import math
 from collections.abc import Sequence
@@ -8,19 +8,43 @@ import dask.array as da
 import numpy as np
 
 from numba_scan.core.layout import dense
-from numba_scan.dask.arrays import (
-    UNKNOWN_SIZES,
-    ChunkedCall,
-    common_sizes,
-    flatten,
-    rechunk,
-)
+from numba_scan.dask import arrays as chunked
+from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, flatten, rechunk
+from numba_scan.dask.rows import map_rows, with_long_rows
+from numba_scan.dask.sample_sort import Sorter, sample_sort
 from numba_scan.dask.scan import scan
-from numba_scan.dask.sort import sort
 from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.functions.sort_primitive import SORT, SortOptions
 from numba_scan.interop.numpy import import_dtype
 from numba_scan.operators.neighbours import differ, differ_unless_both_nan
+
+
+def sort(call: ChunkedCall) -> list[da.Array]:
+    """Within chunks where the rows fit, and otherwise a sample sort of each row."""
+    chunked.refuse_segments(call.inputs[1])
+    keys, *values = [value for value in call.inputs if isinstance(value, da.Array)]
+    if call.options.axis is None:
+        keys = flatten(keys)
+    axis = (call.options.axis or 0) % keys.ndim
+    index_dtype = call.results[-1].dtype if call.options.indices else None
+    options = call.options._replace(axis=axis, index_dtype=index_dtype)
+
+    keys, *values = with_long_rows([keys, *values], axis)
+    if keys.numblocks[axis] == 1:
+        return map_rows(call._replace(inputs=[keys, None, *values], options=options))
+    return _sort_each_row(Sorter(options, call.run), [keys, *values], axis)
+
+
+def _sort_each_row(sorter: Sorter, arrays: Sequence[da.Array], axis: int) -> list[da.Array]:
+    """Split the first other axis off, until only one row is left."""
+    keys = arrays[0]
+    if keys.ndim == 1:
+        return sample_sort(sorter, arrays)
+    other, rows = int(axis == 0), []
+    for row in range(keys.shape[other]):
+        parts = [array[(slice(None),) * other + (row,)] for array in arrays]
+        rows.append(_sort_each_row(sorter, parts, max(axis - 1, 0)))
+    return [da.stack(same, other) for same in zip(*rows, strict=True)]
 
 
 def lexsort(call: ChunkedCall) -> list[da.Array]:
@@ -41,7 +65,7 @@ def unique(call: ChunkedCall) -> list[da.Array | None]:
         raise TypeError("size= is not supported for Dask arrays, which need no length in advance")
     axis = (options.axis or 0) % max(array.ndim, 1)
     items = flatten(array) if options.axis is None else da.moveaxis(array, axis, 0)
-    items = rechunk(items, (common_sizes([items])[0], *[-1] * (items.ndim - 1)))
+    items = rechunk(items, (chunked.common_sizes([items])[0], *[-1] * (items.ndim - 1)))
     is_ordered = options.first_index or options.inverse
     items, *order = _sort_items(call, items, is_ordered)
     count, is_head, is_tail = len(items), *_ends_of_runs(items, options.equal_nan)
