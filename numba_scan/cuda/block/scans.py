@@ -65,7 +65,7 @@ def warp_scanner(State: Any, combine: Compiled, warps: int, has_heads: bool) -> 
         for other in range(1, warps):
             if other == warp:
                 earlier, earlier_has_head = total, has_head
-            if has_heads and marks[other]:
+            if has_heads and other < used and marks[other]:
                 total, has_head = totals[other], True
             elif other < used:
                 total = combine(total, totals[other])

@@ -91,7 +91,7 @@ def strip_code(rules: Algebra, threads: int, strip: int) -> StripCode:
         lanes = ballot(heads)
         heads_below = uint32(lanes & lane_masks()[0])
         scan_lanes(total, 0, heads == 0, heads_below)
-        earlier = scan_warps(shuffle(total[0], 31), lanes != 0, WARPS).earlier
+        earlier = scan_warps(shuffle(total[0], 31), lanes != 0, thread >> 5).total
         extend(total, 0, heads == 0, earlier, thread >= 32 and heads_below == 0)
         tile.carries[thread] = total[0]
         cuda.syncthreads()

@@ -6,7 +6,7 @@ from numba import cuda, int32, int64, uint32
 
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.words import opaque, shuffle
+from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.scan import tile_state
 from numba_scan.cuda.scan.lookback import prefix_finder
 from numba_scan.cuda.scan.tile import Aggregate, Tile
@@ -39,7 +39,8 @@ def fence_after_reading() -> None:
 
 @device
 def has_descriptor(states: TileStates, tile: Tile) -> bool:
-    return thread_index() < tile.width and opaque(tile.idx) + 1 < states.tiles
+    """Whether this thread has a column, and a later tile will look back to it."""
+    return thread_index() < (tile.width if tile.idx + 1 < states.tiles else 0)
 
 
 @device

@@ -15,32 +15,24 @@ from typing import Any, NamedTuple
 
 from numba import int32, int64, uint32, uint64
 
-from numba_scan.cuda.arguments import element
 from numba_scan.cuda.block.scans import lane_scanner, warp_scanner
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, lowest_bit
-from numba_scan.cuda.ptx.memory import load_each, registers, shared
+from numba_scan.cuda.ptx.memory import registers, shared
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.ptx.words import opaque, reinterpret, shuffle
-from numba_scan.cuda.scan.elements import Arrays, condition_remover, strip_appender
+from numba_scan.cuda.ptx.words import opaque, shuffle
+from numba_scan.cuda.scan.elements import Arrays, condition_remover, initial_reader, strip_appender
 from numba_scan.cuda.scan.row_layout import RowShape, Span, row_layout
 from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
 
 
-class Heads(NamedTuple):
-    """Masks, with a bit for each of a thread's items."""
-
-    bits: int  # those that start a row or a segment
-    padding: int  # those among them that lie past the end
-
-
 class WarpPrefix(NamedTuple):
     """What comes before a thread's warp in the tile, and which of the thread's items it reaches."""
 
-    heads: Heads
+    heads: int  # a bit for each item, set if it starts a row or a segment
     reach: int  # how many items come before the warp's first head
     earlier_warps: Any  # the aggregate of the warps before this one
     takes_prefix: bool  # whether the tile's prefix reaches this warp
@@ -52,7 +44,7 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
     span_of, first_position, rows_crossed, load_heads, find_heads, load_tile, store_round = (
         row_layout(algebra, shape, tuning.threads, has_policy=tuning.prefetch_bytes > 0)
     )
-    Initial, seed, unconditional = algebra.Initial, algebra.seed, condition_remover(algebra)
+    read_initial, unconditional = initial_reader(algebra), condition_remover(algebra)
     VECTOR, ROUNDS, WARPS = shape.vector, shape.rounds, tuning.threads // 32
     ITEMS, ROUND, LAST = VECTOR * ROUNDS, 32 * VECTOR, VECTOR - 1
     append_in_strip = strip_appender(algebra, VECTOR)
@@ -61,21 +53,12 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
     SEGMENTED = shape.has_heads or HIDE_PADDING
 
     @device
-    def load_initial(arrays: Arrays, span: Span, first: int64, heads: uint64, values: Any) -> None:
-        """Give each head in the vector at `first` the initial value of its row or segment."""
-        pending = uint32(0)
-        for index in unrolled(VECTOR):
-            values[index] = reinterpret(arrays.initial.bits, Initial)
-        if HAS_INITIAL and (SEGMENTED or first == 0) and arrays.initial.start.is_array:
-            pending = uint32(heads >> uint64(first)) & uint32((1 << VECTOR) - 1)
-        while pending:
-            head, pending = lowest_bit(pending), uint32(pending & (pending - 1))
-            position = int32(min(first_position() + first * 32 + head, span.size - 1))
-            rows = rows_crossed(arrays.grid, span, position)
-            column = span.column + position - rows * arrays.grid.length
-            value = load_each(element(arrays.initial.arrays, span.row + rows, column, 0), Initial)
-            for index in unrolled(VECTOR):
-                values[index] = value if index == head else values[index]
+    def initial_at(arrays: Arrays, span: Span, item: int64) -> Any:
+        position = int32(first_position() + item // VECTOR * ROUND + item % VECTOR)
+        position = min(position, int32(span.size - 1))
+        rows = rows_crossed(arrays.grid, span, position)
+        column = span.column + position - rows * arrays.grid.length
+        return read_initial(arrays.initial, span.row + rows, column, 0)
 
     @device
     def padding(span: Span) -> uint64:
@@ -85,16 +68,16 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
         return uint64(int64(-1) << real) if real < ITEMS else uint64(0)
 
     @device
-    def has(heads: uint64, item: int64) -> bool:
+    def is_head(heads: uint64, item: int64) -> bool:
         return (SEGMENTED or item == 0) and (heads >> uint64(item)) & uint64(1) != 0
 
     @device
-    def starts_afresh(arrays: Arrays, heads: Heads, item: int64) -> bool:
-        """Whether the item is a head that does not go on from an initial value."""
-        is_seeded = (
-            HAS_INITIAL and arrays.initial.start.seeded != 0 and not has(heads.padding, item)
-        )
-        return has(heads.bits, item) & (not is_seeded)
+    def begin(arrays: Arrays, span: Span, item: int64, element: Any) -> Any:
+        """The state at a head."""
+        is_seeded = HAS_INITIAL and arrays.initial.start.seeded != 0
+        if is_seeded and not (HIDE_PADDING and is_head(padding(span), item)):
+            return append(initial_at(arrays, span, item), element)
+        return lift(element)
 
     @device
     def extend(states: Any, first: int64, reach: int32, left: Any, joins: bool) -> None:
@@ -106,16 +89,13 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
                 states[item] = combine(left, states[item])
 
     @device
-    def scan_vector(arrays: Arrays, span: Span, items: Items, first: int64, heads: Heads) -> None:
-        running, initial = lift(items.elements[first]), registers(Initial, VECTOR)
-        load_initial(arrays, span, first, heads.bits, initial)
+    def scan_vector(arrays: Arrays, span: Span, items: Items, first: int64, heads: uint64) -> None:
+        running = lift(items.elements[first])
         for index in unrolled(VECTOR):
             item = first + index
-            if HAS_INITIAL and has(heads.bits, item):
-                running = seed(initial[index])
-            if starts_afresh(arrays, heads, item) or (index == 0 and not has(heads.bits, item)):
-                running = lift(items.elements[item])
-            else:
+            if is_head(heads, item):
+                running = begin(arrays, span, item, items.elements[item])
+            elif index > 0:
                 running = append_in_strip(running, items.elements[item], index)
             items.states[item] = running
 
@@ -123,7 +103,7 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
     scan_warps = warp_scanner(State, combine, WARPS, SEGMENTED)
 
     @device
-    def scan_stretch(arrays: Arrays, span: Span, items: Items, heads: Heads) -> Any:
+    def scan_stretch(arrays: Arrays, span: Span, items: Items, heads: uint64) -> Any:
         """Returns the warp's last value, whether it has a head, and `WarpPrefix.reach`."""
         states, below = items.states, uint32((1 << (thread_index() & 31)) - 1)
         last, has_head, warp_reach = lift(items.elements[0]), False, int32(0)
@@ -131,7 +111,7 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
             first = turn * VECTOR
             reach, lanes_with_heads = int32(first + VECTOR), uint32(0)
             if SEGMENTED:
-                mine = uint32(heads.bits >> uint64(first)) & uint32((1 << VECTOR) - 1)
+                mine = uint32(heads >> uint64(first)) & uint32((1 << VECTOR) - 1)
                 reach = int32(first + lowest_bit(mine | (1 << VECTOR)))
                 lanes_with_heads = ballot(mine)
             heads_below = uint32(lanes_with_heads & below)
@@ -150,12 +130,12 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
         span, starts_with_head = span_of(arrays.grid, tile.idx), shared(uint32, 1)
         flags = load_heads(arrays, span)
         load_tile(arrays, span, items.elements)
-        heads = Heads(find_heads(arrays.grid, span, flags), uint64(0))
+        heads = find_heads(arrays.grid, span, flags)
         if HIDE_PADDING and span.size < 32 * WARPS * ITEMS:
-            heads = Heads(heads.bits | padding(span), padding(span))
+            heads |= padding(span)
         last, has_head, reach = scan_stretch(arrays, span, items, heads)
         if thread_index() == 0:
-            starts_with_head[0] = has(heads.bits, 0)
+            starts_with_head[0] = is_head(heads, 0)
         warps = scan_warps(last, has_head, WARPS)
 
         needs_prefix = not starts_with_head[0]
@@ -167,7 +147,6 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
     def finish(arrays: Arrays, tile: Tile, items: Items, before: WarpPrefix, prefixes: Any) -> None:
         span, start, thread = span_of(arrays.grid, tile.idx), first_position(), thread_index()
         states, prefix, results = items.states, prefixes[0], registers(Target, VECTOR)
-        heads = Heads(opaque(before.heads.bits), before.heads.padding)
         is_exclusive = HAS_INITIAL and arrays.initial.start.exclusive != 0
         carried = before.earlier_warps  # in lane 0, the result before this round's first
         if before.takes_prefix:
@@ -176,22 +155,20 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
             first = turn * VECTOR
             extend(states, first, before.reach, before.earlier_warps, thread >= 32)
             extend(states, first, before.reach, prefix, before.takes_prefix)
-            previous, initial = carried, registers(Initial, VECTOR)
-            if FIRST_NESTED > 0 or is_exclusive:
-                load_initial(arrays, span, first, heads.bits, initial)
-            if HAS_INITIAL or FIRST_NESTED > 0:
+            previous = carried
+            if is_exclusive or FIRST_NESTED > 0:
                 carried = shuffle(states[first + LAST], thread - 1)
                 previous = carried if thread & 31 else previous
             for index in unrolled(VECTOR):
                 item = first + index
-                if HAS_INITIAL and has(heads.bits, item):
-                    previous = seed(initial[index])
                 if index >= FIRST_NESTED:
                     result = states[item]
+                elif is_head(before.heads, item):
+                    result = begin(arrays, span, item, opaque(items.elements[item]))
                 else:
-                    value = opaque(items.elements[item])
-                    is_first = starts_afresh(arrays, heads, item)
-                    result = lift(value) if is_first else append(previous, value)
+                    result = append(previous, opaque(items.elements[item]))
+                if is_exclusive and is_head(before.heads, item):
+                    previous = initial_at(arrays, span, item)
                 results[index] = lower(previous if is_exclusive else result)
                 previous = result
             store_round(arrays, span, start, turn, results)
