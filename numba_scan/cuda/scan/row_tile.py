@@ -147,6 +147,7 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
     def finish(arrays: Arrays, tile: Tile, items: Items, before: WarpPrefix, prefixes: Any) -> None:
         span, start, thread = span_of(arrays.grid, tile.idx), first_position(), thread_index()
         states, prefix, results = items.states, prefixes[0], registers(Target, VECTOR)
+        heads = opaque(before.heads)
         is_exclusive = HAS_INITIAL and arrays.initial.start.exclusive != 0
         carried = before.earlier_warps  # in lane 0, the result before this round's first
         if before.takes_prefix:
@@ -161,13 +162,11 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
                 previous = carried if thread & 31 else previous
             for index in unrolled(VECTOR):
                 item = first + index
-                if index >= FIRST_NESTED:
-                    result = states[item]
-                elif is_head(before.heads, item):
-                    result = begin(arrays, span, item, opaque(items.elements[item]))
-                else:
-                    result = append(previous, opaque(items.elements[item]))
-                if is_exclusive and is_head(before.heads, item):
+                at_head, result = is_head(heads, item), states[item]
+                if index < FIRST_NESTED:
+                    held = opaque(items.elements[item])
+                    result = begin(arrays, span, item, held) if at_head else append(previous, held)
+                if is_exclusive and at_head:
                     previous = initial_at(arrays, span, item)
                 results[index] = lower(previous if is_exclusive else result)
                 previous = result
