@@ -91,7 +91,7 @@ class Adapter(ABC):
         return np.dtype(dtype)
 
     def widen(self, dtype: DType) -> DType:
-        """The library's type for a sum that NumPy would widen to `dtype`."""
+        """The library's own type for sums or indices where NumPy's is `dtype`, as JAX's int32."""
         return dtype
 
     def mark_written(self, owner: Any) -> None:  # noqa: B027 - optional

@@ -47,7 +47,8 @@ class Planner(ABC):
         self._stand_ins: list[tuple[Array, Array]] = []
         self._constants: list[Any] = []
 
-    # Moving elements. The targets of the last three are dense and in C order.
+    # Moving elements. For `take`, `scatter` and `pad`, the target is dense and in C order, and the
+    # indices `at` have one axis.
 
     @abstractmethod
     def copy(self, target: Array, source: Array) -> None:
@@ -74,8 +75,8 @@ class Planner(ABC):
     ) -> None:
         """The reverse of `take`, for distinct indices. A negative one is passed over.
 
-        `method` says that `at` is a permutation of one line, and how that may be sorted. The target
-        may then be wider than the source, if that holds integers which are not negative.
+        If all three have one axis and `at` is a permutation, pass a `method`: a GPU then sorts long
+        ones first. Integers that are not negative may then also go to a wider target.
         """
 
     @abstractmethod

@@ -109,7 +109,8 @@ class Primitive(ABC, Generic[Options]):
         """The axis of the first input along which it works, if it treats each such row alone.
 
         The other arrays' shapes start like the first input's, but a result's rows may have another
-        length. That is all that batching and Dask need. None means that the work cannot be split.
+        length. Batching and Dask need only that, and an option that is named `axis`. None means
+        that the work cannot be split.
         """
         return None
 

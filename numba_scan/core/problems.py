@@ -126,7 +126,7 @@ class Quantiles(NamedTuple):
 class Compaction(NamedTuple):
     """Keep the positions where `flags` is not zero, or with `runs` the first position of each run.
 
-    A *run* is a stretch of equal neighbours. All arrays but `length` have one axis. Those that
+    A *run* is a range of equal neighbours. All arrays but `length` have one axis. Those that
     are written have no gaps, overlap nothing, and get an entry for each of the first `size`
     positions that are kept.
     """

@@ -56,6 +56,7 @@ class CpuPlanner(Planner):
     def scatter(
         self, target: Array, source: Array, axis: int, at: Array, method: Method | None = None
     ) -> None:
+        assert len(at.shape) == 1
         self.on_host(moves.scatter, target, source, axis, at)
 
     def pad(self, target: Array, axis: int, length: Array, fill: np.ndarray) -> None:

@@ -171,8 +171,8 @@ def _unique_elements(plan: Planner, ar: Array, options: UniqueOptions, to: _Resu
         job = job._replace(sources=[keys, order], targets=[to.values, to.first_index])
     plan.compact(job._replace(counts=to.counts, equal_nan=options.equal_nan))
     if to.inverse and order:
-        ranks = _ranks(plan, _changes(plan, keys, options.equal_nan), method)
-        plan.scatter(to.inverse.reshaped(ar.size), ranks, 0, order, method)
+        numbers = _numbered(plan, _changes(plan, keys, options.equal_nan), method)
+        plan.scatter(to.inverse.reshaped(ar.size), numbers, 0, order, method)
 
 
 def _unique_slices(plan: Planner, ar: Array, axis: int, method: Method, to: _Results) -> None:
@@ -192,15 +192,15 @@ def _unique_slices(plan: Planner, ar: Array, axis: int, method: Method, to: _Res
             plan, Reduction(either, 1, method, [_changes(plan, ordered, False)], [changes])
         )
 
-    ranks, size = _ranks(plan, changes, method), to.values.shape[axis]
+    numbers, size = _numbered(plan, changes, method), to.values.shape[axis]
     firsts = to.first_index or plan.empty(to.length.dtype, min(size, count))
     wide = plan.duplicate(order, dense(to.length.dtype, (count,)))
     plan.compact(
-        Compaction(ranks, to.length, size, method, True, [wide], [firsts], counts=to.counts)
+        Compaction(numbers, to.length, size, method, True, [wide], [firsts], counts=to.counts)
     )
     plan.take(to.values, ar, axis, firsts, to.length)
     if to.inverse:
-        plan.scatter(to.inverse, ranks, 0, order, method)
+        plan.scatter(to.inverse, numbers, 0, order, method)
 
 
 def _changes(plan: Planner, items: Array, equal_nan: bool) -> Array:
@@ -211,9 +211,9 @@ def _changes(plan: Planner, items: Array, equal_nan: bool) -> Array:
     return changes
 
 
-def _ranks(plan: Planner, changes: Array, method: Method) -> Array:
+def _numbered(plan: Planner, changes: Array, method: Method) -> Array:
     """For each item in order, how many distinct ones are less."""
-    ranks = plan.empty(narrowest_index(changes.size + 1), changes.size + 1)
-    add = Operator("add", (_FLAG,), (ranks.dtype,), (ranks.dtype,))
-    plan_scan(plan, Scan(add, 0, method, include_initial=True), [changes], [ranks])
-    return ranks
+    numbers = plan.empty(narrowest_index(changes.size + 1), changes.size + 1)
+    add = Operator("add", (_FLAG,), (numbers.dtype,), (numbers.dtype,))
+    plan_scan(plan, Scan(add, 0, method, include_initial=True), [changes], [numbers])
+    return numbers

@@ -1,3 +1,4 @@
+import random
 import zlib
 from itertools import combinations, product
 
@@ -17,7 +18,6 @@ from tests.sweep.stage import Stage
 from tests.sweep.tables import Table, cases
 
 TABLES = scans.TABLES | groups.TABLES | sorts.TABLES
-CASES = [(name, case) for name, table in TABLES.items() for case in cases(table)]
 # A GPU runs them all. Compiling takes seconds for each, so the other two run only one in so many.
 _ONE_IN = {"real_gpu": 1, "interpreter": 25, "cpu": 10}
 
@@ -27,12 +27,14 @@ def _title(name, case):
 
 
 def _parameters():
-    for device, step in _ONE_IN.items():
-        for number, (name, case) in enumerate(CASES):
-            if number % step == 0 and (device == "real_gpu" or name != "hybrid sort"):
-                marks = [pytest.mark.slow, pytest.mark.xdist_group(f"sweep-{device}-{number}")]
-                marks += [pytest.mark.cuda] * (device == "real_gpu")
+    for name, table in TABLES.items():
+        every = list(cases(table))
+        random.Random(name).shuffle(every)  # so that a slice keeps no step with an option's values
+        for device, step in _ONE_IN.items():
+            for case in every[::step] if device == "real_gpu" or name != "hybrid sort" else ():
                 title = f"{device} {_title(name, case)}"
+                group = pytest.mark.xdist_group(f"sweep-{zlib.crc32(title.encode())}")
+                marks = [pytest.mark.slow, group] + [pytest.mark.cuda] * (device == "real_gpu")
                 yield pytest.param(device, name, case, marks=marks, id=title)
 
 

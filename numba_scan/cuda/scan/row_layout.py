@@ -105,15 +105,22 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
         return uint32(0)
 
     @device
+    def first_word() -> int32:
+        """The flags of a warp's stretch fill at most two words for each lane, 32 words apart."""
+        return int32((thread_index() >> 5) * VECTOR * ROUNDS + (thread_index() & 31))
+
+    @device
     def column_of_word(grid: RowGrid, span: Span, word: int64) -> int64:
-        """The flags of a warp's stretch fill at most two words for each lane. Where one starts."""
-        number = (thread_index() >> 5) * VECTOR * ROUNDS + (thread_index() & 31) + 32 * word
-        position = min(int32(32 * number), int32(span.size - 1))
+        position = min(int32(32 * (first_word() + 32 * word)), int32(span.size - 1))
         return span.column + position - rows_crossed(grid, span, position) * grid.length
 
     @device
     def load_heads(arrays: Arrays, span: Span) -> Any:
         """Those at the start of a row, and at this lane's two words. All rows have the same."""
+        if HAS_HEADS and arrays.grid.length == arrays.grid.size:  # one row, whose words line up
+            own = arrays.heads + (span.first >> 3) + 4 * first_word()
+            is_start = span.first == 0 and thread_index() == 0
+            return uint32(0), uint32(load(own, uint32) | is_start), load(own + 128, uint32)
         if HAS_HEADS and arrays.heads:
             first = load_flags(arrays.heads, column_of_word(arrays.grid, span, 0))
             second = load_flags(arrays.heads, column_of_word(arrays.grid, span, 1))
@@ -133,7 +140,9 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
     def find_heads(grid: RowGrid, span: Span, flags: Any) -> uint64:
         if not HAS_HEADS:
             return uint64(span.first == 0 and first_position() == 0)
-        words = heads_in_rows(grid, span, flags, 0), heads_in_rows(grid, span, flags, 1)
+        words = flags[1:]
+        if grid.length < grid.size:
+            words = heads_in_rows(grid, span, flags, 0), heads_in_rows(grid, span, flags, 1)
         heads, bit = uint64(0), int32((thread_index() & 31) * VECTOR)
         for turn in unrolled(ROUNDS):
             first = turn * VECTOR
