@@ -12,7 +12,9 @@ CUDA_EXTRA := $(if $(filter Darwin,$(shell uname)),,cu$(CUDA))
 CUPY := $(if $(DRIVER),cupy-cuda$(CUDA)x)
 WORKERS ?= $(shell n=$$(nproc 2>/dev/null || echo 2); echo $$((n < 2 ? 2 : n > 8 ? 8 : n)))
 
-.PHONY: demo test test-all sweep lint bench docs setup clean
+ARCH ?= 90
+
+.PHONY: demo test test-all sweep lint bench docs wheel setup clean
 
 demo: $(VENV)/has-package
 	$(BIN)/python -m numba_scan $(FILES)
@@ -43,6 +45,14 @@ bench: $(VENV)/has-bench
 
 docs: $(VENV)/has-docs
 	$(BIN)/mkdocs build --strict
+
+# A wheel that carries compiled kernels. KERNELS may name fewer, as in KERNELS="sort --dtype int32".
+wheel: $(VENV)/has-package
+	rm -rf build/wheel
+	mkdir -p build/wheel
+	cp -R numba_scan README.md pyproject.toml setup.cfg build/wheel
+	$(BIN)/python -m numba_scan compile $(KERNELS) --arch $(ARCH) --into build/wheel/numba_scan/kernels
+	$(BIN)/python -m pip wheel -q --no-deps --wheel-dir dist build/wheel
 
 setup: $(VENV)/has-test
 

@@ -5,6 +5,7 @@ also registers the operators that a saved `torch.export` program needs.
 """
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,7 +17,8 @@ from numba_scan import dispatch
 
 __all__ = ["argsort", "cummax", "cummin", "cumprod", "cumsum", "logcumsumexp", "sort", "topk"]
 
-dispatch.server("torch")  # which checks its version, and registers the operators
+dispatch.server("torch")  # which checks its version
+importlib.import_module("numba_scan.dispatch.torch.operators")
 
 Pair = tuple[Tensor, Tensor]
 _Arguments = ParamSpec("_Arguments")

@@ -57,7 +57,7 @@ def interpreter(monkeypatch):
 
     device = Interpreter(monkeypatch)
     yield device
-    eager.plan_for.cache_clear()
+    eager.forget_plans()
     device.launches.clear()
     device.machine.memory.release()
 
@@ -70,7 +70,7 @@ def real_gpu(monkeypatch):
     first = device.gpu
     yield device
     if device.gpu is not first:  # it has been retuned
-        eager.plan_for.cache_clear()
+        eager.forget_plans()
 
 
 @pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.cuda)])

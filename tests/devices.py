@@ -181,7 +181,7 @@ class Interpreter(Device):
 
     def _renew(self, **options):
         self._options |= options
-        eager.plan_for.cache_clear()
+        eager.forget_plans()
         self.gpu = driver.GPUS[0] = InterpretedGpu(self.machine, **self._options)
         self.gpu.launches = self.launches
 
@@ -222,6 +222,6 @@ class RealGpu(Device):
             runtime.deviceSynchronize()
 
     def _renew(self):
-        eager.plan_for.cache_clear()
+        eager.forget_plans()
         self.gpu = driver.Gpu(self.gpu.ordinal)
         self._monkeypatch.setitem(driver.GPUS, self.gpu.ordinal, self.gpu)

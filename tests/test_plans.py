@@ -35,7 +35,7 @@ def mapped():
     primitive = Mapped()
     del PRIMITIVES[primitive.name]
     yield lambda *arrays: apply(primitive, arrays, (), (), None, None)[0]
-    eager.plan_for.cache_clear()
+    eager.forget_plans()
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", ">f4"])

@@ -29,6 +29,6 @@ def retuned(**changes):
             stack.enter_context(mock.patch.object(module, function, changed))
         # Plans and kernels are cached for each `Gpu`, so the block gets new ones.
         stack.enter_context(mock.patch.dict(driver.GPUS, clear=True))
-        eager.plan_for.cache_clear()
-        stack.callback(eager.plan_for.cache_clear)
+        eager.forget_plans()
+        stack.callback(eager.forget_plans)
         yield

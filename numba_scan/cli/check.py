@@ -42,7 +42,7 @@ class GpuAbsentError(Exception):
 
 def _check_gpu() -> bool:
     try:
-        from numba_scan.cuda.runtime import compiler, driver
+        from numba_scan.cuda.runtime import driver, toolchain
         from numba_scan.cuda.scan import litmus
     except ImportError as error:
         raise GpuAbsentError(error) from None
@@ -50,7 +50,7 @@ def _check_gpu() -> bool:
         gpu = driver.current_gpu()
     except driver.NoGpuError as error:
         raise GpuAbsentError(error) from None
-    print(compiler.describe_toolchain())
+    print(toolchain.describe())
     print(f"{gpu.name}, sm_{gpu.architecture}, driver for CUDA {gpu.driver_version}")
     fenced, control = litmus.run(gpu, fenced=True), litmus.run(gpu, fenced=False)
     print(f"litmus: {fenced.forbidden} forbidden in {fenced.overwritten:,}, {fenced.torn} torn")

@@ -71,6 +71,10 @@ class Adapter(ABC):
     def describe(self, array: Any) -> Description:
         """Describe one of the library's arrays, without copying it or waiting for it."""
 
+    def describe_plain(self, array: Any) -> Description | None:
+        """`describe`, if the `Operand` is all that a call depends on, and no tracer must see it."""
+        return None
+
     @abstractmethod
     def allocator(self, layout: Layout, device: int) -> Allocator:
         """The function that makes the library's arrays with this dense `layout`."""

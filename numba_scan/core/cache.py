@@ -1,18 +1,28 @@
-"""Compiled kernels on disk. The cache is disposable: whatever is wrong with it means a miss."""
+"""Compiled kernels on disk. The cache is disposable: whatever is wrong with it means a miss.
+
+Behind the user's own folder lies a read-only one in the package, which a wheel may have filled.
+"""
 
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import re
 import stat
 import sys
 import tempfile
+import time
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _IMPORT = re.compile(r"from (numba_scan[\w.]*) import (?:\(([^)]*)\)|(.*))")
 _PACKAGE = Path(__file__).parents[1]
+SHIPPED = _PACKAGE / "kernels"
+mode = 0o600  # of new entries, which may hold a user's operator and all that it reads
+_LOGGER = logging.getLogger("numba_scan")
 # The source is read on import, because a process that outlives an upgrade still runs the old code.
 _SOURCES = {
     ".".join(parts).removesuffix(".__init__"): path.read_text("utf-8")
@@ -43,8 +53,8 @@ def source_digest(*modules: str) -> str:
     return hashlib.sha256("".join(_SOURCES[name] for name in sorted(found)).encode()).hexdigest()
 
 
-def _path(key: str) -> Path:
-    return directory() / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.kernel"
+def _file_name(key: str) -> str:
+    return f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.kernel"
 
 
 def _seal(key: str, payload: bytes) -> bytes:
@@ -61,26 +71,32 @@ def _is_trusted(status: os.stat_result) -> bool:
 
 def read(key: str) -> bytes | None:
     """What `write` stored under `key`, unless it is absent, damaged or open to another user."""
-    try:
-        with _path(key).open("rb") as file:  # the file that is checked is the one that is read
-            if not _is_trusted(os.fstat(file.fileno())):
-                return None
-            content = file.read()
-    except OSError:
-        return None
-    seal, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-    return payload if seal == _seal(key, payload) else None
+    for folder in directory(), SHIPPED:
+        # The file that is checked is the one that is read.
+        with contextlib.suppress(OSError), (folder / _file_name(key)).open("rb") as file:
+            if folder is SHIPPED or _is_trusted(os.fstat(file.fileno())):
+                seal, compressed = file.read(_DIGEST_BYTES), file.read()
+                if seal == _seal(key, compressed):
+                    return zlib.decompress(compressed)
+    return None
 
 
 def write(key: str, payload: bytes) -> None:
-    """Store `payload` for this user alone, if the disk allows. Readers see all of it or none."""
-    path = _path(key)
+    """Store `payload`, if the disk allows. Readers see all of it or none."""
+    path, compressed = directory() / _file_name(key), zlib.compress(payload)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         handle, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
         try:
             with open(handle, "wb") as file:
-                file.write(_seal(key, payload) + payload)
+                file.write(_seal(key, compressed) + compressed)
+            os.chmod(partial, mode)
             os.replace(partial, path)
         finally:
             Path(partial).unlink(missing_ok=True)
+
+
+def log_compilation(build: Callable[..., object], target: str, started: float) -> None:
+    """`started` is from `time.perf_counter`."""
+    name = f"{build.__module__.removeprefix('numba_scan.')}.{build.__name__}"
+    _LOGGER.info("compiled %s for %s in %.1f s", name, target, time.perf_counter() - started)

@@ -12,8 +12,19 @@ class GpuUnavailableError(RuntimeError):
     """The GPU failed a call on host arrays before anything was written. `__cause__` says why."""
 
 
+class NoCompilerError(RuntimeError):
+    """A GPU kernel is not in the cache, and this machine cannot compile it."""
+
+
 class ContextResetError(RuntimeError):
     """The GPU was reset, as by `numba.cuda.close()`, so all plans for it are void."""
+
+
+def needs_size(name: str) -> TypeError:
+    return TypeError(
+        f"the length of the result of {name} depends on the data, which a traced, batched or "
+        "captured call cannot wait for; pass size="
+    )
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -10,11 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-FIRST_ARRAY = 7  # the slot of the first input. The other arrays follow, and then what steps derive.
+FIRST_ARRAY = 9  # the slot of the first input. The other arrays follow, and then what steps derive.
 ALIGNMENT = 256  # of each piece of scratch, within its allocation
 # Integers from here up are symbolic. It is below slot 1, because an offset may be negative.
 SYMBOLIC = 1 << 63
-
+DECLINED = -1  # what a compiled replay returns if it leaves a call to Python
 Bindings = list[Any]
 # Makes a new array, and returns it with its address.
 Allocator = Callable[[], tuple[Any, int]]
@@ -23,7 +23,8 @@ Allocator = Callable[[], tuple[Any, int]]
 class Slot:
     """The bindings start with these."""
 
-    STREAM, SCRATCH, HOST_SCRATCH, TILE_STATES, EPOCH, COUNTERS = range(1, FIRST_ARRAY)
+    PROGRAM, MODE = 0, 1  # for `cuda/runtime/player.py`
+    STREAM, SCRATCH, HOST_SCRATCH, TILE_STATES, EPOCH, COUNTERS, LENGTH = range(2, FIRST_ARRAY)
 
 
 def symbol(slot: int) -> int:
@@ -32,6 +33,11 @@ def symbol(slot: int) -> int:
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def is_worth_a_view(count: int, shape: tuple[int, ...]) -> bool:
+    """Whether the first `count` entries of an array fill at least half of its memory."""
+    return count == shape[0] or (2 * count >= shape[0] and 0 not in shape)
 
 
 class HostCall(NamedTuple):
@@ -67,6 +73,10 @@ class Plan(ABC):
     allocators: Sequence[Allocator] = ()
     result_adapters: Sequence[Any] = ()
     scratch_bytes: int = 0  # the GPU memory that it needs beside the inputs and the results
+    # Once it needs no Python: the address of a C function that runs it, given the address of the
+    # bindings, and the word to bind to `Slot.PROGRAM`. It returns 0, `DECLINED` or an error's code.
+    compiled: tuple[int, int] | None = None
+    has_run: bool = False
 
     @abstractmethod
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
@@ -82,6 +92,10 @@ class Plan(ABC):
         `scratch` has `scratch_bytes` bytes, and is aligned to `ALIGNMENT`.
         """
         self.run([], [0] * FIRST_ARRAY + list(addresses), stream or None)
+
+    def raise_error(self, code: int) -> None:
+        """For a code that the `compiled` function has returned."""
+        raise NotImplementedError
 
     def allocate(self, bindings: Bindings) -> list[Any]:
         results = []

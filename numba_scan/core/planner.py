@@ -157,10 +157,12 @@ class Planner(ABC):
         patches = []
         for position, argument in enumerate(arguments):
             if type(argument) is int and argument >= SYMBOLIC:
-                slot = (argument + SYMBOLIC) >> 64
-                offset = argument - symbol(slot) - self._misalignments[slot]
-                patches.append((position, slot, offset))
+                patches.append((position, *self._slot_and_offset(argument)))
         return ReadyStep(function, list(arguments), patches)
+
+    def _slot_and_offset(self, address: int) -> tuple[int, int]:
+        slot = (address + SYMBOLIC) >> 64
+        return slot, address - (slot << 64) - self._misalignments[slot]
 
     def on_host(
         self, function: Callable[..., Any], *arrays: Array | Sequence[Array] | int | None
@@ -264,8 +266,8 @@ class Planner(ABC):
         """Copy `source` to `target` at the end of the call."""
         self._stand_ins.append((target, source))
 
-    def _deliver_to(self, device: int) -> None:
-        # The latest goes first, because its target may itself be a stand-in.
+    def deliver_to(self, device: int) -> None:
+        """Record the copies from stand-ins. The latest goes first: its target may be one too."""
         for target, source in reversed(self._stand_ins):
             if target.device == device:
                 self.copy(target, source)

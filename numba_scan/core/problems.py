@@ -24,7 +24,7 @@ class ScanProblem(NamedTuple):
     """
 
     operator: Operator
-    sources: Sequence[Array]
+    sources: Sequence[Array]  # for a GPU, one may be a single value on the host, in any dtype
     targets: Sequence[Array]
     method: Method
     # It is read at the first element of each line or segment. A GPU also takes host scalars.

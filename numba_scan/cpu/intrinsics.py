@@ -1,18 +1,18 @@
-"""What the CPU kernels need below Numba's level. Only this file writes LLVM IR for them."""
+"""What the CPU kernels need below Numba's level."""
 
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import extending, float32, int64, types, uint16
+from numba import float32, int64, types, uint16
 
 from numba_scan.core._compat import cgutils
-from numba_scan.core.lowering import Code, Kind, lowered
+from numba_scan.core.lowering import Code, Kind
+from numba_scan.core.pointers import intrinsic
 
 COMPARED = 32
 _BYTE, _WORD = ir.IntType(8), ir.IntType(32)
-intrinsic = functools.partial(lowered, extending.intrinsic)
 
 
 def _typed(code: Code, pointer: ir.Value, kind: Kind) -> ir.Value:
@@ -63,28 +63,6 @@ def prefetch(code: Code, address: int64) -> None:
     signature = ir.FunctionType(ir.VoidType(), [line.type, _WORD, _WORD, _WORD])
     fetch = cgutils.get_or_insert_function(code.builder.module, signature, "llvm.prefetch.p0")
     code.builder.call(fetch, [line, _WORD(0), _WORD(3), _WORD(1)])  # to read, into every cache
-
-
-@intrinsic(lambda address, kind: types.CPointer(kind))
-def pointer(code: Code, address: int64, kind: Kind) -> ir.Value:
-    """A pointer to the values of type `kind` at an integer address."""
-    return code.builder.inttoptr(address, code.llvm(code.result))
-
-
-@functools.cache
-def local_array(kind: Any, count: int) -> Any:
-    """A function that gives a pointer to `count` uninitialised values on its caller's stack.
-
-    LLVM keeps an array of one value in registers.
-    """
-
-    @intrinsic(types.CPointer(kind))
-    def allocate(code: Code) -> ir.Value:
-        with code.builder.goto_entry_block():
-            space = code.builder.alloca(ir.ArrayType(code.context.get_data_type(kind), count))
-        return _typed(code, space, kind)
-
-    return allocate
 
 
 def _elements(

@@ -129,7 +129,7 @@ class CpuPlanner(Planner):
         self.on_host(check, *lines)
 
     def finish(self) -> Plan:
-        self._deliver_to(HOST)
+        self.deliver_to(HOST)
         ready = [self._ready(*step) for step in self.steps]
         plan = CpuPlan(ready, self._host_arena.size, self.host_memory, self._constants)
         plan.steps = self.steps

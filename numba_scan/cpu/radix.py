@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from numba_scan.core import threads
 from numba_scan.core.dtypes import DType
+from numba_scan.core.host_compiler import Builder, compile_kernel
 from numba_scan.core.keys import KeyOrder
 from numba_scan.cpu import sort_kernels as kernels
-from numba_scan.cpu.compiler import Builder, compile_kernel
 from numba_scan.cpu.sort_kernels import DIGIT_BITS, Spec
 
 KEYS_PER_THREAD = 1 << 17  # with fewer, waking a thread takes longer than it saves

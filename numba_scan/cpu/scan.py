@@ -16,9 +16,9 @@ import numpy as np
 
 from numba_scan.core import dtypes, threads
 from numba_scan.core.array import Array
+from numba_scan.core.host_compiler import Kernel, compile_kernel
 from numba_scan.core.problems import ScanProblem
 from numba_scan.cpu import scan_kernels as kernels
-from numba_scan.cpu.compiler import Builder, Kernel, compile_kernel
 from numba_scan.cpu.scan_kernels import NARROW, TILE, Job, Spec
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import EXTREMES
@@ -99,7 +99,7 @@ def prepare(problem: ScanProblem) -> Prepared:
     for each in (*problem.arrays, *problem.initial):
         job.extend((0, *each.strides))
     job.extend(4 * no_initial)
-    kernel = _compile(kernels.build_scan, spec)
+    kernel = compile_kernel(kernels.build_scan, spec)
     return Prepared(spec, kernel, job, lines, problem.shape, no_initial)
 
 
@@ -139,7 +139,8 @@ def _reduce_then_scan(spec: Spec, job: int, lines: int, length: int, count: int)
     second pass is left out of the first, since nothing after it needs its totals.
     """
     scan, reduce, fold = (
-        _compile(b, spec) for b in (kernels.build_scan, kernels.build_reduce, kernels.build_fold)
+        compile_kernel(b, spec)
+        for b in (kernels.build_scan, kernels.build_reduce, kernels.build_fold)
     )
     tiles = -(-length // TILE)
     body = tiles - max(2 * tiles // (2 * count + 1), 1)
@@ -162,11 +163,6 @@ def _reduce_then_scan(spec: Spec, job: int, lines: int, length: int, count: int)
     shares = threads.shares(tiles - scanned // TILE, count)
     cuts = sorted({min(scanned + first * TILE, body * TILE) for first, _ in shares})
     threads.run([partial(scan, job, 0, lines, *part) for part in pairwise([*cuts, length])], count)
-
-
-def _compile(build: Builder, spec: Spec) -> Kernel:
-    operator = spec.operator
-    return compile_kernel(build, spec, is_custom=bool(operator.function or operator.transform))
 
 
 def _grouping(operator: Operator) -> Literal["any", "by tiles", "none"]:

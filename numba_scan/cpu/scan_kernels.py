@@ -16,11 +16,12 @@ from numba import complex128, float64, int64, types
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
+from numba_scan.core.host_compiler import Kernel
+from numba_scan.core.pointers import local_array, pointer
 from numba_scan.core.problems import HOST_TILE
 from numba_scan.cpu import intrinsics
-from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import dialect, inline
-from numba_scan.cpu.intrinsics import pointer, prefetch, seldom
+from numba_scan.cpu.intrinsics import prefetch, seldom
 from numba_scan.cpu.segments import is_head, last_head, next_head
 from numba_scan.operators.algebra import Algebra, Operator, algebra
 from numba_scan.operators.builtin import EXTREMES
@@ -159,7 +160,7 @@ def _steps(spec: Spec) -> _Steps:
 
     return _Steps(
         inline(lambda address: pointer(address, job_type)[0]),
-        intrinsics.local_array(state, widest),
+        local_array(state, widest),
         locate,
         totals,
         inline(lambda job, position: position == 0 or (segmented and is_head(job.heads, position))),

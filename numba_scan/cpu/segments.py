@@ -6,8 +6,9 @@ import numpy as np
 from numba import int64, uint32
 from numpy.typing import NDArray
 
+from numba_scan.core.pointers import pointer
 from numba_scan.cpu.dialect import inline
-from numba_scan.cpu.intrinsics import leading_zeros, pointer, trailing_zeros
+from numba_scan.cpu.intrinsics import leading_zeros, trailing_zeros
 from numba_scan.operators.neighbours import run_starts
 
 _CHUNK = 1 << 16  # elements at a time, so that temporaries stay in the cache

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numba
 from numba import int64, types, uint64
 
+from numba_scan.core.host_compiler import Kernel
 from numba_scan.core.keys import KeyFormat, monotone_function
+from numba_scan.core.pointers import local_array, pointer
 from numba_scan.cpu import intrinsics
-from numba_scan.cpu.compiler import Kernel
 from numba_scan.cpu.dialect import inline
-from numba_scan.cpu.intrinsics import COMPARED, leading_zeros, local_array, pointer
+from numba_scan.cpu.intrinsics import COMPARED, leading_zeros
 
 DIGIT_BITS = 11  # at most: the counts must stay in the first-level cache
 FEW = 16  # so many keys are sorted by insertion

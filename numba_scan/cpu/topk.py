@@ -12,12 +12,13 @@ from numba import int64, uint64
 from numpy.typing import NDArray
 
 from numba_scan.core import threads
+from numba_scan.core.host_compiler import Kernel, compile_kernel
 from numba_scan.core.keys import KeyOrder
+from numba_scan.core.pointers import local_array
 from numba_scan.core.problems import Sort
 from numba_scan.cpu import numpy_sort
-from numba_scan.cpu.compiler import Kernel, compile_kernel
 from numba_scan.cpu.dialect import inline
-from numba_scan.cpu.intrinsics import leading_zeros, local_array
+from numba_scan.cpu.intrinsics import leading_zeros
 from numba_scan.cpu.radix import Records, pack_job
 from numba_scan.cpu.sort import SMALL, radix_sort
 from numba_scan.cpu.sort_kernels import Buffer, Job, Spec, steps

@@ -3,6 +3,7 @@
 PyTorch's compiler traces this file, so it keeps to Python that the compiler can follow.
 """
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -22,7 +23,7 @@ _FRAMEWORKS = {
     "torch": ("torch", "Tensor", "numba_scan.dispatch.torch"),
 }
 # The `apply` of each type that has been seen, or None for plain arrays.
-_SERVED_BY: dict[type, Apply | None] = {}
+SERVED_BY: dict[type, Apply | None] = {}
 
 
 def apply(
@@ -37,9 +38,9 @@ def apply(
     for value in inputs:
         if value is not None:
             try:
-                framework = _SERVED_BY[type(value)]
+                framework = SERVED_BY[type(value)]
             except KeyError:
-                framework = _SERVED_BY[type(value)] = _framework_of(value)
+                framework = SERVED_BY[type(value)] = _framework_of(value)
             if framework:
                 return framework(primitive, inputs, options, outs, device, stream)
     if pytorch is None:
@@ -52,15 +53,26 @@ def apply(
 
 def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function`, and keep PyTorch's compiler out of it and of all that it calls."""
-    if "torch._dynamo" not in sys.modules:
-        return function(*arguments)
-    if not _is_compiling(sys.modules["torch"]) and versions.is_too_old("torch"):
+    if "torch._dynamo" not in sys.modules or not is_compiling():
         return function(*arguments)
     from numba_scan.dispatch.torch import compiling
 
-    if compiling.is_active():
-        return compiling.between_graphs(function, *arguments)
-    return function(*arguments)
+    return compiling.between_graphs(function, *arguments)
+
+
+def is_compiling() -> bool:
+    """Whether PyTorch's compiler, which has been imported, traces this call or those in it.
+
+    It passes over functions that hold no tensor, but still traces those that they call.
+    """
+    return _is_compiling(sys.modules["torch"]) or bool(_frame_watcher()())
+
+
+@functools.cache
+def _frame_watcher() -> Callable[[], Any]:
+    if versions.is_too_old("torch"):
+        return bool
+    return importlib.import_module("numba_scan.interop.torch._compat").frame_watcher
 
 
 def _is_compiling(pytorch: Any) -> bool:

@@ -5,11 +5,13 @@ The other is a call that it makes sooner and with exactly the same result, as it
 """
 
 import functools
+import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_scan.core import errors
 from numba_scan.core.array import HOST
 from numba_scan.core.errors import ContextResetError, GpuUnavailableError, UnsupportedInputError
 from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan
@@ -20,8 +22,54 @@ from numba_scan.interop.columns import has_missing_values
 from numba_scan.interop.host import library_of
 from numba_scan.interop.numpy import NumpyAdapter
 
-# The one cache of plans. A plan depends on nothing but these arguments.
+# The cache of plans. A plan depends on nothing but these arguments.
 plan_for = functools.lru_cache(1024)(planning.make_plan)
+# The same plans, under the arguments of public functions. `recall.py` fills it.
+RECALLED: dict[tuple[Any, ...], Any] = {}
+
+
+class _NoOuts(tuple[Any, ...]):
+    pass
+
+
+# As `outs`, it lets a plan wait for its results' true length and cut them. See `sized.py`.
+EXACT = _NoOuts()
+
+
+class Witness(NamedTuple):
+    """What a call came down to."""
+
+    plan: Plan
+    is_repeat: bool  # whether the plan had run before
+    inputs: Group
+    operands: list[Any]  # the next three are those of the inputs and the outs
+    addresses: list[int]
+    owners: list[Any]
+    overlaps: planning.Overlaps
+    results: Sequence[Any]
+
+
+class _ThisThread(threading.local):
+    calls: list[Witness] | None = None
+
+
+_this_thread = _ThisThread()
+
+
+class Witnessing:
+    """A context that lists this thread's calls."""
+
+    def __enter__(self) -> list[Witness]:
+        self._outer, _this_thread.calls = _this_thread.calls, []
+        return _this_thread.calls
+
+    def __exit__(self, *_: object) -> None:
+        _this_thread.calls = self._outer
+
+
+def forget_plans() -> None:
+    plan_for.cache_clear()
+    RECALLED.clear()
 
 
 def apply(
@@ -42,8 +90,15 @@ def apply(
             owners += keepers
             arrays = [*operands, *targets]
             overlaps = planning.find_overlaps(arrays, bindings[FIRST_ARRAY:], len(outs))
-        key = primitive, options, tuple(operands), targets, overlaps, device
-        results = plan_for(*key).run(owners, bindings.copy(), stream)
+        waits = outs is EXACT and stream is None
+        key = primitive, options, tuple(operands), targets, overlaps, waits, device
+        plan = plan_for(*key)
+        results = plan.run(owners, bindings.copy(), stream)
+        if (calls := _this_thread.calls) is not None and stream is None:
+            arrays, given = [*operands, *targets], bindings[FIRST_ARRAY:]
+            made = outs or results
+            calls.append(Witness(plan, plan.has_run, inputs, arrays, given, owners, overlaps, made))
+        plan.has_run = True
     except UnsupportedInputError:
         is_numpys = all(map(_numpy_can_read, (*inputs, *outs)))
         answer = primitive.in_numpy(inputs, outs, options) if is_numpys else None
@@ -88,7 +143,7 @@ def _run_another_way(
     then they go through the GPU in pieces.
     """
     if isinstance(error, ContextResetError):
-        plan_for.cache_clear()
+        forget_plans()
         try:
             return plan_for(*key).run(owners, bindings.copy(), stream)
         except GpuUnavailableError as second:
@@ -96,6 +151,8 @@ def _run_another_way(
     cause, device = error.__cause__, key[-1]
     if device == "cuda" and not isinstance(cause, MemoryError):
         raise cause or error from None
+    if isinstance(cause, errors.NoCompilerError):
+        errors.warn(f"numba_scan cannot use the GPU, and uses the CPU: {cause}")
     # The exceptions hold the first attempt's frames, and so its results. Let those go.
     error.__traceback__ = error.__cause__ = error.__context__ = cause = None
     plan: Plan = plan_for(*key, may_send_whole=False)

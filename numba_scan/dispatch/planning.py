@@ -1,7 +1,6 @@
 """Making a plan: check the call, choose where it runs, and let the primitive record its steps."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -56,44 +55,39 @@ def make_plan(
     inputs: tuple[Operand | None, ...],
     outs: tuple[Operand, ...],
     overlaps: Overlaps,
+    waits: bool,
     device: Device,
     may_send_whole: bool = True,
 ) -> Plan:
     """The plan for one kind of call: by NumPy, on the CPU, on a GPU, or on a trip through one.
 
-    `may_send_whole` is false once a GPU has failed to take these host arrays.
+    A plan that `waits` may cut its results to their true length. `may_send_whole` is false once a
+    GPU has failed to take these host arrays.
     """
-    layouts = primitive.infer(inputs, options, [out.dtype for out in outs])
-    arrays = _symbolic_arrays((*inputs, *outs), overlaps)
-    sources, results = arrays[: len(inputs)], arrays[len(inputs) :]
-    if outs:
-        _check_outs(outs, results, layouts)
-    home = device_of(primitive, inputs, outs, device)
-    if not outs:
-        slots = itertools.count(FIRST_ARRAY + len(inputs))
-        results = [Array(symbol(next(slots)), layout, home) for layout in layouts]
-
-    is_plain = home == HOST and device is None and _are_numpys((*inputs, *outs))
-    if is_plain and primitive.suits_numpy(inputs, options, layouts):
-        return _NumpyPlan(primitive, options, len(inputs))
-
-    call = Call(sources, results, layouts, inputs)
-    misalignments = [0 if each is None else each.misalignment for each in (*inputs, *outs)]
-    misalignments += [0] * (len(layouts) - len(outs))
-    may_send_whole = may_send_whole and not primitive.always_goes_in_pieces(inputs)
-    is_sent = device == "cuda" or (device is None and primitive.is_worth_the_gpu(inputs))
+    call, misalignments, home = symbolic_call(primitive, options, inputs, outs, overlaps, device)
+    layouts = call.inferred
 
     def record(planner: _Planner, finish: Callable[[_Planner], Plan]) -> Plan:
-        functions = [option for option in options if isinstance(option, Snapshot)]
-        with short_errors(functions[0] if functions else None):
+        try:
             primitive.plan(planner, call, options)
             return finish(planner)
+        except Exception:
+            with short_errors(next((x for x in options if isinstance(x, Snapshot)), None)):
+                raise
 
     if home != HOST:
         _check_back_end()
-        planner = GpuPlanner(driver.get_gpu(home), misalignments, primitive.name)
-        plan = record(planner, lambda recorded: recorded.finish((*inputs, *outs)))
-    elif is_sent and may_send_whole and (device or has_gpu()):
+        gpu, cut = driver.get_gpu(home), waits and _cut_results(primitive, options, call)
+        planner = GpuPlanner(gpu, misalignments[:-1] if cut else misalignments, primitive.name)
+        if cut:
+            length, layouts = planner.temporary(layouts[-1]), layouts[:-1]
+            call = call._replace(results=[*call.results[:-1], length])
+            plan = record(planner, lambda recorded: recorded.finish_waiting(inputs, length, cut))
+        else:
+            plan = record(planner, lambda recorded: recorded.finish((*inputs, *outs)))
+    elif _is_numpys(primitive, options, call, outs, device):
+        return _NumpyPlan(primitive, options, len(inputs))
+    elif may_send_whole and _is_sent(primitive, inputs, device):
         plan = _CurrentGpuPlan(
             lambda gpu: record(
                 GpuPlanner(gpu, misalignments, primitive.name), GpuPlanner.finish_trip
@@ -112,6 +106,55 @@ def make_plan(
             for like, layout in zip(likes, layouts, strict=True)
         ]
     return plan
+
+
+def symbolic_call(
+    primitive: Primitive[Options],
+    options: Options,
+    inputs: tuple[Operand | None, ...],
+    outs: tuple[Operand, ...] = (),
+    overlaps: Overlaps = (),
+    device: Device = None,
+) -> tuple[Call, list[int], int]:
+    """Check a call. Returns its arrays, their misalignments, and the device that they are on."""
+    layouts = primitive.infer(inputs, options, [out.dtype for out in outs])
+    arrays = _symbolic_arrays((*inputs, *outs), overlaps)
+    sources, results = arrays[: len(inputs)], arrays[len(inputs) :]
+    if outs:
+        _check_outs(outs, results, layouts)
+    home = device_of(primitive, inputs, outs, device)
+    if not outs:
+        slots = enumerate(layouts, FIRST_ARRAY + len(inputs))
+        results = [Array(symbol(slot), layout, home) for slot, layout in slots]
+    misalignments = [0 if each is None else each.misalignment for each in (*inputs, *outs)]
+    misalignments += [0] * (len(layouts) - len(outs))
+    return Call(sources, results, layouts, inputs), misalignments, home
+
+
+def _cut_results(primitive: Primitive[Any], options: Any, call: Call) -> list[Layout | None]:
+    """For a `WaitingPlan`, or else empty. That needs one library, whose pool has the memory."""
+    adapter, *others = {x.adapter for x in call.operands if x and x.device != HOST}
+    layouts = call.inferred[:-1]
+    axes = primitive.varying_axes(options) or [0] * len(layouts)
+    pairs = list(zip(layouts, axes, strict=True))
+    if others or not adapter.has_memory_pool or any(at and at % len(x.shape) for x, at in pairs):
+        return []
+    return [None if axis is None else layout for layout, axis in pairs]
+
+
+def _is_numpys(
+    primitive: Primitive[Any], options: Any, call: Call, outs: Operands, device: Device
+) -> bool:
+    adapters = [operand.adapter for operand in (*call.operands, *outs) if operand]
+    is_plain = device is None and all(isinstance(each, NumpyAdapter) for each in adapters)
+    return is_plain and primitive.suits_numpy(call.operands, options, call.inferred)
+
+
+def _is_sent(primitive: Primitive[Any], inputs: Operands, device: Device) -> bool:
+    """Whether these host arrays go through the GPU whole."""
+    if primitive.always_goes_in_pieces(inputs):
+        return False
+    return device == "cuda" or (device is None and primitive.is_worth_the_gpu(inputs) and has_gpu())
 
 
 def device_of(
@@ -171,10 +214,6 @@ def _check_outs(
             )
         if any(map(arrays[index].shares_bytes, arrays[:index])):
             raise ValueError("the arrays in out must not overlap each other")
-
-
-def _are_numpys(operands: Operands) -> bool:
-    return all(isinstance(operand.adapter, NumpyAdapter) for operand in operands if operand)
 
 
 class _NumpyPlan(Plan):

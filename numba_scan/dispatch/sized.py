@@ -3,7 +3,8 @@
 Such a primitive has the option `size`, and its last result is the true length. With a `size`, the
 other results are cut or padded to it, so all shapes are known in advance. With None they are as
 long as they could ever be, and unwritten past the true length. `apply_sized` then waits for that
-length, and cuts them. NumPy and Dask make results of the right length, and give None for it.
+length, and cuts them. NumPy, Dask and most plans for plain GPU arrays make results of the right
+length themselves, and give None for it.
 """
 
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_scan.core.array import HOST
+from numba_scan.core.errors import needs_size
 from numba_scan.core.layout import dense
 from numba_scan.core.picking import Pick, PickingPrimitive
+from numba_scan.core.plan import is_worth_a_view
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import (
     Call,
@@ -27,14 +30,10 @@ from numba_scan.core.primitive import (
 )
 from numba_scan.core.rules import Point, Values, resized
 from numba_scan.dispatch import apply, untraced
+from numba_scan.dispatch.eager import EXACT
 from numba_scan.interop import describe
 from numba_scan.interop.host import library_of
 from numba_scan.interop.streams import stream_handle
-
-_NEEDS_SIZE = (
-    "the length of the result of {} depends on the data, which a traced, batched or captured "
-    "call cannot wait for; pass size="
-)
 
 
 def apply_sized(
@@ -49,7 +48,7 @@ def apply_sized(
 def _apply_and_cut(
     primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
-    *results, length = apply(primitive, inputs, options, outs, device, stream)
+    *results, length = apply(primitive, inputs, options, outs or EXACT, device, stream)
     if length is None:
         return results
     count = _wait_for(length, stream, primitive.name)
@@ -58,7 +57,7 @@ def _apply_and_cut(
         shape = results[index].shape
         if axis is None or count == shape[axis]:
             continue
-        if axis % len(shape) == 0 and 2 * count >= shape[0] and 0 not in shape:
+        if axis % len(shape) == 0 and is_worth_a_view(count, shape):
             results[index] = results[index][:count]
         else:
             copied[index] = axis % len(shape)
@@ -76,7 +75,7 @@ def _wait_for(length: Any, stream: Any, name: str) -> int:
         from numba_scan.interop.torch import _compat
 
         if _compat.is_traced() or length.is_meta:
-            raise TypeError(_NEEDS_SIZE.format(name))
+            raise needs_size(name)
         if _compat.is_transformed():
             return _from_framework(length, name)
     elif library in ("jax", "jaxlib"):
@@ -92,7 +91,7 @@ def _wait_for(length: Any, stream: Any, name: str) -> int:
         own = operand.adapter.stream(owner, operand.device)
         handle = own if stream is None else stream_handle(stream)
         if gpu.is_capturing(handle):
-            raise TypeError(_NEEDS_SIZE.format(name))
+            raise needs_size(name)
         staging.download(gpu, handle, value.ctypes.data, address, value.nbytes)
         resources.resources_of(gpu).catch_up()  # the earlier calls' errors are known now
     return int(value)
@@ -104,7 +103,7 @@ def _from_framework(length: Any, name: str) -> int:
         return int(length)
     except (TypeError, RuntimeError) as error:
         if isinstance(error, TypeError) or "vmap" in str(error):
-            raise TypeError(_NEEDS_SIZE.format(name)) from None
+            raise needs_size(name) from None
         raise
 
 

@@ -16,10 +16,10 @@ from numba_scan.core.array import Array, as_lines
 from numba_scan.core.layout import collapse, dense, memory_order
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, DTypes, Layouts, Operands, Primitive, present
-from numba_scan.functions.recurrence import RecurrenceOptions, coefficients
+from numba_scan.functions.recurrence import RecurrenceOptions, entering_dtype
 from numba_scan.operations import segments
-from numba_scan.operations.initial import checked_cast
-from numba_scan.operations.scans import Scan, initial_values, plan_scan
+from numba_scan.operations.initial import checked_cast, is_host_scalar
+from numba_scan.operations.scans import Scan, initial_values, plan_scan, stored_scalar
 from numba_scan.operators.algebra import Operator
 
 
@@ -41,10 +41,13 @@ class AdjointPrimitive(Primitive[RecurrenceOptions]):
         lead, axis = call.inferred[0], options.axis
         if not lead.size:
             return
-        a = plan.readable(coefficients(plan, a, lead.dtype)).broadcast_to(lead.shape)
-        sources = [a, *[plan.readable(array) for array in (g, h) if array]]
-        given, count = tuple([source.dtype for source in sources]), len(call.results)
-        own = (lead.dtype,) * count
+        factors, own = entering_dtype(a, lead.dtype), (lead.dtype,) * len(call.results)
+        if not is_host_scalar(a):
+            a = plan.readable(a)
+        elif h:  # `finish_adjoint` reads it too
+            a = stored_scalar(plan, a, factors)
+        sources = [a.broadcast_to(lead.shape), *[plan.readable(x) for x in (g, h) if x]]
+        given = factors, *[source.dtype for source in sources[1:]]
         operator = Operator("recurrence", given, own, own, delayed=True, gated=options.gated)
         length = lead.shape[axis]
         if offsets:

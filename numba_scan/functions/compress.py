@@ -18,6 +18,7 @@ from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Compaction, Method
 from numba_scan.core.rules import Batch, Point, Value, Values, resized
+from numba_scan.dispatch.recall import recalling
 from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions import sizes
 from numba_scan.functions.arguments import resolve_method
@@ -26,6 +27,7 @@ from numba_scan.interop import Operand
 from numba_scan.operations.scans import flattened
 
 
+@recalling
 def compress(
     condition: Any,
     a: Any,
@@ -68,6 +70,7 @@ def compress(
     return results[0] if size is None else tuple(results)
 
 
+@recalling
 def flatnonzero(
     a: Any,
     *,

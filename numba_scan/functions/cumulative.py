@@ -8,6 +8,7 @@ import numpy as np
 from numba_scan.core.primitive import Device
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions.arguments import dimensions, resolve_method
 from numba_scan.functions.scan import SCAN, ScanOptions
 
@@ -26,6 +27,7 @@ _CUMULATIVE_SUM = _Function("cumulative_sum", "add", flattens=False)
 _CUMULATIVE_PROD = _Function("cumulative_prod", "multiply", flattens=False)
 
 
+@recalling
 def cumsum(
     a: Any,
     axis: int | None = None,
@@ -46,6 +48,7 @@ def cumsum(
     return _cumulate(_CUMSUM, a, axis, dtype, out, False, device, stream, method)
 
 
+@recalling
 def cumprod(
     a: Any,
     axis: int | None = None,
@@ -65,6 +68,7 @@ def cumprod(
     return _cumulate(_CUMPROD, a, axis, dtype, out, False, device, stream, method)
 
 
+@recalling
 def nancumsum(
     a: Any,
     axis: int | None = None,
@@ -84,6 +88,7 @@ def nancumsum(
     return _cumulate(_NANCUMSUM, a, axis, dtype, out, False, device, stream, method)
 
 
+@recalling
 def nancumprod(
     a: Any,
     axis: int | None = None,
@@ -103,6 +108,7 @@ def nancumprod(
     return _cumulate(_NANCUMPROD, a, axis, dtype, out, False, device, stream, method)
 
 
+@recalling
 def cumulative_sum(
     x: Any,
     /,
@@ -124,6 +130,7 @@ def cumulative_sum(
     return _cumulate(_CUMULATIVE_SUM, x, axis, dtype, out, include_initial, device, stream, method)
 
 
+@recalling
 def cumulative_prod(
     x: Any,
     /,

@@ -16,6 +16,7 @@ from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, P
 from numba_scan.core.problems import Key, Method
 from numba_scan.core.rules import Batch, Values
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions import numpy_sorts
 from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.sizes import index_dtype
@@ -26,6 +27,7 @@ from numba_scan.operations.sorts import check_keys, source_table
 _NO_KEYS = "need sequence of keys with len > 0 in lexsort"
 
 
+@recalling
 def lexsort(
     keys: Any,
     axis: int = -1,

@@ -20,6 +20,7 @@ from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, P
 from numba_scan.core.problems import Formula, Method, Quantiles, RankPair
 from numba_scan.core.rules import Values
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.quantile_methods import METHODS
 from numba_scan.interop.columns import has_missing_values
@@ -31,6 +32,7 @@ Axis = int | Sequence[int] | None
 _FLOAT64 = np.dtype(np.float64)
 
 
+@recalling
 def median(
     a: Any,
     axis: Axis = None,
@@ -64,6 +66,7 @@ def median(
     return _reduce((as_elements(a),), axis, out, keepdims, "median", 0.5, device, stream)
 
 
+@recalling
 def quantile(
     a: Any,
     q: Any,

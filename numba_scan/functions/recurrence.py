@@ -15,6 +15,7 @@ from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions.arguments import as_dtype, refuse_columns, resolve_method
 from numba_scan.functions.operands import supported
 from numba_scan.functions.scan import LONGEST_WHOLE_SCAN
@@ -25,6 +26,7 @@ from numba_scan.operations.segments import check_segments
 from numba_scan.operators.algebra import Operator
 
 
+@recalling
 def linear_recurrence(
     a: Any,
     b: Any,
@@ -108,10 +110,8 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
     def plan(self, plan: Planner, call: Call, options: RecurrenceOptions) -> None:
         (dtype, shape, _), (result,) = call.inferred[0], call.results
         a, b, initial, offsets, keys = call.inputs
-        sources = [
-            coefficients(plan, array, dtype).broadcast_to(shape) for array in (a, b) if array
-        ]
-        given = tuple([dtypes.native(source.dtype) for source in sources])
+        sources = [array.broadcast_to(shape) for array in present([a, b])]
+        given = tuple([entering_dtype(array, dtype) for array in present([a, b])])
         written = (dtypes.native(result.dtype),)
         maps = Operator("recurrence", given, (dtype,), written, gated=options.gated)
         scan = Scan(maps, options.axis % len(shape), options.method, options.reverse)
@@ -134,11 +134,9 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
 RECURRENCE = RecurrencePrimitive()
 
 
-def coefficients(plan: Planner, array: Array, dtype: DType) -> Array:
+def entering_dtype(array: Array, dtype: DType) -> DType:
     """A scalar enters in the type that the scan computes in, not rounded to a 16-bit result's."""
-    if not is_host_scalar(array):
-        return array
-    return plan.duplicate(array, dense(dtypes.accumulated(dtype), ()))
+    return dtypes.accumulated(dtype) if is_host_scalar(array) else dtypes.native(array.dtype)
 
 
 @functools.lru_cache(256)

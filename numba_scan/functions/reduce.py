@@ -13,6 +13,7 @@ from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, P
 from numba_scan.core.problems import Method, Reduction
 from numba_scan.core.rules import Batch, NoDerivativeError, Point, Values, batch_lines, resized
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions import operands
 from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.scan import SCAN, ScanOptions
@@ -24,6 +25,7 @@ from numba_scan.operations.segments import check_offset_values, check_segments
 from numba_scan.operators.snapshot import Snapshot
 
 
+@recalling
 def reduce(
     x: Any,
     op: str | np.ufunc | Callable[[Any, Any], Any] = "add",

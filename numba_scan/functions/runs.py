@@ -12,6 +12,7 @@ from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, present
 from numba_scan.core.problems import Compaction, Method, Reduction
 from numba_scan.core.rules import Batch, Namespace, Options, Point, Value, Values, resized
+from numba_scan.dispatch.recall import recalling
 from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions import operands, sizes
 from numba_scan.functions.arguments import resolve_method
@@ -26,6 +27,7 @@ from numba_scan.operators.neighbours import differ
 from numba_scan.operators.snapshot import Snapshot
 
 
+@recalling
 def run_length_encode(
     a: Any,
     *,
@@ -53,6 +55,7 @@ def run_length_encode(
     return tuple(apply_sized(RUN_LENGTH_ENCODE, (a,), options, (), device, stream))
 
 
+@recalling
 def reduce_by_key(
     keys: Any,
     x: Any,

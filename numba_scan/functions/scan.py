@@ -15,6 +15,7 @@ from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, P
 from numba_scan.core.problems import Method
 from numba_scan.core.rules import Values, resized
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions import numpy_scans, operands
 from numba_scan.functions.arguments import resolve_method
 from numba_scan.interop.columns import has_missing_values
@@ -30,6 +31,7 @@ from numba_scan.operators.snapshot import Snapshot
 LONGEST_WHOLE_SCAN = 1 << 26
 
 
+@recalling
 def scan(
     x: Any,
     op: str | np.ufunc | Callable[[Any, Any], Any] = "add",

@@ -17,6 +17,7 @@ from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, P
 from numba_scan.core.problems import Method, Search
 from numba_scan.core.rules import Batch, Values
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.numpy_sorts import are_small
 from numba_scan.functions.sizes import index_dtype
@@ -28,6 +29,7 @@ from numba_scan.operations.sorts import check_sorter, source_rows
 Side = Literal["left", "right"]
 
 
+@recalling
 def searchsorted(
     a: Any,
     v: Any,

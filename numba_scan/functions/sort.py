@@ -6,10 +6,12 @@ from typing import Any
 from numba_scan.core.primitive import Device
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions.arguments import dimensions, refuse_columns, resolve_method
 from numba_scan.functions.sort_primitive import SORT, SortOptions
 
 
+@recalling
 def sort(
     a: Any,
     axis: int | None = -1,
@@ -72,6 +74,7 @@ def sort(
     return tuple(results) if return_indices else results[0]
 
 
+@recalling
 def argsort(
     a: Any,
     axis: int | None = -1,
@@ -118,6 +121,7 @@ def argsort(
     return apply(SORT, (a, offsets), options, () if out is None else (out,), device, stream)[0]
 
 
+@recalling
 def sort_by_key(
     keys: Any,
     values: Any,

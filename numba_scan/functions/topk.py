@@ -14,6 +14,7 @@ from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, p
 from numba_scan.core.problems import Method, Sort
 from numba_scan.core.rules import Point, Values, resized
 from numba_scan.dispatch import apply
+from numba_scan.dispatch.recall import recalling
 from numba_scan.functions.arguments import as_size, refuse_columns, resolve_method
 from numba_scan.operations import sorts
 
@@ -23,6 +24,7 @@ class TopK(NamedTuple):
     indices: Any
 
 
+@recalling
 def topk(
     a: Any,
     k: int,

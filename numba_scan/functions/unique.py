@@ -15,6 +15,7 @@ from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Compaction, Method, Reduction, Sort
 from numba_scan.core.rules import Values, resized
+from numba_scan.dispatch.recall import recalling
 from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions import sizes
 from numba_scan.functions.arguments import resolve_method
@@ -31,6 +32,7 @@ _FLAG = np.dtype(np.bool)
 _NUMPY_TAKES_SORTED = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
 
 
+@recalling
 def unique(
     ar: Any,
     return_index: bool = False,

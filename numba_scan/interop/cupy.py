@@ -17,6 +17,8 @@ class CupyAdapter(Adapter):
         facts = array.dtype, array.shape, array.strides, memory.device_id, address & 15, True
         return shared_operand(self, *facts), address, array
 
+    describe_plain = describe
+
     def allocator(self, layout: Layout, device: int) -> Allocator:
         dtype, shape, strides = export_dtype(layout.dtype), layout.shape, layout.strides
         size = layout.nbytes

@@ -82,6 +82,8 @@ class NumberAdapter(NumpyAdapter):
             return self._int, ctypes.addressof(integer), integer
         return super().describe(np.asarray(array))
 
+    describe_plain = describe
+
 
 ARRAY_LIKES = ArrayLikeAdapter()
 NUMBERS = NumberAdapter()

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,9 @@ class NumpyAdapter(Adapter):
             # would give this array's results the metadata of an earlier one.
             return shared_operand.__wrapped__(self, *facts), address, array
         return shared_operand(self, *facts), address, array
+
+    def describe_plain(self, array: Any) -> Description | None:
+        return self.describe(array) if type(array) is np.ndarray else None
 
     def allocator(self, layout: Layout, device: int = HOST) -> Allocator:
         shape, dtype = layout.shape, export_dtype(layout.dtype)

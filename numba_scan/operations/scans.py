@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from numba_scan.core import dtypes
 from numba_scan.core.array import HOST, Array, as_lines
+from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, collapse, dense, memory_order, merge_axes
 from numba_scan.core.planner import Planner
 from numba_scan.core.problems import Method, ScanProblem, Segments
@@ -63,7 +64,7 @@ def plan_scan(
             initials.checked_cast(plan, value, dtype)
         return
 
-    sources = [plan.readable(source) for source in sources]
+    sources = [_readable(plan, *pair) for pair in zip(sources, operator.sources, strict=True)]
     targets = [plan.writable(result) for result in results]
     if len(shape) > 2 or len(targets) > 1:
         targets = _collapsible_targets(plan, targets, shape, axis)
@@ -89,6 +90,18 @@ def plan_scan(
     for edge, start, dtype in zip(edges, starts, operator.initials, strict=True):
         start = start.sliced(axis, 0, 1) if start.shape else start
         plan.copy(edge, initials.checked_cast(plan, start, dtype).broadcast_to(edge.shape))
+
+
+def _readable(plan: Planner, source: Array, dtype: DType) -> Array:
+    """One value on the host need not have the operator's dtype. A GPU takes it as it is."""
+    if source.device != HOST or any(source.strides):
+        return plan.readable(source)
+    return stored_scalar(plan, source, dtype) if plan.device == HOST else source
+
+
+def stored_scalar(plan: Planner, source: Array, dtype: DType) -> Array:
+    """A copy on the plan's device of an array that is one value throughout."""
+    return plan.duplicate(source.transposed(()), dense(dtype, ())).broadcast_to(source.shape)
 
 
 def initial_values(

@@ -5,16 +5,19 @@ the input grew. Each trial here compares `(x op y) op z` with `x op (y op z)`, w
 neighbours and x is the total before them. Any parallel scan may group them in either way.
 """
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
+from numba import int64, types
 
-from numba_scan.core import _compat, dtypes
+from numba_scan.core import dtypes
 from numba_scan.core.dtypes import BFLOAT16, DType
+from numba_scan.core.host_compiler import Kernel, compile_kernel
+from numba_scan.core.pointers import pointer
 from numba_scan.core.reuse import inline_on_cpu
 from numba_scan.operators import custom, transform
 from numba_scan.operators.algebra import Operator
@@ -116,22 +119,21 @@ def _counterexample(
     operator: Operator, of: tuple[DType, ...], columns: list[list[Any]], is_exact: bool
 ) -> _Trial | None:
     """One failure condemns an operator on integers. With floats, most trials must fail."""
-    combine = _compile(operator.function, of, operator.tuples)
-    if combine is None:
-        return None
-    x, y, *rest = zip(*columns, strict=True)
-    failures = []
+    states = list(zip(*columns, strict=True))
     try:
-        xy = combine(x, y)
-        for z in rest:
-            yz = combine(y, z)
-            from_left, from_right = combine(xy, z), combine(x, yz)
-            if from_left != from_right:
-                failures.append(_Trial(x, y, z, xy, yz, from_left, from_right))
-            x, y, xy = xy, z, from_left
-    except Exception:  # the operator's own, which is for the scan to raise
+        record = np.dtype([("", dtypes.working(dtype)) for dtype in of], align=True)
+        given, found = np.array(states, record), np.empty((len(states) - 2, 4), record)
+        kernel = _compile(_Spec(operator.function, of, operator.tuples))
+        kernel(given.ctypes.data, len(found), found.ctypes.data)
+    except Exception:  # the operator's own, or it is meant for a GPU. The scan will say.
         return None
-    needed = 1 if is_exact else len(rest) // 2 + 1
+    failures, x = [], states[0]
+    trials: Any = found.tolist()
+    for y, z, (xy, yz, from_left, from_right) in zip(states[1:], states[2:], trials, strict=False):
+        if from_left != from_right:
+            failures.append(_Trial(x, y, z, xy, yz, from_left, from_right))
+        x = xy
+    needed = 1 if is_exact else len(found) // 2 + 1
     if len(failures) >= needed:
         failures = [trial for trial in failures if _clearly_fails(trial)]
     return failures[0] if len(failures) >= needed else None
@@ -150,14 +152,36 @@ def _clearly_fails(trial: _Trial) -> bool:
     return differs
 
 
+class _Spec(NamedTuple):
+    function: Snapshot | None
+    dtypes: tuple[DType, ...]
+    tuples: bool
+
+
 @functools.lru_cache(256)
-def _compile(
-    function: Snapshot, of: tuple[DType, ...], tuples: bool
-) -> Callable[[State, State], State] | None:
-    """The operator as Python can call it. The CPU's scan kernel reuses all but this wrapper."""
-    combine = custom.combiner(function, of, tuples, Dialect(inline_on_cpu, None, None, None))
-    state = types.Tuple([working_type(dtype) for dtype in of])
-    try:
-        return _compat.jit(lambda left, right: combine(left, right)).compile((state, state))
-    except Exception:  # either it is meant for a GPU, or the scan will say what is wrong
-        return None
+def _compile(spec: _Spec) -> Any:
+    """None if that fails, so that it is tried only once."""
+    with contextlib.suppress(Exception):
+        return compile_kernel(build_trials, spec)
+    return None
+
+
+def build_trials(spec: _Spec) -> Kernel:
+    assert spec.function is not None
+    combine = custom.combiner(
+        spec.function, spec.dtypes, spec.tuples, Dialect(inline_on_cpu, None, None, None)
+    )
+    Stored = types.Tuple([working_type(dtype) for dtype in spec.dtypes])
+
+    def run_trials(given: int64, count: int64, found: int64) -> None:
+        """Each trial gives `xy`, `yz`, `from_left` and `from_right`."""
+        states, results = pointer(given, Stored), pointer(found, Stored)
+        x, xy = states[0], combine(states[0], states[1])
+        for trial in range(count):
+            yz = combine(states[trial + 1], states[trial + 2])
+            from_left = combine(xy, states[trial + 2])
+            results[4 * trial], results[4 * trial + 1] = xy, yz
+            results[4 * trial + 2], results[4 * trial + 3] = from_left, combine(x, yz)
+            x, xy = xy, from_left
+
+    return run_trials

@@ -11,7 +11,7 @@ import dis
 import enum
 import functools
 import hashlib
-import importlib
+import importlib.util
 import marshal
 import struct
 import sys
@@ -285,7 +285,7 @@ def _inspect(code: CodeType) -> tuple[_Code, tuple[str, ...], tuple[str, ...]]:
     body = code.co_code, code.co_exceptiontable, code.co_flags, constants
     variables = code.co_names, code.co_varnames, code.co_cellvars, code.co_freevars
     parameters = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
-    key = _digest(repr((body, variables, parameters)))
+    key = _digest(repr((importlib.util.MAGIC_NUMBER, body, variables, parameters)))
     return _Code(code, key), tuple(sorted(read)), tuple(sorted(names))
 
 

@@ -3,10 +3,11 @@
 import functools
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 
-from numba_scan.core import _compat, dtypes
+from numba_scan.core import _compat, cache, dtypes
 from numba_scan.core.dtypes import DType
 from numba_scan.core.reuse import inline_on_cpu
 from numba_scan.operators import custom
@@ -27,10 +28,18 @@ def on_host(function: Snapshot, sources: tuple[DType, ...], tuples: bool) -> Any
     return wrapper
 
 
+@functools.lru_cache(256)
 def operand_dtypes(
     function: Snapshot, sources: tuple[DType, ...], tuples: bool
 ) -> tuple[DType, ...]:
-    """The dtype of each number that `function` returns."""
+    """The dtype of each number that `function` returns. Finding them means compiling it."""
+    key = repr((cache.source_digest(__name__), numba.__version__, function, sources, tuples))
+    if (names := cache.read(key)) is None:
+        cache.write(key, names := " ".join(_returned_types(function, sources, tuples)).encode())
+    return tuple(map(np.dtype, names.decode().split()))
+
+
+def _returned_types(function: Snapshot, sources: tuple[DType, ...], tuples: bool) -> list[str]:
     result = on_host(function, sources, tuples).nopython_signatures[0].return_type
     is_tuple = isinstance(result, types.BaseTuple) and len(result) > 1
     parts = [types.unliteral(part) for part in (result if is_tuple else [result])]
@@ -39,7 +48,7 @@ def operand_dtypes(
             f"the transform {function.name} must return a number or a tuple of several, "
             f"not {result}"
         )
-    return tuple([np.dtype(str(part)) for part in parts])
+    return list(map(str, parts))
 
 
 def in_precision(dtype: DType, sources: tuple[DType, ...]) -> DType:

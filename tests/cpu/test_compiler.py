@@ -5,8 +5,8 @@ from numba import int64
 from numba.core import config
 
 from numba_scan.core import _compat
-from numba_scan.cpu import compiler
-from numba_scan.cpu.intrinsics import pointer
+from numba_scan.core import host_compiler as compiler
+from numba_scan.core.pointers import pointer
 
 
 def build_adder(amount):

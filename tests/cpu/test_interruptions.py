@@ -101,7 +101,7 @@ def on_the_cpu():
 
 def for_a_gpu():
     from numba_scan.cuda.runtime import compiler
-    compiler.check_toolchain(99_000)
+    compiler._check_linker(90)
 
 other = threading.Thread(target={work})
 other.start()

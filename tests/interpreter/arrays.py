@@ -71,6 +71,9 @@ class InterpretedAdapter(Adapter):
         facts = array.dtype, array.shape, array.strides, 0, array.address & 15, True
         return shared_operand(self, *facts), array.address, array
 
+    def describe_plain(self, array):
+        return self.describe(array)
+
     def allocator(self, layout, device):
         def allocate():
             array = InterpretedArray.empty(self.memory, layout)

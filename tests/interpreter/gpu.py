@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from numba_scan.cuda import tuning
 from numba_scan.cuda.runtime import compiler
+from tests.interpreter.driver import InterpretedDriver
 from tests.interpreter.memory import address_of
 from tests.interpreter.program import Program
 
@@ -63,6 +64,7 @@ class InterpretedGpu:
         self._kernels = {}
         self._event_numbers = itertools.count(1)
         self._events = set()
+        self._driver = InterpretedDriver(self)
 
     def enter(self):
         return False
@@ -76,7 +78,16 @@ class InterpretedGpu:
         return self._kernels[build, spec]
 
     def kernels(self, wanted):
-        return [self.kernel(*each) for each in wanted]
+        return [self._driver.load(self.kernel(*each)) for each in wanted]
+
+    def for_player(self):
+        return self._driver.entry_points
+
+    def raise_error(self, status):
+        raise self._driver.errors.pop(status)
+
+    def is_current(self):
+        return True
 
     def _load(self, build, spec):
         binary = self._compile(build, spec, self.architecture)
@@ -95,6 +106,7 @@ class InterpretedGpu:
             )
             self.machine.launch(program, blocks, threads, arguments, shared_bytes)
 
+        launch.sizes = threads, shared_bytes
         return launch
 
     def allocate_on_host(self, size):

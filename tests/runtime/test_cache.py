@@ -42,7 +42,7 @@ def test_a_kernel_compiles_once_for_each_architecture(folder, compilations):
 @pytest.mark.slow
 def test_kernels_that_compile_together_are_cached_apart(folder, compilations):
     kernels = [(elementwise.build, SPEC._replace(axes=axes)) for axes in (1, 2, 3)]
-    together = compiler.compile_together(kernels, 90)
+    together = compiler.compile_together(kernels, compiler.Target(90))
     assert together == [compiler.compile_kernel(*kernel, 90) for kernel in kernels]
     assert len(compilations) == len({binary.code for binary in together}) == 3
 
@@ -62,8 +62,8 @@ def test_a_damaged_entry_is_compiled_again_and_mended(folder, compilations, dama
 @pytest.mark.slow
 def test_another_versions_entries_are_ignored(folder, compilations, monkeypatch):
     fetch()
-    monkeypatch.setattr(compiler, "VERSION", "0.0.1")
-    monkeypatch.setattr(compiler, "_toolchain", compiler._toolchain.__wrapped__)
+    monkeypatch.setitem(cache._SOURCES, elementwise.__name__, "# as another release has it")
+    monkeypatch.setattr(cache, "source_digest", cache.source_digest.__wrapped__)
     fetch()
     assert len(compilations) == 2
 

@@ -26,7 +26,8 @@ for name in {without}:
     setattr(_compat, name, lambda *_: contextlib.nullcontext())
 gpu = Recorder(90)
 sort_task(gpu, task("int32", 2**22))
-codes = [compiler.compile_uncached(build(spec), 90).code for build, spec in gpu.kernels]
+kernels = dict.fromkeys(gpu.kernels)
+codes = [compiler.compile_uncached(build(spec), 90).code for build, spec in kernels]
 has_blas = sys.modules["numba.cuda.np.arraymath"]._HAVE_BLAS
 print(len(codes), hashlib.sha256(b"".join(codes)).hexdigest(), has_blas)
 print("scipy.linalg" in sys.modules)

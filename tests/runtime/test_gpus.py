@@ -31,6 +31,9 @@ class OneOfSeveral(InterpretedGpu):
 
     current = driver.Gpu.current
 
+    def is_current(self):
+        return self._contexts[-1] is self
+
     def leave(self):
         assert self._contexts.pop() is self
 

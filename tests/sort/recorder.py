@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 from numba_scan.cuda.arguments import Report
 from numba_scan.cuda.planner import GpuPlanner
-from numba_scan.cuda.runtime.steps import Launch
 
 
 class Recorder(GpuPlanner):
@@ -13,12 +12,6 @@ class Recorder(GpuPlanner):
 
     def report(self, fault):
         return Report(256, 1)
-
-    @property
-    def kernels(self):
-        """The builder and the spec of each launch so far, once each."""
-        launches = [step for step in self.steps if isinstance(step, Launch)]
-        return list(dict.fromkeys((step.build, step.spec) for step in launches))
 
     @property
     def scratch_bytes(self):

@@ -66,7 +66,7 @@ def test_kernels_fit(architecture):
     if architecture in (75, 90):
         sort_task(gpu, task("int64", values=768, value_target=1024, value_size=4))
         gpu.launch(indexed.build_move, indexed.MoveSpec(16, 16, np.dtype("i4"), architecture), 1)
-    for build, spec in gpu.kernels:
+    for build, spec in dict.fromkeys(gpu.kernels):
         assert_fits(build, spec, architecture)
 
 

@@ -11,7 +11,7 @@ import numba_scan
 from numba_scan.cuda.block import rank
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import count_bits
-from numba_scan.cuda.sort.onesweep import histogram, kernel, lookback, tile
+from numba_scan.cuda.sort.onesweep import histogram, kernel, lookback
 from numba_scan.cuda.tuning import FaultInjection
 from tests.interpreter import HangError, OutOfBoundsError, RaceError
 from tests.sort.checks import check_argsort, check_pairs, hostile_schedules, offsets_of
@@ -97,7 +97,7 @@ def test_an_unstable_ranking_is_caught(interpreted, monkeypatch):
         rank.cuda.syncwarp()
         return position
 
-    monkeypatch.setattr(tile, "take_rank", rank_from_the_top)
+    monkeypatch.setattr(rank, "take_rank", rank_from_the_top)
     interpreted.device.recompile()
     with pytest.raises(AssertionError, match="not equal"):
         check_argsort(interpreted, KEYS & 0xFF)
@@ -123,7 +123,7 @@ def test_a_fallback_that_overwrites_the_owner_is_caught(interpreted):
         check_argsort(interpreted, KEYS)
     interpreted.device.rewrite_ptx(store_instead_of_swapping)
     with pytest.raises(CORRUPTION):
-        for _ in hostile_schedules(interpreted, 100):
+        for _ in hostile_schedules(interpreted, 600):  # about one in sixty shows it
             check_argsort(interpreted, KEYS)
 
 

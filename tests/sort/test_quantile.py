@@ -102,7 +102,7 @@ def test_indices_for_derivatives_are_those_of_a_stable_sort(place, length):
     keys = np.round(moderate("float32", (3, length)))
     options = QuantileOptions((1,), False, "linear", "auto", (0.2, 0.5), (2,), "float32", True)
     ranks = [(cut.near, cut.far) for cut in rank_pairs(options, length)[1]]
-    indices = place.get(apply(QUANTILE, (place.put(keys),), options)[1])
+    indices = place.get(apply(QUANTILE, (place.put(keys),), options, (), None, None)[1])
     np.testing.assert_array_equal(indices, np.argsort(keys, kind="stable").T[ranks, :])
 
 

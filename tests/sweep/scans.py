@@ -194,7 +194,7 @@ def check_backward_pass(stage, rng, dtype, factors, reverse, initial, segments, 
 
     def backward(a, g, h, initial, axis, reverse, offsets=None, keys=None, device=None):
         options = RecurrenceOptions(axis, reverse, None, how["method"], gated)
-        return tuple(apply(ADJOINT, (a, g, h, initial, offsets, keys), options, (), device))
+        return tuple(apply(ADJOINT, (a, g, h, initial, offsets, keys), options, (), device, None))
 
     def check(shape, axis):
         given, a, g = _coefficients(rng, shape, dtype, factors, gated)

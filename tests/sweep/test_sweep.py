@@ -38,9 +38,9 @@ def _parameters():
                 yield pytest.param(device, name, case, marks=marks, id=title)
 
 
-def _compile_and_read(kernels, architecture):
+def _compile_and_read(kernels, target):
     """A lost barrier shows only under some data and timing, so look for it in the code as well."""
-    binaries = compiler.compile_together(kernels, architecture)
+    binaries = compiler.compile_together(kernels, target)
     for (build, spec), binary in zip(kernels, binaries, strict=True):
         assert abandoned_barriers(disassemble(binary.code)) == [], (build, spec)
     return binaries
@@ -53,8 +53,8 @@ def test_case(device, name, case, request, monkeypatch):
     if device == "real_gpu":
         monkeypatch.setattr(driver, "compile_together", _compile_and_read)
     # A plan holds on to its allocators, and the stage has its own.
-    eager.plan_for.cache_clear()
-    request.addfinalizer(eager.plan_for.cache_clear)
+    eager.forget_plans()
+    request.addfinalizer(eager.forget_plans)
     rng = np.random.default_rng(zlib.crc32(_title(name, case).encode()))
     TABLES[name].check(Stage(place, monkeypatch), rng, **case)
 

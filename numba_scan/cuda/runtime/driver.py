@@ -1,21 +1,26 @@
 """The CUDA driver, reduced to what we use. Addresses, streams and events are plain integers."""
 
 import contextlib
-import ctypes
 import functools
 import os
-import struct
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
 from numba_scan.core.errors import ContextResetError
-from numba_scan.cuda.runtime.compiler import Binary, Builder, check_toolchain, compile_together
+from numba_scan.cuda.runtime.compiler import (
+    Binary,
+    Builder,
+    Target,
+    compile_again,
+    compile_together,
+)
 from numba_scan.cuda.runtime.graph_memory import GraphMemory
+from numba_scan.cuda.runtime.player import LEGACY, Driver, launch_words
 
-Launch = Callable[..., None]  # launch(blocks, stream, *arguments)
+Loaded = list[int]  # the words with which each launch of a kernel starts
 
 OLDEST_ARCHITECTURE = 75
 MOST_BLOCKS = 2**31 - 1
@@ -55,33 +60,13 @@ def _is_capturing(stream: int) -> bool:
     return stream not in _LEGACY_HANDLES and bool(check(driver.cuStreamIsCapturing(stream)))
 
 
-def _parameter_buffer(count: int) -> tuple[Any, int, Any]:
-    """A buffer for a kernel's integer arguments, which the driver then takes in one piece.
-
-    Returns the buffer, the launch's `extra` argument that points to it, and objects to keep alive.
-    """
-    values, size = (ctypes.c_int64 * count)(), ctypes.c_size_t(8 * count)
-    extra = (ctypes.c_size_t * 5)(
-        driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT,
-        ctypes.addressof(values),
-        driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT,
-        ctypes.addressof(size),
-        driver.CU_LAUNCH_PARAM_END_AS_INT,
-    )
-    return values, ctypes.addressof(extra), (size, extra)
-
-
-def _configuration(binary: Binary) -> Any:
-    """All of a launch's settings but the number of blocks, the stream and `numAttrs`."""
-    config = driver.CUlaunchConfig()
-    config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-    config.blockDimX, config.sharedMemBytes = binary.threads, binary.dynamic_shared_bytes
-    if binary.starts_early:
-        early = driver.CUlaunchAttribute()
-        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        early.value.programmaticStreamSerializationAllowed = 1
-        config.attrs = [early]
-    return config
+def _entry_point(name: str) -> int:
+    """The address of one of the driver's functions, as CUDA 12.0 defines it."""
+    flags = driver.CUdriverProcAddress_flags
+    default_stream = flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+    if _PER_THREAD:
+        default_stream = flags.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+    return int(check(driver.cuGetProcAddress(name.encode(), 12000, default_stream)[:2]))
 
 
 def _new_pool(ordinal: int) -> Any:
@@ -119,7 +104,11 @@ class Gpu:
         self.driver_version = f"{release // 1000}.{release % 1000 // 10}"
         if self.architecture < OLDEST_ARCHITECTURE:
             raise RuntimeError(f"{self.name} is too old: compute capability 7.5 is needed")
-        check_toolchain(release)
+        if release < 12000:
+            raise RuntimeError(
+                f"the NVIDIA driver supports only CUDA {self.driver_version}; update it"
+            )
+        self._target = Target(self.architecture, driver=release)
         self._context = check(driver.cuDevicePrimaryCtxRetain(device))
         self._context_id = check(driver.cuCtxGetId(self._context))
         self._has_met_another_context = False  # until then, calls take shortcuts
@@ -128,7 +117,7 @@ class Gpu:
         self._pool: Any = None
         self._pool_lock = threading.Lock()
         self._graph_memory = GraphMemory(check)
-        self._kernels: dict[Hashable, Launch] = {}
+        self._kernels: dict[Hashable, Loaded] = {}
 
     # Context
 
@@ -184,52 +173,43 @@ class Gpu:
 
     # Kernels
 
-    def kernels(self, wanted: Sequence[tuple[Builder, Hashable]]) -> list[Launch]:
-        """The launcher of each `build(spec)`. Those not yet loaded are compiled together."""
+    def kernels(self, wanted: Sequence[tuple[Builder, Hashable]]) -> list[Loaded]:
+        """Each `build(spec)`. Those not yet loaded are compiled together."""
         try:
             return [self._kernels[kernel] for kernel in wanted]
         except KeyError:
             pass
         # The later kernels of a call tend to be the slowest to link, so they start first.
         missing = [each for each in dict.fromkeys(reversed(wanted)) if each not in self._kernels]
-        binaries = compile_together(missing, self.architecture)
-        with self.current():
-            self._kernels.update(zip(missing, map(self._load, binaries), strict=True))
+        binaries = compile_together(missing, self._target)
+        with self.current(), beside_captures():
+            for kernel, binary in zip(missing, binaries, strict=True):
+                try:
+                    self._kernels[kernel] = self._load(binary)
+                except RuntimeError:  # it may have been stored by a compiler too new for the driver
+                    binary = compile_again(kernel, self._target)
+                    self._kernels[kernel] = self._load(binary)
         return [self._kernels[kernel] for kernel in wanted]
 
-    def _load(self, binary: Binary) -> Launch:
-        with beside_captures():
-            # A kernel runs in any context. Its function in this one is quicker to launch.
-            library = check(driver.cuLibraryLoadData(binary.code, [], [], 0, [], [], 0))
-            kernel = check(driver.cuLibraryGetKernel(library, binary.entry.encode()))
+    def _load(self, binary: Binary) -> Loaded:
+        # A kernel runs in any context. Its function in this one is quicker to launch.
+        library = check(driver.cuLibraryLoadData(binary.code, [], [], 0, [], [], 0))
+        kernel = check(driver.cuLibraryGetKernel(library, binary.entry.encode()))
+        with self._within(self._context):
             function = check(driver.cuKernelGetFunction(kernel))
-        anywhere = driver.CUfunction(int(kernel))
-        shared, count = binary.dynamic_shared_bytes, binary.parameter_count
-        if shared:
+        if shared := binary.dynamic_shared_bytes:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(driver.cuKernelSetAttribute(limit, shared, kernel, self._device))
-        pack = struct.Struct(f"{count}q").pack_into
-        launch_kernel = driver.cuLaunchKernelEx
-        per_thread = threading.local()
+        return launch_words(int(function), int(kernel), binary.starts_early, binary.threads, shared)
 
-        def launch(blocks: int, stream: int, *arguments: int) -> None:
-            try:
-                config, values, extra, _ = per_thread.buffers
-            except AttributeError:
-                config = _configuration(binary)
-                config, values, extra, _ = per_thread.buffers = config, *_parameter_buffer(count)
-            pack(values, 0, *arguments)
-            config.gridDimX, config.hStream = blocks, stream
-            if binary.starts_early:
-                # A captured launch does not start early. That would put a special edge in the
-                # graph, which the driver's older functions for reading graphs refuse.
-                config.numAttrs = 0 if _is_capturing(stream) else 1
-            handle = anywhere if self._has_met_another_context else function
-            reply = launch_kernel(config, handle, 0, extra)
-            if reply[0]:
-                check(reply)
+    def for_player(self) -> Driver:
+        names = "LaunchKernelEx MemsetD8Async MemcpyAsync CtxGetId StreamGetId StreamIsCapturing"
+        functions = [_entry_point(f"cu{name}") for name in names.split()]
+        return Driver._make([*functions, self._context_id, min(_LEGACY_HANDLES), 0, 0])
 
-        return launch
+    def raise_error(self, status: int) -> None:
+        """For a status that one of those functions has returned."""
+        check((driver.CUresult(status),))
 
     # Memory. All of it is ordered by the stream, and can be captured in a graph.
 
@@ -286,12 +266,12 @@ class Gpu:
         """A number that no other stream ever has, or None while a graph is being captured.
 
         A handle will not do: handles are reused, and one names the default stream of every thread
-        or context. The primary context's legacy stream, which cannot be captured, gets -1.
+        or context. The primary context's legacy stream, which cannot be captured, gets `LEGACY`.
         """
         if stream in _LEGACY_HANDLES and (
             not self._has_met_another_context or driver.cuCtxGetId(0)[1] == self._context_id
         ):
-            return -1
+            return LEGACY
         if _is_capturing(stream):
             return None
         return int(check(driver.cuStreamGetId(stream)))

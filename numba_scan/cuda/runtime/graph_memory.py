@@ -10,12 +10,9 @@ from typing import Any
 
 from cuda.bindings import driver
 
-_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-_free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
-_try_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
-    ("PyThread_acquire_lock", ctypes.pythonapi)
-)
-_RELEASE_LOCK = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
+from numba_scan.core import locks
+
+_RELEASE_LOCK = ctypes.cast(locks.let_go, ctypes.c_void_p).value
 
 
 class GraphMemory:
@@ -26,13 +23,13 @@ class GraphMemory:
     def give_to_graph(self, address: int, stream: int) -> None:
         """Keep the memory at `address` for as long as the graph that `stream` is capturing."""
         for other, lock in list(self._locks.items()):
-            if _try_lock(lock, 0):
+            if locks.take(lock, False):
                 del self._locks[other]
-                _free_lock(lock)
+                locks.free(lock)
                 self._check(driver.cuMemFree(other))
 
-        lock = _new_lock()
-        _try_lock(lock, 0)
+        lock = locks.new()
+        locks.take(lock, False)
         self._locks[address] = lock
         graph = driver.cuStreamGetCaptureInfo(stream)[3]
         unordered = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC

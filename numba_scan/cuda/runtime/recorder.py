@@ -6,14 +6,16 @@ from typing import Any
 
 from numba_scan.core.array import HOST, Array, as_numpy
 from numba_scan.core.dtypes import DType, assign
+from numba_scan.core.layout import Layout
 from numba_scan.core.plan import SYMBOLIC, ReadyStep, Slot, symbol
 from numba_scan.core.planner import Arena, Planner
 from numba_scan.cuda.arguments import Report
-from numba_scan.cuda.runtime import staging
+from numba_scan.cuda.runtime import player, staging
 from numba_scan.cuda.runtime.compiler import Builder, flatten
-from numba_scan.cuda.runtime.driver import MOST_BLOCKS, Gpu
+from numba_scan.cuda.runtime.driver import MOST_BLOCKS, Gpu, Loaded
+from numba_scan.cuda.runtime.lengths import WaitingPlan
 from numba_scan.cuda.runtime.replay import GpuPlan, Recording, TripPlan
-from numba_scan.cuda.runtime.resources import Needs, resources_of
+from numba_scan.cuda.runtime.resources import needs_of, resources_of
 from numba_scan.cuda.runtime.steps import Copy, Launch, Memset, Scalars, scalar_reader
 from numba_scan.interop import Operand
 
@@ -93,39 +95,68 @@ class Recorder(Planner):
         if landing is not target:
             self.on_host(assign, target, landing)
 
+    @property
+    def kernels(self) -> list[tuple[Builder, Hashable]]:
+        """The builder and the spec of each launch so far."""
+        return [(step.build, step.spec) for step in self.steps if type(step) is Launch]
+
     def finish(self, operands: Sequence[Operand | None]) -> GpuPlan:
         """The plan for a call on these inputs and outs, some of which are on the GPU."""
-        self._deliver_to(self.device)
+        self.deliver_to(self.device)
         return GpuPlan(self._recording(), operands)
+
+    def finish_waiting(
+        self, inputs: Sequence[Operand | None], length: Array, cut: Sequence[Layout | None]
+    ) -> WaitingPlan:
+        """`finish`, for a call that cuts its results to the temporary `length`."""
+        self.deliver_to(self.device)
+        pinned, address = symbol(Slot.LENGTH), length.address
+        users = [step.arguments for step in self.steps if type(step) is Launch]
+        users = [arguments for arguments in users if address in arguments]
+        if len(users) == 1:  # no later kernel reads it, which would be slow from the host
+            users[0][users[0].index(address)] = pinned
+        else:
+            self.copy_bytes(pinned, address, length.nbytes)
+        return WaitingPlan(self._recording(), inputs, cut)
 
     def finish_trip(self) -> TripPlan:
         """The plan for a call whose arrays are all on the host."""
-        self._deliver_to(self.device)
-        first_delivery = len(self.steps)
-        self._deliver_to(HOST)
-        return TripPlan(self._recording(), first_delivery)
+        self.deliver_to(self.device)
+        work, self.steps = self._recording(), []
+        self.deliver_to(HOST)
+        return TripPlan(work, self._recording())
 
     def _recording(self) -> Recording:
-        kernels = [(step.build, step.spec) for step in self.steps if type(step) is Launch]
-        launchers = iter(self.gpu.kernels(kernels))  # which compiles them together
-        ready = [self._make_ready(step, launchers) for step in self.steps]
-        needs = Needs(self._arena.size, self._state_bytes, self._epochs, self._counters.size)
-        return Recording(self.gpu, self.steps, ready, needs, self._host_arena.size, self._constants)
+        needs = needs_of(self._arena.size, self._state_bytes, self._epochs, self._counters.size)
+        loaded = iter(self.gpu.kernels(self.kernels))  # which compiles them together
+        ready = [self._make_ready(step, loaded) for step in self.steps]
+        host = self._host_arena.size, self._constants
+        return Recording(self.gpu, self._name, self.steps, ready, needs, *host)
 
-    def _make_ready(self, step: Any, launchers: Iterator[Callable[..., None]]) -> ReadyStep:
+    def _make_ready(self, step: Any, loaded: Iterator[Loaded]) -> list[int] | ReadyStep:
+        """A step of a program, or else one for Python."""
         match step:
             case Launch(_, _, blocks, arguments):
-                return self._ready(next(launchers), (blocks, _STREAM, *arguments))
+                words = [*next(loaded), *arguments]
+                words[player.BLOCKS] += blocks
+                return self._encoded(player.LAUNCH, words)
             case Memset(address, size):
-                return self._ready(self.gpu.zero, (address, size, _STREAM))
-            case Copy(target, source, size, "on the GPU"):
-                return self._ready(self.gpu.copy, (target, source, size, _STREAM))
+                return self._encoded(player.MEMSET, [address, size])
+            case Copy(target, source, size, "queued"):
+                return self._encoded(player.COPY, [target, source, size])
             case Copy(target, source, size, direction):
                 move = staging.upload if direction == "upload" else staging.download
                 return self._ready(move, (self.gpu, _STREAM, target, source, size))
             case Scalars(addresses, given, wanted):
                 return self._ready(scalar_reader(given, wanted), addresses)
         return self._ready(*step)
+
+    def _encoded(self, kind: int, words: list[int]) -> list[int]:
+        patches: list[int] = []
+        for position in [position for position, word in enumerate(words) if word >= SYMBOLIC]:
+            patches += position, *self._slot_and_offset(words[position])
+            words[position] = 0
+        return [kind, len(words), len(patches) // 3, *words, *patches]
 
 
 @dataclass
@@ -137,7 +168,8 @@ class _Inspection:
     is_done: bool = False
 
     def __call__(self, stream: int, *addresses: int) -> None:
-        if self.is_done or self.subject in _PASSED or self.gpu.is_capturing(stream):
+        self.is_done |= self.subject in _PASSED
+        if self.is_done or self.gpu.is_capturing(stream):
             return
         readers = [
             as_numpy(layout, address)

@@ -1,39 +1,93 @@
 """Running a plan on a GPU: choosing the stream, finding its memory, and replaying its steps."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from array import array
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_scan.core import fastcall
 from numba_scan.core.array import HOST
 from numba_scan.core.errors import ContextResetError, GpuUnavailableError
+from numba_scan.core.host_compiler import c_function
 from numba_scan.core.layout import Layout
-from numba_scan.core.plan import FIRST_ARRAY, Allocator, Bindings, Plan, ReadyStep, Slot, replay
+from numba_scan.core.plan import (
+    DECLINED,
+    FIRST_ARRAY,
+    Allocator,
+    Bindings,
+    HostCall,
+    Plan,
+    ReadyStep,
+    Slot,
+    replay,
+)
+from numba_scan.cuda.runtime import player
 from numba_scan.cuda.runtime.driver import Gpu
-from numba_scan.cuda.runtime.resources import Needs, resources_of
+from numba_scan.cuda.runtime.player import Needs
+from numba_scan.cuda.runtime.resources import resources_of, run_in
+from numba_scan.cuda.runtime.steps import Scalars
 from numba_scan.interop import Adapter, Operand
 from numba_scan.interop.streams import stream_handle
 
 _BYTE = np.dtype(np.uint8)
+_PROGRAM, _STREAM = Slot.PROGRAM, Slot.STREAM
 
 
 class Recording(NamedTuple):
     """What a `Recorder` has recorded."""
 
     gpu: Gpu
+    name: str  # of the function
     steps: Sequence[Any]
-    ready: list[ReadyStep]  # the same steps
+    ready: list[list[int] | ReadyStep]  # the same steps, each for the player or else for Python
     needs: Needs
     host_bytes: int
     constants: Sequence[np.ndarray]  # host arrays that the steps read, kept alive here
 
 
+@functools.cache
+def _player() -> tuple[int, Callable[..., int]]:
+    """Its address, and the function that calls it with some bindings."""
+    address = c_function(player.build)
+    return address, functools.partial(fastcall.caller(), address)
+
+
+def _is_done(step: Any) -> bool:
+    """Whether it is a host call that was needed only once, as a check of an operator is."""
+    return type(step) is HostCall and getattr(step.function, "is_done", False)
+
+
 class _Replayer(Plan):
     def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._gpu, self.steps, self._ready, self._needs = recording[:4]
-        self._resources = resources_of(self._gpu)
-        self.scratch_bytes = self._needs.total
+        self._recording, self._gpu, self.steps = recording, recording.gpu, recording.steps
+        self._resources, self._needs = resources_of(self._gpu), recording.needs
+        self.scratch_bytes, self._play = self._needs.total, _player()[1]
+
+    def raise_error(self, code: int) -> None:
+        self._gpu.raise_error(code)
+
+    def _program(self, steps: Iterable[Any]) -> "array[int]":
+        words = [*itertools.chain(*steps)]
+        return array(
+            "q", [self._resources.driver.buffer_info()[0], len(words), *self._needs, *words]
+        )
+
+    def _in_turns(self, ready: Sequence[Any]) -> list[Any]:
+        """Programs, and between them lists of the steps that need Python."""
+        groups = itertools.groupby(ready, type)
+        return [self._program(steps) if kind is list else [*steps] for kind, steps in groups]
+
+    def _take_turns(self, turns: list[Any], bindings: Bindings) -> None:
+        for turn in turns:
+            if type(turn) is list:
+                replay(turn, bindings)
+                continue
+            words = [word if type(word) is int else 0 for word in bindings[Slot.STREAM :]]
+            if status := self._play(turn.buffer_info()[0], player.BOUND, *words):
+                self.raise_error(status)
 
     def _bind_host_scratch(self, bindings: Bindings) -> np.ndarray:
         memory = np.empty(self._recording.host_bytes, np.uint8)
@@ -54,7 +108,13 @@ class _Replayer(Plan):
 
 
 class GpuPlan(_Replayer):
-    """A call on arrays that are on the GPU. It queues its work, and returns without waiting."""
+    """A call on arrays that are on the GPU. It queues its work, and returns without waiting.
+
+    A small call that has run before goes straight to the player. The rest is for what that
+    declines.
+    """
+
+    _whole: "array[int]"
 
     def __init__(self, recording: Recording, operands: Sequence[Operand | None]) -> None:
         super().__init__(recording)
@@ -68,9 +128,23 @@ class GpuPlan(_Replayer):
         self._pool = self._libraries[0][0]
         self._allocate_scratch: Allocator | None = None
         self._is_simple = len(self._libraries) == 1 and self._pool.has_memory_pool
+        self._turns = self._in_turns(recording.ready)
+        self._quick_program = 0  # its address, once calls may go straight to the player
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
         gpu, resources = self._gpu, self._resources
+        if self._quick_program and stream is None and not resources.held:
+            given, results = len(bindings), self.allocate(bindings)
+            if self._scalars:
+                replay(self._scalars, bindings)
+            bindings[_PROGRAM] = self._quick_program
+            bindings[_STREAM] = self._pool.stream(None, gpu.ordinal)
+            status = self._play(*bindings)
+            if not status:
+                return results
+            if status != DECLINED:
+                self.raise_error(status)
+            del bindings[given:], results[:]
         entered = gpu.enter()
         try:
             if resources.report[0] or resources.held:
@@ -81,6 +155,10 @@ class GpuPlan(_Replayer):
             results = self.allocate(bindings)
             bindings[Slot.STREAM] = self._pool.stream(None, gpu.ordinal)
             self._replay(bindings, self._pool)
+            # With another GPU current, the library would allocate on that one.
+            is_quick = self.has_run and not entered and self._needs.is_all_kept
+            is_quick = is_quick and self._needs.may_be_kept and self._compile()
+            self._quick_program = self._whole.buffer_info()[0] if is_quick else 0
             return results
         finally:
             if entered:
@@ -92,6 +170,20 @@ class GpuPlan(_Replayer):
         with self._gpu.current():
             self._resources.catch_up()
             self._replay(bindings, None, scratch)
+        if self._compile() and not self._scalars:
+            self.compiled = _player()[0], self._whole.buffer_info()[0]
+
+    def _compile(self) -> bool:
+        """Make one program of all the steps, if Python has nothing left to do but read scalars."""
+        if not hasattr(self, "_whole"):
+            pairs = list(zip(self.steps, self._recording.ready, strict=True))
+            in_python = [step for step, ready in pairs if type(ready) is not list]
+            if not all(type(step) is Scalars or _is_done(step) for step in in_python):
+                return False
+            self._scalars: Any = [ready for step, ready in pairs if type(step) is Scalars]
+            whole = self._program([ready for _, ready in pairs if type(ready) is list])
+            vars(self).setdefault("_whole", whole)  # another thread may be running its own
+        return True
 
     def _run_across_streams(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
         """Work on one stream, and make it wait for the streams of all the arrays."""
@@ -129,11 +221,11 @@ class GpuPlan(_Replayer):
         if self._recording.host_bytes:
             _host_scratch = self._bind_host_scratch(bindings)
         if not needs.total:
-            replay(self._ready, bindings)
+            self._run_steps(bindings)
             return
         workspace = self._resources.workspace(stream) if needs.may_be_kept else None
         if workspace is not None and needs.is_all_kept:
-            workspace.replay(needs, self._ready, bindings)
+            run_in(workspace, self._gpu, needs, bindings, self._run_steps)
             return
 
         lent = 0
@@ -145,13 +237,16 @@ class GpuPlan(_Replayer):
         try:
             if workspace is None:
                 self._bind_fresh_memory(bindings, scratch)
-                replay(self._ready, bindings)
+                self._run_steps(bindings)
             else:
                 bindings[Slot.SCRATCH] = scratch
-                workspace.replay(needs, self._ready, bindings)
+                run_in(workspace, self._gpu, needs, bindings, self._run_steps)
         finally:
             if lent:
                 self._gpu.free(lent, stream)
+
+    def _run_steps(self, bindings: Bindings) -> None:
+        self._take_turns(self._turns, bindings)
 
     def _scratch_allocator(self, pool: Adapter) -> Allocator:
         if self._allocate_scratch is None:
@@ -164,13 +259,13 @@ class TripPlan(_Replayer):
     """A trip of host arrays to the GPU and back. The results are complete when it returns.
 
     It runs on a stream of ours that waits for no other, so it cannot disturb a graph that another
-    thread is capturing. If the GPU fails before the steps from `first_delivery` on, which write to
-    the host, it raises `GpuUnavailableError`.
+    thread is capturing. If the GPU fails before the `deliveries`, which write to the host, it
+    raises `GpuUnavailableError`.
     """
 
-    def __init__(self, recording: Recording, first_delivery: int) -> None:
-        super().__init__(recording)
-        self._work, self._deliveries = self._ready[:first_delivery], self._ready[first_delivery:]
+    def __init__(self, work: Recording, deliveries: Recording) -> None:
+        super().__init__(deliveries._replace(steps=[*work.steps, *deliveries.steps]))
+        self._work, self._deliveries = self._in_turns(work.ready), self._in_turns(deliveries.ready)
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
         gpu, is_delivering = self._gpu, False
@@ -182,10 +277,10 @@ class TripPlan(_Replayer):
                 memory = gpu.allocate(max(self._needs.total, 1), handle)
                 try:
                     self._bind_fresh_memory(bindings, memory)
-                    replay(self._work, bindings)
+                    self._take_turns(self._work, bindings)
                     gpu.synchronize(handle)
                     is_delivering = True
-                    replay(self._deliveries, bindings)
+                    self._take_turns(self._deliveries, bindings)
                 finally:
                     gpu.free(memory, handle)
         except (RuntimeError, MemoryError) as error:

@@ -3,15 +3,17 @@
 import atexit
 import ctypes
 import threading
+from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
-from numba_scan.core.plan import Bindings, ReadyStep, Slot, aligned, replay
+from numba_scan.core import locks
+from numba_scan.core.plan import Bindings, Slot, aligned
 from numba_scan.cuda.runtime import driver
 from numba_scan.cuda.runtime.driver import Gpu
+from numba_scan.cuda.runtime.player import LAST_EPOCH, LEGACY, Buffer, Needs, Workspace
 
-LAST_EPOCH = 2**29 - 1
 # We cannot tell when a stream is gone, so only this many get a workspace. Calls on any further
 # stream take fresh memory each time.
 MOST_STREAMS = 64
@@ -20,81 +22,59 @@ MOST_STREAMS = 64
 MOST_STATE_BYTES = 3 << 20
 MOST_SCRATCH_BYTES = 1 << 20
 _LEAST_BYTES = 64 << 10
+_PINNED_BYTES = 512
 _first_use = threading.Lock()
 
 
-class Needs:
-    """A plan's memory on the GPU, in bytes, and how many epochs of tile states it uses.
-
-    If it `may_be_kept`, a workspace supplies its tile states and counters. If it `is_all_kept` too,
-    the workspace supplies its scratch as well.
-    """
-
-    __slots__ = ("counters", "epochs", "is_all_kept", "may_be_kept", "scratch", "states", "total")
-
-    def __init__(self, scratch: int, states: int, epochs: int, counters: int) -> None:
-        self.scratch, self.states, self.epochs, self.counters = scratch, states, epochs, counters
-        self.total = scratch + aligned(states) + counters
-        self.is_all_kept = scratch <= MOST_SCRATCH_BYTES
-        self.may_be_kept = states + counters <= MOST_STATE_BYTES and (
-            self.is_all_kept or states + counters > 0
-        )
+def needs_of(scratch: int, states: int, epochs: int, counters: int) -> Needs:
+    is_all_kept = scratch <= MOST_SCRATCH_BYTES
+    may_be_kept = states + counters <= MOST_STATE_BYTES and (is_all_kept or states + counters > 0)
+    total = scratch + aligned(states) + counters
+    return Needs(scratch, states, epochs, counters, total, may_be_kept, is_all_kept)
 
 
-class _Buffer:
-    """Memory that grows on demand, in the order of one stream."""
-
-    address = size = 0
-
-    def grow(self, gpu: Gpu, stream: int, size: int) -> None:
-        """Make room for `size` bytes, all of them zero."""
-        size = max(_LEAST_BYTES, size + size // 64)  # so that creeping sizes seldom outgrow it
-        address = gpu.allocate(size, stream)
-        gpu.zero(address, size, stream)  # before it is kept, in case of Ctrl-C
-        outgrown, self.address, self.size = self.address, address, size
-        if outgrown:
-            gpu.free(outgrown, stream)
+def _grow(buffer: Buffer, gpu: Gpu, stream: int, size: int) -> None:
+    """Make room for `size` bytes, all of them zero, in the order of the stream."""
+    size = max(_LEAST_BYTES, size + size // 64)  # so that creeping sizes seldom outgrow it
+    address = gpu.allocate(size, stream)
+    gpu.zero(address, size, stream)  # before it is kept, in case of Ctrl-C
+    outgrown, buffer.address, buffer.size = buffer.address, address, size
+    if outgrown:
+        gpu.free(outgrown, stream)
 
 
-class Workspace:
-    """One stream's memory for small calls, which saves them an allocation and a memset.
-
-    Every word of its tile states carries the epoch of the launch that wrote it, and a kernel
-    ignores the words of other epochs. So the states need clearing only when the epoch wraps around.
-    """
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu, self._lock = gpu, threading.Lock()
-        self.states, self.counters, self.scratch = _Buffer(), _Buffer(), _Buffer()
-        self.epoch = 0
-
-    def replay(self, needs: Needs, steps: Sequence[ReadyStep], bindings: Bindings) -> None:
-        """Run `steps` on this memory.
-
-        The lock keeps two threads' launches from mixing, and makes epochs rise along the stream.
-        """
-        gpu, stream = self._gpu, bindings[Slot.STREAM]
-        states, counters, scratch = self.states, self.counters, self.scratch
-        with self._lock:
-            if needs.states > states.size:
-                states.grow(gpu, stream, needs.states)
-            if needs.counters > counters.size:
-                counters.grow(gpu, stream, needs.counters)
-            if needs.is_all_kept:
-                if needs.scratch > scratch.size:
-                    scratch.grow(gpu, stream, needs.scratch)
-                bindings[Slot.SCRATCH] = scratch.address
-            if self.epoch + needs.epochs > LAST_EPOCH:
-                gpu.zero(states.address, states.size, stream)
-                self.epoch = 0
-            bindings[Slot.TILE_STATES], bindings[Slot.COUNTERS] = states.address, counters.address
-            bindings[Slot.EPOCH] = self.epoch + 1
-            self.epoch += needs.epochs
-            try:
-                replay(steps, bindings)
-            except BaseException:
-                counters.size = 0  # the call may have left them above zero, so they are renewed
-                raise
+def run_in(
+    kept: Workspace, gpu: Gpu, needs: Needs, bindings: Bindings, run: Callable[[Bindings], None]
+) -> None:
+    """Bind a workspace's memory, which grows if it must, and call `run` while holding its lock."""
+    stream, states, counters, scratch = (
+        bindings[Slot.STREAM],
+        kept.states,
+        kept.counters,
+        kept.scratch,
+    )
+    try:
+        locks.take(kept.lock, True)  # inside the `try`, since Ctrl-C strikes as soon as it returns
+        if needs.states > states.size:
+            _grow(states, gpu, stream, needs.states)
+        if needs.counters > counters.size:
+            _grow(counters, gpu, stream, needs.counters)
+        if needs.is_all_kept:
+            if needs.scratch > scratch.size:
+                _grow(scratch, gpu, stream, needs.scratch)
+            bindings[Slot.SCRATCH] = scratch.address
+        if kept.epoch + needs.epochs > LAST_EPOCH:
+            gpu.zero(states.address, states.size, stream)
+            kept.epoch = 0
+        bindings[Slot.TILE_STATES], bindings[Slot.COUNTERS] = states.address, counters.address
+        bindings[Slot.EPOCH] = kept.epoch + 1
+        kept.epoch += needs.epochs
+        run(bindings)
+    except BaseException:
+        counters.size = 0  # the call may have left them above zero, so they are renewed
+        raise
+    finally:
+        locks.let_go(kept.lock)
 
 
 class Resources:
@@ -105,10 +85,27 @@ class Resources:
         self.workspaces: dict[int, Workspace] = {}
         # For each stream, oldest first: an event, and what to keep until it has happened.
         self.held: dict[int, deque[tuple[int, Any]]] = {}
+        self.idle_words: deque[tuple[ctypes.c_int64, int]] = deque()
         # A kernel that finds its input bad writes here the number of a message, from 1.
-        self.report = (ctypes.c_int64 * 1).from_address(gpu.allocate_on_host(8))
+        self.report = (ctypes.c_int64 * 1).from_address(self.pinned_word()[1])
         self.report[0] = 0
         self.messages: list[str] = []
+        self._workspaces = (
+            Workspace * (MOST_STREAMS + 2)
+        )()  # also the default stream's, and an end
+        addresses = ctypes.addressof(self.report), ctypes.addressof(self._workspaces)
+        self.driver = array("q", (*gpu.for_player()[:-2], *addresses))
+
+    def pinned_word(self) -> tuple[ctypes.c_int64, int]:
+        """A word on the host that kernels can write, and its address. Return it to `idle_words`."""
+        try:
+            return self.idle_words.pop()
+        except IndexError:
+            start = self._gpu.allocate_on_host(_PINNED_BYTES)
+            addresses = range(start, start + _PINNED_BYTES, 8)
+            words = [(ctypes.c_int64.from_address(address), address) for address in addresses]
+            self.idle_words += words[1:]
+            return words[0]
 
     def workspace(self, stream: int) -> Workspace | None:
         """The stream's workspace, or None if this call must bring and clear its own memory.
@@ -118,10 +115,14 @@ class Resources:
         identity = self._gpu.stream_identity(stream)
         if identity is None:
             return None
-        workspace = self.workspaces.get(identity)
-        if workspace is None and (identity == -1 or len(self.workspaces) < MOST_STREAMS):
-            workspace = self.workspaces.setdefault(identity, Workspace(self._gpu))
-        return workspace
+        if identity not in self.workspaces:
+            with self._lock:
+                has_room = identity == LEGACY or len(self.workspaces) < MOST_STREAMS
+                if has_room and identity not in self.workspaces:
+                    workspace = self._workspaces[len(self.workspaces)]
+                    workspace.stream, workspace.lock = identity, locks.new()
+                    self.workspaces[identity] = workspace
+        return self.workspaces.get(identity)
 
     def report_code(self, message: str) -> tuple[int, int]:
         with self._lock:

@@ -35,7 +35,7 @@ class Copy(NamedTuple):
     target: int
     source: int
     size: int
-    direction: Literal["on the GPU", "upload", "download"] = "on the GPU"
+    direction: Literal["queued", "upload", "download"] = "queued"
 
 
 class Scalars(NamedTuple):

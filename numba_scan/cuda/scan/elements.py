@@ -83,10 +83,22 @@ def initial_storer(algebra: Algebra) -> Compiled:
     return store_initial
 
 
+class Scalars(NamedTuple):
+    """The sources that are one value throughout, if they are given here and not in memory."""
+
+    bits: tuple[int, ...]  # two words for each source
+    are_given: int = 0
+
+
+def no_scalars(sources: int) -> Scalars:
+    return Scalars((0, 0) * sources)
+
+
 class Arrays(NamedTuple):
     """The arrays of a scan, and how they are cut into tiles."""
 
     source: Lines
+    scalars: Scalars
     target: Lines
     initial: Initial
     heads: int  # the address of the head flags, or 0 if there are no segments

@@ -1,21 +1,26 @@
 """Plans the launches of a `ScanProblem`."""
 
+import numpy as np
+
+from numba_scan.core.array import HOST
 from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda.arguments import lines
 from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.scan import tuning
-from numba_scan.cuda.scan.elements import Arrays, initial_argument, no_initial
+from numba_scan.cuda.scan.elements import Arrays, Scalars, initial_argument, no_initial, no_scalars
 from numba_scan.cuda.scan.launch import Grid, launch_tiles, takes_two_passes
 from numba_scan.cuda.scan.prefetch import Prefetch
 from numba_scan.cuda.scan.row_layout import RowShape
 from numba_scan.cuda.scan.spec import ScanSpec
 from numba_scan.cuda.scan.tiling import Tiling, cut, flat_step
+from numba_scan.operations.scans import stored_scalar
 
 
 def scan(plan: Recorder, problem: ScanProblem) -> None:
     operator = problem.operator
     (outer, _, inner), architecture = problem.shape, plan.gpu.architecture
     assert not (problem.exclusive and operator.name == "recurrence" and len(problem.targets) > 1)
+    problem, scalars = _with_scalars(plan, problem)
     tiling = cut(problem, tuning.scan_tuning(architecture), architecture)
     initial = no_initial(operator)
     if problem.initial:
@@ -36,9 +41,25 @@ def scan(plan: Recorder, problem: ScanProblem) -> None:
         window = min(window, max(tiling.tuning.column_window // tiling.spacing, 4))
 
     source, target = lines(*problem.sources), lines(*problem.targets)
-    arrays = Arrays(source, target, initial, problem.heads, tiling.grid, _prefetch(problem, tiling))
+    arrays = Arrays(
+        source, scalars, target, initial, problem.heads, tiling.grid, _prefetch(problem, tiling)
+    )
     grid = Grid(tiling.tiles, window, tiling.columns, tiling.blocks, tiling.resident_bytes)
     launch_tiles(plan, spec, problem.method, arrays, grid, problem.in_place)
+
+
+def _with_scalars(plan: Recorder, problem: ScanProblem) -> tuple[ScanProblem, Scalars]:
+    """Values on the host go to a row tile as arguments. A column tile reads them from memory."""
+    (outer, length, inner), sources = problem.shape, problem.sources
+    is_scalar, wanted = [x.device == HOST for x in sources], problem.operator.sources
+    if not any(is_scalar):
+        return problem, no_scalars(len(sources))
+    rows = list(zip(sources, wanted, is_scalar, strict=True))
+    if inner > 1 or outer * length == 1 or is_scalar != [not any(x.strides) for x in sources]:
+        stored = [stored_scalar(plan, x, dtype) if on_host else x for x, dtype, on_host in rows]
+        return problem._replace(sources=stored), no_scalars(len(sources))
+    values = [x if on_host else plan.constant(np.zeros((), dtype)) for x, dtype, on_host in rows]
+    return problem, Scalars(plan.scalars(values, wanted), are_given=1)
 
 
 def _prefetch(problem: ScanProblem, tiling: Tiling) -> Prefetch:

@@ -28,7 +28,7 @@ from numba_scan.cuda.ptx.memory import (
     store_vectors,
 )
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.ptx.words import blend, opaque, shuffle
+from numba_scan.cuda.ptx.words import blend, opaque, reinterpret, shuffle
 from numba_scan.cuda.scan.elements import Arrays, load_flags
 from numba_scan.cuda.scan.prefetch import load_policy
 from numba_scan.operators.algebra import Algebra
@@ -209,7 +209,9 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
                 addresses = source_at(source, grid, span, min(position, int32(span.size - 1)), 0)
                 load_vectors(addresses, offset(elements, item), 1, BROADCAST, 1, policy)
         if BROADCAST:  # one register serves all items, and what is computed from it is shared too
-            constants = load_each(source.addresses, Source)
+            constants = reinterpret(arrays.scalars.bits, Source)
+            if not arrays.scalars.are_given:
+                constants = load_each(source.addresses, Source)
             for item in unrolled(VECTOR * ROUNDS):
                 elements[item] = blend(elements[item], constants, BROADCAST)
 

@@ -7,7 +7,14 @@ from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape
 from numba_scan.cuda.scan.column_tile import column_tile
-from numba_scan.cuda.scan.elements import Arrays, Initial, Start, initial_storer, no_initial
+from numba_scan.cuda.scan.elements import (
+    Arrays,
+    Initial,
+    Start,
+    initial_storer,
+    no_initial,
+    no_scalars,
+)
 from numba_scan.cuda.scan.prefetch import Prefetch, prefetch_later_tile
 from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
 from numba_scan.cuda.scan.row_tile import row_tile
@@ -42,9 +49,10 @@ class ScanSpec(NamedTuple):
 
         @device
         def with_start(arrays: Arrays) -> Arrays:
-            source, target, (bits, values, start, lines, inner), heads, grid, prefetch = arrays
+            source, scalars, target, given, heads, grid, prefetch = arrays
+            bits, values, start, lines, inner = given
             initial = Initial(bits, values, start_of(start), lines, inner)
-            return Arrays(source, target, initial, heads, grid, prefetch)
+            return Arrays(source, scalars, target, initial, heads, grid, prefetch)
 
         @device
         def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:
@@ -57,6 +65,7 @@ class ScanSpec(NamedTuple):
                 store_initial(arrays.initial, arrays.target)
 
         source, target = no_lines(len(operator.sources)), no_lines(len(operator.targets))
-        example = Arrays(source, target, no_initial(operator), 0, grid, Prefetch(source.addresses))
+        scalars, initial = no_scalars(len(operator.sources)), no_initial(operator)
+        example = Arrays(source, scalars, target, initial, 0, grid, Prefetch(source.addresses))
         code = code._replace(scan=scan, finish=finish, example=example)
         return code._replace(prefetch=prefetch_later_tile) if tuning.prefetch_bytes else code

@@ -1,42 +1,51 @@
-"""A handler for XLA's foreign function interface (FFI), made with ctypes.
+"""Custom calls through XLA's foreign function interface (FFI), which replay plans on its buffers.
 
-XLA calls the handler with the addresses of a custom call's buffers, and the handler replays a plan
-on them. The structures are the leading fields of those in XLA's `xla/ffi/api/c_api.h`, whose
-binary interface is stable.
+`core/xla_handler.py` has the function that XLA calls. This is the part of it that needs Python.
 """
 
 import atexit
 import contextlib
 import ctypes
 import os
-from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
-from typing import Any
+from collections.abc import Iterator, Sequence
+from ctypes import c_int64, c_void_p
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend.backend import backends
 
+from numba_scan.core import xla_handler as handler
 from numba_scan.core.array import HOST
+from numba_scan.core.plan import ALIGNMENT, DECLINED, Plan, aligned
 
-# Takes the addresses of the arguments and then the results, the device, and the stream.
-Function = Callable[[list[int], int, int], None]
+
+class Runner(NamedTuple):
+    """What a custom call does."""
+
+    plans: dict[int, Plan]  # for each device
+    absent: Sequence[int]  # the inputs that are left out
+
 
 _TARGET = "numba_scan"
 _API_VERSION = 0, 1
 _INVALID_ARGUMENT, _INTERNAL = 3, 13
 _METADATA_EXTENSION = 1
 # XLA never says that a program has run for the last time, so these stay.
-_FUNCTIONS: dict[int, Function] = {}
+_RUNNERS: dict[int, Runner] = {}
 _PROCESS = os.getpid()
 
 
 def call(
-    function: Function, key: int, results: Sequence[Any], arguments: Sequence[jax.Array]
+    runner: Runner, digest: int, results: Sequence[Any], arguments: Sequence[jax.Array]
 ) -> Sequence[jax.Array]:
-    """Trace a custom call of `function`. Equal 63-bit keys must mean equivalent functions."""
-    _FUNCTIONS[key] = function
-    return jax.ffi.ffi_call(_TARGET, results)(*arguments, key=np.uint64(key))
+    """Trace a custom call. Equal 62-bit digests must mean equivalent runners."""
+    key = digest << 1 | handler.ON_GPU * (HOST not in runner.plans)
+    _RUNNERS[key] = runner
+    # The scratch is one more result, which nothing reads.
+    size = max(plan.scratch_bytes for plan in runner.plans.values())
+    scratch = jax.ShapeDtypeStruct((size and size + ALIGNMENT,), np.uint8)
+    return jax.ffi.ffi_call(_TARGET, [*results, scratch])(*arguments, key=np.uint64(key))[:-1]
 
 
 @atexit.register
@@ -46,7 +55,7 @@ def _finish_pending_calls() -> None:
     Live arrays show most pending programs. For those whose results were dropped, we wait for one
     more on each device, which runs after all that this thread has started.
     """
-    if not _FUNCTIONS or os.getpid() != _PROCESS:  # a forked child has none of XLA's threads
+    if not _RUNNERS or os.getpid() != _PROCESS:  # a forked child has none of XLA's threads
         return
     for name, backend in backends().items():
         with jax.set_mesh(None):
@@ -57,105 +66,47 @@ def _finish_pending_calls() -> None:
                 array.block_until_ready()
 
 
-def _structure(**fields: Any) -> Any:
-    """A structure that starts, as nearly all of XLA's do, with its size and its extensions."""
-    members = [("size", c_size_t), ("extension", c_void_p), *fields.items()]
-    return type("Structure", (ctypes.Structure,), {"_fields_": members})
+@ctypes.CFUNCTYPE(c_int64, c_int64, c_int64, c_int64)
+def _in_python(frame: int, request: int, status: int) -> int:
+    """Returns XLA's error or 0. With no `request`, it says whether it has answered the frame."""
+    if not request:
+        return _answer_metadata_query(handler.CallFrame.from_address(frame))
+    try:
+        _run(handler.Request.from_address(request), status)
+    except BaseException as error:  # ctypes would print it, and XLA would use the results
+        return _as_xla_error(handler.CallFrame.from_address(frame), error)
+    return 0
 
 
-class _Scalar(ctypes.Structure):
-    _fields_ = (("dtype", c_int), ("value", POINTER(c_uint64)))
-
-
-_Version = _structure(major=c_int, minor=c_int)
-
-
-class _Metadata(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("version", _Version), ("traits", ctypes.c_uint32))
-
-
-class _Extension(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("type", c_int),
-        ("next", c_void_p),
-        ("metadata", POINTER(_Metadata)),
-    )
-
-
-_NewError = _structure(message=c_char_p, code=c_int)
-_StreamQuery = _structure(context=c_void_p, stream=c_size_t)
-_DeviceQuery = _structure(context=c_void_p, ordinal=ctypes.c_int32)
-# These return an error or null. They are so short that releasing the GIL would only cost time.
-_ApiFunction = ctypes.PYFUNCTYPE(c_void_p, c_void_p)
-_Api = _structure(
-    version=_Version,
-    internal=c_void_p,
-    new_error=_ApiFunction,
-    unused=c_void_p * 3,
-    get_stream=_ApiFunction,
-    also_unused=c_void_p * 12,
-    get_device=_ApiFunction,
-)
-_Buffer = _structure(dtype=c_int, address=c_size_t)
-_Buffers = _structure(count=c_int64, types=c_void_p, items=POINTER(POINTER(_Buffer)))
-_Attributes = _structure(
-    count=c_int64, types=c_void_p, names=c_void_p, items=POINTER(POINTER(_Scalar))
-)
-_CallFrame = _structure(
-    api=POINTER(_Api),
-    context=c_void_p,
-    stage=c_int,
-    arguments=_Buffers,
-    results=_Buffers,
-    attributes=_Attributes,
-)
-
-
-def _handler(on_gpu: bool) -> Any:
-    @ctypes.CFUNCTYPE(c_void_p, c_void_p)
-    def handle(address: int) -> int | None:
-        frame = _CallFrame.from_address(address)
-        if frame.extension and _answer_metadata_query(frame):
-            return None
-        try:
-            function = _FUNCTIONS.get(frame.attributes.items[0][0].value[0])
-            if function is None:
-                raise RuntimeError("this program must be traced by the process that runs it")
-            addresses = [
-                buffer[0].address
-                for buffers in (frame.arguments, frame.results)
-                for buffer in buffers.items[: buffers.count]
-            ]
-            if on_gpu:
-                function(addresses, *_device_and_stream(frame))
-            else:
-                _run_with_subnormals(function, addresses)
-        except BaseException as error:  # ctypes would print it, and XLA would use the results
-            return _as_xla_error(frame, error)
-        return None
-
-    return handle
+def _run(request: Any, status: int) -> None:
+    if request.key not in _RUNNERS:
+        raise RuntimeError("this program must be traced by the process that runs it")
+    plans, absent = _RUNNERS[request.key]
+    if request.stream == -1 or request.device not in plans:
+        raise RuntimeError("XLA gave the call no GPU stream")
+    plan = plans[request.device]
+    if status != DECLINED:
+        plan.raise_error(status)
+    *addresses, scratch = (c_int64 * request.count).from_address(request.buffers)
+    if any(address & 15 for address in addresses):
+        raise RuntimeError("XLA gave the call a buffer that is not aligned to 16 bytes")
+    for index in absent:
+        addresses.insert(index, 0)
+    with _with_subnormals() if request.device == HOST else contextlib.nullcontext():
+        plan.run_at(addresses, request.stream, aligned(scratch))
+    if plan.compiled and max(absent, default=0) < 63:
+        handler.enlist(request, plan, sum(1 << index for index in absent))
 
 
 def _answer_metadata_query(frame: Any) -> bool:
     """XLA first calls a handler only to ask which version of the interface it was made for."""
-    extension = _Extension.from_address(frame.extension)
+    extension = handler.Extension.from_address(frame.extension)
     if extension.type != _METADATA_EXTENSION:
         return False
-    metadata = extension.metadata[0]
-    metadata.version = _Version(ctypes.sizeof(_Version), None, *_API_VERSION)
+    metadata = handler.Metadata.from_address(extension.metadata)
+    metadata.version = handler.Version(ctypes.sizeof(handler.Version), 0, *_API_VERSION)
     metadata.traits = 0  # so XLA keeps the call out of its command buffers
     return True
-
-
-def _device_and_stream(frame: Any) -> tuple[int, int]:
-    api, context = frame.api[0], frame.context
-    device = _DeviceQuery(ctypes.sizeof(_DeviceQuery), None, context)
-    stream = _StreamQuery(ctypes.sizeof(_StreamQuery), None, context)
-    if api.get_device(ctypes.addressof(device)) or api.get_stream(ctypes.addressof(stream)):
-        raise RuntimeError("XLA gave the call no GPU stream")
-    return device.ordinal, stream.stream
 
 
 _C_LIBRARY = ctypes.PyDLL("ucrtbase" if os.name == "nt" else None)
@@ -164,7 +115,8 @@ _PYTHONS_FLOAT_MODES = _FloatModes()
 _C_LIBRARY.fegetenv(_PYTHONS_FLOAT_MODES)
 
 
-def _run_with_subnormals(function: Function, addresses: list[int]) -> None:
+@contextlib.contextmanager
+def _with_subnormals() -> Iterator[None]:
     """XLA makes the CPU read subnormal floats as zero, and a sort would then lose those keys.
 
     Any thread that the call starts would inherit that mode too, and keep it.
@@ -173,7 +125,7 @@ def _run_with_subnormals(function: Function, addresses: list[int]) -> None:
     _C_LIBRARY.fegetenv(xlas_modes)
     _C_LIBRARY.fesetenv(_PYTHONS_FLOAT_MODES)
     try:
-        function(addresses, HOST, 0)
+        yield
     finally:
         _C_LIBRARY.fesetenv(xlas_modes)
 
@@ -181,10 +133,11 @@ def _run_with_subnormals(function: Function, addresses: list[int]) -> None:
 def _as_xla_error(frame: Any, error: BaseException) -> int:
     message = f"numba_scan: {type(error).__name__}: {error}".encode(errors="replace")
     code = _INVALID_ARGUMENT if isinstance(error, ValueError) else _INTERNAL
-    request = _NewError(ctypes.sizeof(_NewError), None, message, code)
-    return frame.api[0].new_error(ctypes.addressof(request))
+    request = handler.NewError(ctypes.sizeof(handler.NewError), 0, message, code)
+    new_error = ctypes.PYFUNCTYPE(c_int64, c_int64)(handler.Api.from_address(frame.api).new_error)
+    return new_error(ctypes.addressof(request))
 
 
-_HANDLERS = {"cpu": _handler(on_gpu=False), "CUDA": _handler(on_gpu=True)}
-for _platform, _handle in _HANDLERS.items():
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_handle), _platform)
+_HANDLER = ctypes.c_void_p(handler.address(ctypes.cast(_in_python, c_void_p).value or 0))
+for _platform in ("cpu", "CUDA"):
+    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(_HANDLER), _platform)

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax.extend.core import Primitive as JaxPrimitive
 from jax.interpreters import mlir, xla
 
 from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import ALIGNMENT, Plan, aligned
+from numba_scan.core.plan import Plan
 from numba_scan.core.primitive import Device, Primitive
 from numba_scan.dispatch import eager
 from numba_scan.dispatch.jax import _compat, ffi
@@ -52,8 +51,8 @@ class StaticCall(NamedTuple):
     def plan(self, arrays: Sequence[Any], results: Sequence[Any], device: int) -> Plan:
         """XLA's buffers for the results are the plan's outs."""
         outs = tuple([as_operand(result, BY_WIDTH[self.wide], device) for result in results])
-        key = self.primitive, self.options, self.operands(arrays, device), outs, (), self.device
-        return eager.plan_for(*key, may_send_whole=self.device == "cuda")
+        key = self.primitive, self.options, self.operands(arrays, device), outs, (), False
+        return eager.plan_for(*key, self.device, may_send_whole=self.device == "cuda")
 
     def __repr__(self) -> str:
         return f"{self.primitive.name}:{self.options}"
@@ -94,23 +93,11 @@ def _custom_call(
     plans = {device: call.plan(arrays, results, device) for device in devices}
     scratch_bytes = max(plan.scratch_bytes for plan in plans.values())
     absent = [index for index, is_given in enumerate(call.given) if not is_given]
-
-    def run(addresses: list[int], device: int, stream: int) -> None:
-        scratch = aligned(addresses.pop())
-        for address in addresses:
-            if address & 15:
-                raise RuntimeError("XLA gave the call a buffer that is not aligned to 16 bytes")
-        for index in absent:
-            addresses.insert(index, 0)
-        plans[device].run_at(addresses, stream, scratch)
-
-    # The scratch is one more result, which nothing reads.
-    scratch = jax.ShapeDtypeStruct((scratch_bytes + ALIGNMENT,), np.uint8)
     # A saved program may be run by another process, so the key is a digest rather than a count.
     types = [(array.dtype, array.shape) for array in arrays]
     facts = repr((call.primitive.name, *call[1:], types, devices, scratch_bytes))
-    key = int.from_bytes(hashlib.blake2b(facts.encode(), digest_size=8).digest(), "little") >> 1
-    return ffi.call(run, key, [*results, scratch], arrays)[:-1]
+    digest = int.from_bytes(hashlib.blake2b(facts.encode(), digest_size=8).digest(), "little") >> 2
+    return ffi.call(ffi.Runner(plans, absent), digest, results, arrays)
 
 
 def bind(

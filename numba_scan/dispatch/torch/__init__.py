@@ -14,14 +14,15 @@ from numba_scan import dispatch
 from numba_scan.core import dtypes
 from numba_scan.core.primitive import Device, Group, Primitive
 from numba_scan.dispatch import eager
-from numba_scan.dispatch.torch import autograd, operators
+from numba_scan.dispatch.recall import BY_VALUE
+from numba_scan.dispatch.torch import autograd
 from numba_scan.dispatch.torch.autograd import has_derivative
 from numba_scan.dispatch.torch.calls import Call, as_tensors
 from numba_scan.dispatch.torch.namespace import TORCH
-from numba_scan.interop.torch import NO_GRADIENT, _compat, our_dtype
+from numba_scan.interop.torch import NO_GRADIENT, PLAIN, _compat, our_dtype
 
-_PLAIN = frozenset([Tensor, torch.nn.Parameter])
 TORCH.dispatcher = dispatch.apply
+BY_VALUE.add(torch.dtype)
 
 
 def apply(
@@ -31,7 +32,7 @@ def apply(
     for value in inputs + outs:
         if value is None:
             continue
-        if type(value) in _PLAIN:
+        if type(value) in PLAIN:
             if value.requires_grad and torch.is_grad_enabled():
                 needs_derivative = True
         elif isinstance(value, Tensor):
@@ -44,7 +45,11 @@ def apply(
         with torch.no_grad():
             return eager.apply(primitive, inputs, options, outs, device, stream)
     call = Call(primitive, as_tensors(inputs), options, device)
-    return operators.apply(call) if needs_operator else autograd.apply(call, Call.run)
+    if not needs_operator:
+        return autograd.apply(call, Call.run)
+    from numba_scan.dispatch.torch import operators  # registering them takes time
+
+    return operators.apply(call)
 
 
 def _check_unseen(call: Call, outs: tuple[Any, ...]) -> None:

@@ -11,7 +11,6 @@ from numba_scan.core.array import HOST
 from numba_scan.core.primitive import PRIMITIVES, Device, Primitive
 from numba_scan.dispatch.torch import operators
 from numba_scan.dispatch.torch.calls import NUMBER_TYPES, Call, as_tensors
-from numba_scan.interop.torch import _compat
 
 _CONSTANTS = (*NUMBER_TYPES, str, torch.dtype, type, np.dtype)
 
@@ -37,11 +36,6 @@ def apply(
         return between_graphs(uncompiled, primitive, inputs, options, outs, device, stream)
     inputs = tuple([torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs])
     return _in_graph(primitive.name, inputs, _without_numpy(tuple(options)), device)
-
-
-def is_active() -> bool:
-    """Dynamo passes over functions that hold no tensor, but still traces those that they call."""
-    return torch.compiler.is_dynamo_compiling() or _compat.is_dynamo_watching()
 
 
 @torch.compiler.disable(

@@ -11,7 +11,8 @@ from numba_scan.core.array import HOST
 from numba_scan.core.dtypes import BFLOAT16, DType
 from numba_scan.core.layout import Layout, Shape
 from numba_scan.core.plan import Allocator
-from numba_scan.interop.torch._compat import current_stream, empty_on_current_gpu, is_zero_tensor
+from numba_scan.interop.torch import _compat
+from numba_scan.interop.torch._compat import current_stream, empty_on_current_gpu
 
 _NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
@@ -21,6 +22,7 @@ OURS = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 OURS[torch.bfloat16] = BFLOAT16
 THEIRS = {ours: theirs for theirs, ours in OURS.items()}
 
+PLAIN = frozenset([torch.Tensor, torch.nn.Parameter])
 NO_GRADIENT = (
     "a call with out= or stream= has no gradient, but a tensor needs one; use the result that is "
     "returned, and choose the stream with torch.cuda.stream"
@@ -82,7 +84,7 @@ class TorchAdapter(Adapter):
         lazy = array.is_neg() or (dtype.is_complex and array.is_conj())  # not yet in its memory
         if not address and array.numel():
             _check_is_dense(array)
-            if not is_zero_tensor(array):
+            if not _compat.is_zero_tensor(array):
                 raise TypeError(f"this {type(array).__name__} has no memory of its own to work on")
             array, lazy = torch.zeros(array.shape, dtype=dtype, device=array.device), True
         if lazy:
@@ -90,6 +92,11 @@ class TorchAdapter(Adapter):
             address, strides = array.data_ptr(), array.stride()
         operand = _operand(dtype, shape, strides, array.get_device(), address & 15, not lazy)
         return operand, address, array
+
+    def describe_plain(self, array: torch.Tensor) -> Description | None:
+        if _compat.is_intercepted() or _compat.in_forward_mode() or type(array) not in PLAIN:
+            return None
+        return None if array.requires_grad and torch.is_grad_enabled() else self.describe(array)
 
     def allocator(self, layout: Layout, device: int) -> Allocator:
         shape, dtype = layout.shape, torch_dtype(layout.dtype)

@@ -1,12 +1,11 @@
 """Every use of PyTorch's private parts. `tests/frameworks/test_torch_compat.py` tries each."""
 
+import sys
 from typing import Any
 
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 # The public forms of these cost microseconds, of the few that a small call may take. The code that
 # PyTorch's compiler generates uses the same ones.
@@ -24,6 +23,9 @@ single_level = enable_single_level_autograd_function
 # A context in which an operator skips its derivative, for the current level only.
 below_autograd = torch._C._AutoDispatchBelowAutograd
 
+# Gives something true if `torch.compile` looks at each Python function that this thread calls.
+frame_watcher = torch._C._dynamo.eval_frame.get_eval_frame_callback
+
 _included_keys = torch._C._dispatch_tls_local_include_set
 _KEYS: Any = torch._C.DispatchKey
 _ORDINARY = torch._C.DispatchKeySet(_KEYS.BackendSelect).add(_KEYS.ADInplaceOrView).raw_repr()
@@ -36,7 +38,8 @@ def is_intercepted() -> bool:
 
 def is_traced() -> bool:
     """Whether operators are being recorded into a program."""
-    return torch.jit.is_tracing() or get_proxy_mode() is not None
+    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")  # which is slow to import
+    return torch.jit.is_tracing() or (tracer is not None and tracer.get_proxy_mode() is not None)
 
 
 def is_transformed() -> bool:
@@ -47,11 +50,6 @@ def is_transformed() -> bool:
 def after_its_transform(tensor: torch.Tensor) -> torch.Tensor:
     """`torch.func.vjp` has returned when the backward pass runs, but what it saved is wrapped."""
     return torch._C._functorch.unwrap_if_dead(tensor)
-
-
-def is_dynamo_watching() -> bool:
-    """Whether `torch.compile` looks at each Python function that this thread calls."""
-    return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
 
 
 def in_forward_mode() -> bool:
@@ -84,7 +82,11 @@ def is_forward_mode_enabled() -> bool:
 
 def depends_on_data(size: int) -> bool:
     """Whether this is a size whose value the tracer does not know, such as that of `x[mask]`."""
-    return isinstance(size, torch.SymInt) and has_free_unbacked_symbols(size)
+    if not isinstance(size, torch.SymInt):
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols  # and so SymPy
+
+    return has_free_unbacked_symbols(size)
 
 
 def substitute(size: Any, pairs: list[tuple[Any, Any]]) -> Any:
