@@ -37,10 +37,9 @@ EXACT = _NoOuts()
 
 
 class Witness(NamedTuple):
-    """What a call came down to."""
+    """What a call came down to, if its plan had run before. Many plans run only once."""
 
     plan: Plan
-    is_repeat: bool  # whether the plan had run before
     inputs: Group
     operands: list[Any]  # the next three are those of the inputs and the outs
     addresses: list[int]
@@ -94,10 +93,10 @@ def apply(
         key = primitive, options, tuple(operands), targets, overlaps, waits, device
         plan = plan_for(*key)
         results = plan.run(owners, bindings.copy(), stream)
-        if (calls := _this_thread.calls) is not None and stream is None:
+        if plan.has_run and (calls := _this_thread.calls) is not None and stream is None:
             arrays, given = [*operands, *targets], bindings[FIRST_ARRAY:]
             made = outs or results
-            calls.append(Witness(plan, plan.has_run, inputs, arrays, given, owners, overlaps, made))
+            calls.append(Witness(plan, inputs, arrays, given, owners, overlaps, made))
         plan.has_run = True
     except UnsupportedInputError:
         is_numpys = all(map(_numpy_can_read, (*inputs, *outs)))

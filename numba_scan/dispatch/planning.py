@@ -67,7 +67,7 @@ def make_plan(
     call, misalignments, home = symbolic_call(primitive, options, inputs, outs, overlaps, device)
     layouts = call.inferred
 
-    def record(planner: _Planner, finish: Callable[[_Planner], Plan]) -> Plan:
+    def record(planner: _Planner, finish: "Callable[[_Planner], Plan]") -> Plan:
         try:
             primitive.plan(planner, call, options)
             return finish(planner)

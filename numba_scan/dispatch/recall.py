@@ -90,7 +90,7 @@ def recalling(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
             return function(*arguments, **keywords)
         with eager.Witnessing() as calls:
             result = function(*arguments, **keywords)
-        if len(calls) == 1 and calls[0].is_repeat:
+        if len(calls) == 1:
             named = dict(zip(positional, arguments, strict=False)) | keywords
             _remember(tuple(key), named, calls[0], result)
         return result

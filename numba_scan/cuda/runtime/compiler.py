@@ -185,8 +185,10 @@ def _check_linker(architecture: int) -> None:
 def flatten(arguments: tuple[Any, ...], flat: list[int]) -> list[int]:
     """Append nested kernel arguments to the `flat` list that a launch takes."""
     for part in arguments:
-        if isinstance(part, tuple):
-            flatten(part, flat)
-        else:
+        if not isinstance(part, tuple):
             flat.append(part)
+        elif isinstance(part[0], tuple) or isinstance(part[-1], tuple) or len(part) > 2:
+            flatten(part, flat)
+        else:  # most are this short, and every new length of an array comes through here
+            flat += part
     return flat

@@ -71,7 +71,7 @@ class Needs(NamedTuple):
 
 class Header(NamedTuple):
     driver: int  # its address
-    length: int  # of the steps, in words
+    length: int  # of the program, in words
     needs: Needs
 
 
@@ -143,7 +143,7 @@ def build() -> Kernel:
     def run_steps(driver: Driver, bindings: int64, is_primary: bool, early: bool) -> int32:
         program = words_at(bindings)[PROGRAM]
         step, status = program + HEADER_BYTES, int32(0)
-        end = step + 8 * pointer(program, header_type)[0].length
+        end = program + 8 * pointer(program, header_type)[0].length
         while step < end and status == 0:
             status = run_step(driver, step, bindings, is_primary, early)
             step += 8 * (3 + words_at(step)[1] + 3 * words_at(step)[2])

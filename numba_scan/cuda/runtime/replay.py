@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import struct
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -70,10 +71,11 @@ class _Replayer(Plan):
         self._gpu.raise_error(code)
 
     def _program(self, steps: Iterable[Any]) -> "array[int]":
-        words = [*itertools.chain(*steps)]
-        return array(
-            "q", [self._resources.driver.buffer_info()[0], len(words), *self._needs, *words]
-        )
+        words = [self._resources.driver.buffer_info()[0], 0, *self._needs]
+        for step in steps:
+            words += step
+        words[1] = len(words)
+        return array("q", struct.pack(f"{len(words)}q", *words))  # twice as fast as from the list
 
     def _in_turns(self, ready: Sequence[Any]) -> list[Any]:
         """Programs, and between them lists of the steps that need Python."""

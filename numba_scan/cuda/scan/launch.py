@@ -23,8 +23,9 @@ class Grid(NamedTuple):
 
 
 def takes_two_passes(spec: Any, method: Method, tiles: int) -> bool:
-    is_wide = method == "auto" and _carried_words(spec)[0] > _WIDEST_LOOKBACK
-    return tiles > 1 and (is_wide or method == "two_pass")
+    if tiles == 1 or method == "lookback":
+        return False
+    return method == "two_pass" or _carried_words(spec)[0] > _WIDEST_LOOKBACK
 
 
 def launch_tiles(
