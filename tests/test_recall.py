@@ -110,6 +110,23 @@ def test_a_repeated_call_notices_a_capture(interpreter):
         ns.flatnonzero(mask)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "i8"])
+@pytest.mark.parametrize("initial", [3, -(2**53) - 1, True, 2.0])
+def test_pythons_numbers_are_cast_as_numpy_would(gpu, dtype, initial):
+    wide = np.dtype("f4" if dtype == "f2" else dtype)
+    with np.errstate(over="ignore"):
+        want = np.array(initial).astype(wide).astype(dtype)
+    x = gpu.put(np.zeros(3, dtype))
+    assert gpu.get(repeated(lambda: ns.scan(x, initial=initial, exclusive=True)))[0] == want
+
+
+@pytest.mark.parametrize("dtypes", [("f4", "f4"), ("f4", "f8"), ("f8", "f4")])
+def test_several_numbers_keep_their_places(gpu, dtypes):
+    x = tuple(gpu.put(np.zeros(3, dtype)) for dtype in dtypes)
+    found = ns.scan(x, lambda a, b: (a[0] + b[0], a[1] + b[1]), initial=(0.1, -7))
+    assert [gpu.get(each)[2] for each in found] == [np.array(0.1, dtypes[0]), -7]
+
+
 def test_a_scalar_factor_and_initial_need_no_launch(interpreter):
     h = ns.linear_recurrence(0.5, interpreter.put(X), initial=2.0)
     assert (interpreter.get(h)[1], len(interpreter.launches)) == (3, 1)

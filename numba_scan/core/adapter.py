@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,12 +67,17 @@ class Adapter(ABC):
     is_labelled = False  # whether NumPy's functions give these arrays results of their own kind
     has_own_order = False  # whether its elements are ranked by something other than their values
 
+    is_watched: Callable[[], bool] | None = None  # whether a tracer must see this thread's calls
+
     @abstractmethod
     def describe(self, array: Any) -> Description:
         """Describe one of the library's arrays, without copying it or waiting for it."""
 
-    def describe_plain(self, array: Any) -> Description | None:
-        """`describe`, if the `Operand` is all that a call depends on, and no tracer must see it."""
+    def describe_plain(self, array: Any) -> tuple[Hashable, int, Any] | None:
+        """`describe` for a repeated call, in which any facts that decide the `Operand` will do.
+
+        None means that the array needs more care than that.
+        """
         return None
 
     @abstractmethod

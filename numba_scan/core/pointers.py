@@ -27,6 +27,12 @@ def words_at(code: Code, address: int64) -> ir.Value:
     return code.builder.inttoptr(address, code.llvm(code.result))
 
 
+@intrinsic(lambda value, kind: kind)
+def reinterpret(code: Code, value: ir.Value, kind: Kind) -> ir.Value:
+    """The bits of `value`, read as the type `kind` of the same size."""
+    return code.builder.bitcast(value, code.llvm(kind))
+
+
 def viewer(structure: type[ctypes.Structure]) -> Any:
     """Make `structure.from_address` for compiled code. Its fields must be numbers or structures."""
 

@@ -3,8 +3,9 @@
 from numba import float32, uint16, uint32
 
 from numba_scan.core.host_compiler import has_features
+from numba_scan.core.pointers import reinterpret
 from numba_scan.core.reuse import inline_on_cpu as inline
-from numba_scan.cpu.intrinsics import extend_half, extend_one_half, reinterpret, round_to_half
+from numba_scan.cpu.intrinsics import extend_half, extend_one_half, round_to_half
 from numba_scan.operators.dialect import Dialect
 
 

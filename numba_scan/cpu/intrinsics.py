@@ -19,12 +19,6 @@ def _typed(code: Code, pointer: ir.Value, kind: Kind) -> ir.Value:
     return code.builder.bitcast(pointer, code.context.get_data_type(kind).as_pointer())
 
 
-@intrinsic(lambda value, kind: kind)
-def reinterpret(code: Code, value: ir.Value, kind: Kind) -> ir.Value:
-    """The bits of `value`, read as the type `kind` of the same size."""
-    return code.builder.bitcast(value, code.llvm(kind))
-
-
 @intrinsic(float32)
 def extend_half(code: Code, bits: uint16) -> ir.Value:
     """The float32 that equals the float16 with these bits."""

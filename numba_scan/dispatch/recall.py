@@ -2,7 +2,7 @@
 
 A public function checks its arguments and packs them into options, and `dispatch` then works out
 who is asking. All that depends only on what the look-up's key holds: the types and values of plain
-arguments, and the `Operand` of each array. So once a kind of call has come down to one plan, the
+arguments, and the layout of each array. So once a kind of call has come down to one plan, the
 next call of that kind runs that plan at once.
 """
 
@@ -44,6 +44,7 @@ class _Recalled(NamedTuple):
     """How to run a plan on the descriptions of a call's arrays, which are laid end to end."""
 
     plan: Plan
+    is_watched: Callable[[], bool] | None
     constants: list[Any]  # to append to those: the descriptions of None and of integers
     addresses: Callable[[list[Any]], Sequence[Any]]  # picks the bindings from them
     owners: Callable[[list[Any]], Any]
@@ -77,7 +78,9 @@ def recalling(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
         except (TypeError, ValueError, RuntimeError):  # the function will say what is wrong
             pass
         if known:
-            plan, constants, addresses, owners, returned, written = known
+            plan, is_watched, constants, addresses, owners, returned, written = known
+            if is_watched and is_watched():
+                return function(*arguments, **keywords)
             described += constants
             try:
                 if written is None:
@@ -136,7 +139,11 @@ def _remember(key: tuple[Any, ...], named: dict[str, Any], call: Witness, result
     written = call._replace(inputs=(), owners=[], results=()) if "out" in arrays else None
     if len(RECALLED) >= _MOST_RECALLED:
         RECALLED.clear()
-    RECALLED[key] = _Recalled(call.plan, constants, addresses, pick_owners, returned, written)
+    watchers = [x.adapter.is_watched for x in call.operands if x and x.adapter.is_watched]
+    is_watched = next(iter(watchers), None)
+    RECALLED[key] = _Recalled(
+        call.plan, is_watched, constants, addresses, pick_owners, returned, written
+    )
 
 
 def _returner(results: Sequence[Any], returned: Any) -> Callable[[Sequence[Any]], Any] | None:

@@ -1,5 +1,7 @@
 """CuPy arrays."""
 
+from typing import Any
+
 import cupy
 
 from numba_scan.core.adapter import Adapter, Description
@@ -12,12 +14,14 @@ class CupyAdapter(Adapter):
     has_memory_pool = True
 
     def describe(self, array: cupy.ndarray) -> Description:
+        facts, address, _ = self.describe_plain(array)
+        return shared_operand(self, *facts, True), address, array
+
+    def describe_plain(self, array: cupy.ndarray) -> tuple[Any, int, cupy.ndarray]:
         memory = array.data
         address = memory.ptr
-        facts = array.dtype, array.shape, array.strides, memory.device_id, address & 15, True
-        return shared_operand(self, *facts), address, array
-
-    describe_plain = describe
+        facts = array.dtype, array.shape, array.strides, memory.device_id, address & 15
+        return facts, address, array
 
     def allocator(self, layout: Layout, device: int) -> Allocator:
         dtype, shape, strides = export_dtype(layout.dtype), layout.shape, layout.strides

@@ -21,7 +21,7 @@ class WaitingPlan(GpuPlan):
     ) -> None:
         super().__init__(recording, inputs)
         self._first_result = FIRST_ARRAY + len(inputs)
-        self._cut = [(number, layout) for number, layout in enumerate(cut) if layout]
+        self._cut = [(n, x.dtype, x.shape) for n, x in enumerate(cut) if x]
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
         gpu, resources = self._gpu, self._resources
@@ -37,7 +37,7 @@ class WaitingPlan(GpuPlan):
             resources.idle_words.append(lent)
             if resources.report[0] or resources.held:
                 resources.catch_up()  # the earlier calls' errors are known now
-            for number, (dtype, shape, _) in self._cut:
+            for number, dtype, shape in self._cut:
                 if not is_worth_a_view(count, shape):
                     layout = dense(dtype, (count, *shape[1:]))
                     copy, address = self._pool.allocator(layout, gpu.ordinal)()

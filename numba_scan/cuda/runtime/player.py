@@ -4,8 +4,10 @@ A *program* is a table of 64-bit words: a `Header`, and then the steps. Each ste
 
     its kind, the number of its words, the number of its patches,
     its words,
-    and for each patch a position among those words, a slot of the bindings, and an offset.
+    and for each patch a position among those words, a slot of the bindings, an offset, and a cast.
 
+A patch makes an address from the slot and the offset. With no cast, that is the new word. With one,
+it is where a Python number lies, whose bits go into the word, or into one half of it.
 The player is given the bindings, of which the first two say which program to run and how. Unless
 they are `BOUND` already, it checks that the call is an ordinary one and binds its memory. If it is
 not, the player does nothing, and `replay.py` sees to whatever is unusual.
@@ -14,15 +16,17 @@ not, the player does nothing, and `replay.py` sees to whatever is unusual.
 import ctypes
 from typing import NamedTuple
 
-from numba import int32, int64, types
+from numba import float32, float64, int32, int64, types, uint32
 
 from numba_scan.core import locks
 from numba_scan.core.host_compiler import Kernel
 from numba_scan.core.plan import DECLINED, Slot
-from numba_scan.core.pointers import call, new_words, pointer, viewer, words_at
+from numba_scan.core.pointers import call, new_words, pointer, reinterpret, viewer, words_at
 from numba_scan.core.reuse import inline_on_cpu
 
 LAUNCH, MEMSET, COPY = range(3)
+AS_IT_IS, INT_TO_DOUBLE, INT_TO_FLOAT, DOUBLE_TO_FLOAT = range(1, 5)
+UPPER_HALF = 8  # added to a cast
 BOUND = 1
 LAST_EPOCH = 2**29 - 1
 LEGACY = -1  # the identity of the primary context's default stream
@@ -111,6 +115,16 @@ def build() -> Kernel:
     TILE_STATES, EPOCH, COUNTERS = Slot.TILE_STATES, Slot.EPOCH, Slot.COUNTERS
 
     @inline_on_cpu
+    def bits_of_number(address: int64, cast: int64) -> int64:
+        integer, double = words_at(address)[0], pointer(address, float64)[0]
+        if cast == AS_IT_IS:
+            return integer
+        if cast == INT_TO_DOUBLE:
+            return reinterpret(float64(integer), int64)
+        single = float32(integer) if cast % UPPER_HALF == INT_TO_FLOAT else float32(double)
+        return int64(reinterpret(single, uint32)) << 32 * (cast // UPPER_HALF)
+
+    @inline_on_cpu
     def launch(driver: Driver, step: int64, count: int64, is_primary: bool, early: bool) -> int32:
         words, attribute, extra = words_at(step), new_words(_ATTRIBUTE_WORDS), new_words(6)
         words_at(attribute)[0], words_at(attribute)[1] = _PROGRAMMATIC_STREAM_SERIALIZATION, 1
@@ -130,8 +144,9 @@ def build() -> Kernel:
         words = words_at(patched)
         for index in range(count):
             words[index] = table[3 + index]
-        for patch in range(3 + count, 3 + count + 3 * table[2], 3):
-            words[table[patch]] = slots[table[patch + 1]] + table[patch + 2]
+        for patch in range(3 + count, 3 + count + 4 * table[2], 4):
+            address, cast = slots[table[patch + 1]] + table[patch + 2], table[patch + 3]
+            words[table[patch]] |= bits_of_number(address, cast) if cast else address
         if kind == MEMSET:
             return int32(call(driver.memset, (words[0], 0, words[1], stream)))
         if kind == COPY:
@@ -146,7 +161,7 @@ def build() -> Kernel:
         end = program + 8 * pointer(program, header_type)[0].length
         while step < end and status == 0:
             status = run_step(driver, step, bindings, is_primary, early)
-            step += 8 * (3 + words_at(step)[1] + 3 * words_at(step)[2])
+            step += 8 * (3 + words_at(step)[1] + 4 * words_at(step)[2])
         return status
 
     @inline_on_cpu

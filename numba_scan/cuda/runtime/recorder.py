@@ -16,10 +16,19 @@ from numba_scan.cuda.runtime.driver import MOST_BLOCKS, Gpu, Loaded
 from numba_scan.cuda.runtime.lengths import WaitingPlan
 from numba_scan.cuda.runtime.replay import GpuPlan, Recording, TripPlan
 from numba_scan.cuda.runtime.resources import needs_of, resources_of
-from numba_scan.cuda.runtime.steps import Copy, Launch, Memset, Scalars, scalar_reader
+from numba_scan.cuda.runtime.steps import (
+    Copy,
+    Launch,
+    Memset,
+    NumberWord,
+    Scalars,
+    number_words,
+    scalar_reader,
+)
 from numba_scan.interop import Operand
 
 _STREAM = symbol(Slot.STREAM)
+_FIRST_NUMBER = symbol(1 << 32)  # from here on, an argument stands for a `NumberWord`
 _PASSED: set[Hashable] = set()  # the subjects of `inspect`
 
 
@@ -30,6 +39,7 @@ class Recorder(Planner):
         super().__init__(gpu.ordinal, misalignments)
         self.gpu, self._name = gpu, name
         self._state_bytes = self._epochs = 0
+        self._numbers: list[NumberWord] = []
         self._counters = Arena(Slot.COUNTERS)
 
     def launch(self, build: Builder, spec: Hashable, blocks: int, *arguments: Any) -> None:
@@ -52,8 +62,13 @@ class Recorder(Planner):
         addresses, given = zip(*[(each.address, each.dtype) for each in values], strict=True)
         if max(addresses) < SYMBOLIC:  # constants
             return scalar_reader(given, tuple(wanted))(*addresses)
-        self.steps.append(Scalars(addresses, given, tuple(wanted)))
-        return tuple(self._new_symbols(2 * len(values)))
+        step = Scalars(addresses, given, tuple(wanted))
+        if (words := number_words(step)) is None:
+            self.steps.append(step)
+            return tuple(self._new_symbols(2 * len(values)))
+        first = _FIRST_NUMBER + len(self._numbers)
+        self._numbers += words
+        return tuple(range(first, first + len(words)))
 
     def tile_states(self, size: int) -> tuple[int, int]:
         """The address of `size` bytes of tile states, and an epoch that no word of them has yet.
@@ -154,9 +169,14 @@ class Recorder(Planner):
     def _encoded(self, kind: int, words: list[int]) -> list[int]:
         patches: list[int] = []
         for position in [position for position, word in enumerate(words) if word >= SYMBOLIC]:
-            patches += position, *self._slot_and_offset(words[position])
-            words[position] = 0
-        return [kind, len(words), len(patches) // 3, *words, *patches]
+            if words[position] < _FIRST_NUMBER:
+                patches += position, *self._slot_and_offset(words[position]), 0
+                words[position] = 0
+                continue
+            words[position], numbers = self._numbers[words[position] - _FIRST_NUMBER]
+            for address, cast in numbers:
+                patches += position, *self._slot_and_offset(address), cast
+        return [kind, len(words), len(patches) // 4, *words, *patches]
 
 
 @dataclass

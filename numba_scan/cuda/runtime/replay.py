@@ -19,7 +19,6 @@ from numba_scan.core.plan import (
     FIRST_ARRAY,
     Allocator,
     Bindings,
-    HostCall,
     Plan,
     ReadyStep,
     Slot,
@@ -29,7 +28,6 @@ from numba_scan.cuda.runtime import player
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.player import Needs
 from numba_scan.cuda.runtime.resources import resources_of, run_in
-from numba_scan.cuda.runtime.steps import Scalars
 from numba_scan.interop import Adapter, Operand
 from numba_scan.interop.streams import stream_handle
 
@@ -58,7 +56,7 @@ def _player() -> tuple[int, Callable[..., int]]:
 
 def _is_done(step: Any) -> bool:
     """Whether it is a host call that was needed only once, as a check of an operator is."""
-    return type(step) is HostCall and getattr(step.function, "is_done", False)
+    return getattr(step.function, "is_done", False)
 
 
 class _Replayer(Plan):
@@ -137,8 +135,6 @@ class GpuPlan(_Replayer):
         gpu, resources = self._gpu, self._resources
         if self._quick_program and stream is None and not resources.held:
             given, results = len(bindings), self.allocate(bindings)
-            if self._scalars:
-                replay(self._scalars, bindings)
             bindings[_PROGRAM] = self._quick_program
             bindings[_STREAM] = self._pool.stream(None, gpu.ordinal)
             status = self._play(*bindings)
@@ -172,18 +168,16 @@ class GpuPlan(_Replayer):
         with self._gpu.current():
             self._resources.catch_up()
             self._replay(bindings, None, scratch)
-        if self._compile() and not self._scalars:
+        if self._compile():
             self.compiled = _player()[0], self._whole.buffer_info()[0]
 
     def _compile(self) -> bool:
-        """Make one program of all the steps, if Python has nothing left to do but read scalars."""
+        """Make one program of all the steps, if Python has none left to do."""
         if not hasattr(self, "_whole"):
-            pairs = list(zip(self.steps, self._recording.ready, strict=True))
-            in_python = [step for step, ready in pairs if type(ready) is not list]
-            if not all(type(step) is Scalars or _is_done(step) for step in in_python):
+            ready = self._recording.ready
+            if not all(type(step) is list or _is_done(step) for step in ready):
                 return False
-            self._scalars: Any = [ready for step, ready in pairs if type(step) is Scalars]
-            whole = self._program([ready for _, ready in pairs if type(ready) is list])
+            whole = self._program([step for step in ready if type(step) is list])
             vars(self).setdefault("_whole", whole)  # another thread may be running its own
         return True
 

@@ -10,7 +10,11 @@ import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple
 
-from numba_scan.core.dtypes import DType
+import numpy as np
+
+from numba_scan.core.dtypes import FLOAT32, DType
+from numba_scan.core.plan import SYMBOLIC
+from numba_scan.cuda.runtime import player
 from numba_scan.cuda.runtime.compiler import Builder
 from numba_scan.operations.initial import cast_scalar
 
@@ -47,6 +51,42 @@ class Scalars(NamedTuple):
     addresses: tuple[int, ...]
     given: tuple[DType, ...]
     wanted: tuple[DType, ...]
+
+
+class NumberWord(NamedTuple):
+    """A kernel's argument that the player makes of Python's numbers, with no `Scalars` step."""
+
+    bits: int  # those that are constant
+    numbers: list[tuple[int, int]]  # the address and the cast of each
+
+
+_DOUBLE, _INT = np.dtype(np.float64), np.dtype(np.int64)
+_CASTS: dict[tuple[DType, DType], int] = {
+    (_DOUBLE, _DOUBLE): player.AS_IT_IS,
+    (_INT, _INT): player.AS_IT_IS,
+    (_INT, _DOUBLE): player.INT_TO_DOUBLE,
+    (_INT, FLOAT32): player.INT_TO_FLOAT,
+    (_DOUBLE, FLOAT32): player.DOUBLE_TO_FLOAT,
+}
+
+
+def number_words(step: Scalars) -> list[NumberWord] | None:
+    """The step's arguments, unless one of its casts needs a check or is not the player's."""
+    numbers: list[list[tuple[int, int]]] = [[] for _ in step.wanted * 2]
+    values, start = [], 0
+    for address, given, wanted in zip(*step, strict=True):
+        size, cast = wanted.itemsize, _CASTS.get((given, wanted))
+        start += -start % min(size, 4)
+        if address < SYMBOLIC:
+            bits = ctypes.string_at(address, given.itemsize)
+            values.append(cast_scalar(bits, given, wanted).tobytes())
+        elif cast and start % size == 0:
+            values.append(bytes(size))
+            numbers[start // 8].append((address, cast + player.UPPER_HALF * (start % 8 == 4)))
+        else:
+            return None
+        start += size
+    return list(map(NumberWord, as_arguments(values), numbers))
 
 
 @functools.lru_cache(256)

@@ -1,6 +1,7 @@
 """PyTorch tensors, on the CPU or a GPU."""
 
 import functools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -93,10 +94,15 @@ class TorchAdapter(Adapter):
         operand = _operand(dtype, shape, strides, array.get_device(), address & 15, not lazy)
         return operand, address, array
 
-    def describe_plain(self, array: torch.Tensor) -> Description | None:
-        if _compat.is_intercepted() or _compat.in_forward_mode() or type(array) not in PLAIN:
+    def describe_plain(self, array: torch.Tensor) -> tuple[Hashable, int, Any] | None:
+        address, dtype = array.data_ptr(), array.dtype
+        if (array.requires_grad and torch.is_grad_enabled()) or type(array) not in PLAIN:
             return None
-        return None if array.requires_grad and torch.is_grad_enabled() else self.describe(array)
+        if not address or array.is_neg() or (dtype.is_complex and array.is_conj()):
+            return None
+        return (dtype, array.shape, array.stride(), array.device, address & 15), address, array
+
+    is_watched = staticmethod(_compat.is_watched)
 
     def allocator(self, layout: Layout, device: int) -> Allocator:
         shape, dtype = layout.shape, torch_dtype(layout.dtype)

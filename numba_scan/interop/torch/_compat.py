@@ -36,6 +36,11 @@ def is_intercepted() -> bool:
     return _included_keys().raw_repr() | _ORDINARY != _ORDINARY
 
 
+def is_watched() -> bool:
+    """`is_intercepted() or in_forward_mode()`, in less time."""
+    return _included_keys().raw_repr() | _ORDINARY != _ORDINARY or forward_ad._current_level >= 0
+
+
 def is_traced() -> bool:
     """Whether operators are being recorded into a program."""
     tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")  # which is slow to import
