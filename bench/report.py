@@ -15,7 +15,7 @@ TABLES = {
     "Sort": "In skewed keys, one bit in eight is set. Rows hold normal floats. Device time.",
     "Selection": "Normal floats. Device time, unless a row says wall.",
     "Groups and search": "2^26 `int32` keys below 2^20. Device time, unless a row says wall.",
-    "Small calls": "Wall time on `float32`. The scans' peer is a plain `torch.cumsum` of 10,000.",
+    "Small calls": "Wall time on `float32`. Every scan's peer is a plain `torch.cumsum` of 10,000.",
     "PyTorch": "Forward and backward passes together.",
     "JAX": "Under `jax.jit`. Wall time.",
     "Your own kernels": "The kernels of the [tutorial](tutorial.md). Device time.",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 US = "numba_scan"
-YARDSTICKS = ("copy", "read", "undisturbed")  # bounds on our speed, rather than rivals
+YARDSTICKS = ("copy", "read", "undisturbed", "torch.neg")  # bounds on our speed, not rivals
 
 
 @dataclass

@@ -28,24 +28,31 @@ def by_segments(x, _, offsets, __):
 
 # Each form's call and its right answer. Both take x, factors, offsets and keys.
 FORMS = {
-    "no option": (lambda x, *_: ns.scan(x), lambda x, *_: running_sum(x)),
-    "reverse": (lambda x, *_: ns.scan(x, reverse=True), lambda x, *_: running_sum(x[::-1])[::-1]),
-    "exclusive": (lambda x, *_: ns.scan(x, exclusive=True), lambda x, *_: running_sum(x) - x),
-    "include_initial": (
+    "cumsum": (lambda x, *_: ns.cumsum(x), lambda x, *_: running_sum(x)),
+    "reduce": (lambda x, *_: ns.reduce(x), lambda x, *_: running_sum(x)[-1]),
+    "scan with reverse": (
+        lambda x, *_: ns.scan(x, reverse=True),
+        lambda x, *_: running_sum(x[::-1])[::-1],
+    ),
+    "scan with exclusive": (
+        lambda x, *_: ns.scan(x, exclusive=True),
+        lambda x, *_: running_sum(x) - x,
+    ),
+    "scan with include_initial": (
         lambda x, *_: ns.scan(x, include_initial=True),
         lambda x, *_: after_zero(running_sum(x)),
     ),
-    "initial": (lambda x, *_: ns.scan(x, initial=2.0), lambda x, *_: running_sum(x) + 2),
-    "a ufunc": (
+    "scan with initial": (lambda x, *_: ns.scan(x, initial=2.0), lambda x, *_: running_sum(x) + 2),
+    "scan with a ufunc": (
         lambda x, *_: ns.scan(x, np.maximum),
         lambda x, *_: by_doubling(cp.maximum, x),
     ),
-    "a lambda": (
+    "scan with a lambda": (
         lambda x, *_: ns.scan(x, lambda a, b: max(a, b)),
         lambda x, *_: by_doubling(cp.maximum, x),
     ),
-    "offsets": (lambda x, _, offsets, __: ns.scan(x, offsets=offsets), by_segments),
-    "keys": (lambda x, _, __, keys: ns.scan(x, keys=keys), by_segments),
+    "scan with offsets": (lambda x, _, offsets, __: ns.scan(x, offsets=offsets), by_segments),
+    "scan with keys": (lambda x, _, __, keys: ns.scan(x, keys=keys), by_segments),
     "linear_recurrence": (
         lambda x, a, *_: ns.linear_recurrence(a, x),
         lambda x, a, *_: recurrence(a, x),
@@ -55,7 +62,17 @@ FORMS = {
         lambda x, *_: recurrence(cp.full_like(x, 0.5), x),
     ),
 }
-LISTED = ("no option", "initial", "offsets", "linear_recurrence")
+LISTED = {
+    "tensors": (
+        "cumsum",
+        "reduce",
+        "scan with initial",
+        "scan with a lambda",
+        "scan with offsets",
+        "linear_recurrence, scalar a",
+    ),
+    "CuPy arrays": ("cumsum", "scan with initial"),
+}
 
 
 @pytest.fixture(params=["tensors", "CuPy arrays"])
@@ -65,18 +82,59 @@ def library(request):
     return request.param, torch.from_dlpack if request.param == "tensors" else cp.asarray
 
 
+def cheapest_call():
+    """The yardstick: PyTorch's cheapest kind of call, which allocates and launches once."""
+    torch = pytest.importorskip("torch")
+    return {"torch.neg": functools.partial(torch.neg, torch.ones(1000, device="cuda"))}
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_scan(race, library, form):
-    """Whatever the form, the yardstick is PyTorch's plain `cumsum` of as many elements."""
     (name, convert), (ours, expected) = library, FORMS[form]
     x, offsets = race.make.uniform("float32", SIZE), race.make.offsets(SIZE, 100)
     inputs = x, race.make.fractions(SIZE), offsets, cp.arange(SIZE, dtype="int32") // 100
     call = functools.partial(ours, *map(convert, inputs))
-    assert agree(cp, cp.asarray(call()), expected(*inputs), 1e-4)
-    (plain,) = gpu.with_torch("cumsum", 0)
-    listed = name == "tensors" and form in LISTED
-    case = f"scan of 10,000 with {form}" if "linear" not in form else f"{form} of 10,000"
-    race.side_by_side(TABLE, f"{case}, {name}", call, {"PyTorch": plain.bind(x)}, listed=listed)
+    for _ in range(3):  # a call takes another way once it has been repeated
+        assert agree(cp, cp.asarray(call()), expected(*inputs), 1e-4)
+    listed = form in LISTED[name]
+    (plain,) = gpu.with_torch("sum" if form == "reduce" else "cumsum", 0)
+    peers = {"PyTorch": plain.bind(x), **cheapest_call()}
+    race.side_by_side(TABLE, f"{form}, of 10,000, {name}", call, peers, listed=listed)
+
+
+@pytest.mark.parametrize("function", ["searchsorted", "sort"])
+def test_a_short_sort_or_search(race, library, function):
+    (name, convert), x = library, race.make.normal("float32", 1000)
+    inputs = (x,) if function == "sort" else (cp.sort(x), x)
+    call = functools.partial(getattr(ns, function), *map(convert, inputs))
+    for _ in range(3):
+        assert agree(cp, cp.asarray(call()), getattr(cp, function)(*inputs), 0)
+    case = f"{function}, of 1,000, {name}"
+    torch = pytest.importorskip("torch")
+    theirs = functools.partial(getattr(torch, function), *map(torch.from_dlpack, inputs))
+    race.side_by_side(
+        TABLE, case, call, {"PyTorch": theirs, **cheapest_call()}, listed=name == "tensors"
+    )
+
+
+@pytest.mark.parametrize("size", [1000, 10**5, 10**7])
+@pytest.mark.parametrize("share", [0.25, 0.75])  # below a half, the result is copied to its length
+@pytest.mark.parametrize("function", ["compress", "flatnonzero", "unique"])
+def test_unknown_length(race, library, function, share, size):
+    torch = pytest.importorskip("torch")
+    (name, convert), x = library, race.make.uniform("float32", size)
+    inputs, theirs = {
+        "compress": ((x < share, x), lambda mask, x: torch.masked_select(x, mask)),
+        "flatnonzero": ((x < share,), torch.nonzero),
+        "unique": (((x * size * share * (1 + share)).astype("int32"),), torch.unique),
+    }[function]
+    call = functools.partial(getattr(ns, function), *map(convert, inputs))
+    peer = functools.partial(theirs, *map(torch.from_dlpack, inputs))
+    for _ in range(3):
+        assert agree(cp, cp.asarray(call()), cp.asarray(peer()).ravel(), 0)
+    case = f"{function} of {size:,}, {'a quarter' if share < 0.5 else 'most'} kept, {name}"
+    listed = name == "tensors" and share < 0.5 and size != 10**5
+    race.side_by_side(TABLE, case, call, {"PyTorch": peer}, listed=listed)
 
 
 @pytest.mark.parametrize("size", [4096, 10**5, 10**6])

@@ -28,11 +28,13 @@ SCRATCH = [
 ]
 
 
-@pytest.mark.parametrize("name", ["scan", "sort"])
+@pytest.mark.parametrize("name", ["cumsum", "sort", "unique", "linear_recurrence"])
 def test_first_call(timed_only, race, name, tmp_path):
+    pytest.importorskip("torch")
+
     def first_call():
         done = subprocess.run(
-            [sys.executable, "-m", "bench.first_call", name],
+            [sys.executable, "-m", "bench.first_call", name, "float32", str(2**22)],
             cwd=Path(__file__).parents[1],
             env=os.environ | {"NUMBA_SCAN_CACHE_DIR": str(tmp_path)},
             capture_output=True,

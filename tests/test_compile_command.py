@@ -88,6 +88,18 @@ def test_an_interrupted_run_leaves_whole_entries_that_need_no_compiler(tmp_path,
         assert compiler.compile_kernel(*kernel, 90).code.startswith(b"\x7fELF")
 
 
+@pytest.mark.slow
+def test_a_full_disk_is_an_error(tmp_path):
+    resource = pytest.importorskip("resource")
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "numba_scan", *FEW, "--into", str(tmp_path)],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (512, 512)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "too large" in done.stderr) == (1, True)
+
+
 def test_each_compilation_is_logged_with_its_time(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("NUMBA_SCAN_CACHE_DIR", str(tmp_path))
     kernels = common_calls.gpu_kernels("argsort", "int8", 90)

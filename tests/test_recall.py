@@ -1,9 +1,13 @@
 """A call that is like an earlier one skips most of Python, and must still give the same."""
 
+import ctypes
+import gc
+
 import numpy as np
 import pytest
 
 import numba_scan as ns
+from numba_scan.core import fastcall
 from numba_scan.dispatch import eager
 from tests.test_table import CASES, SHAPE
 
@@ -143,3 +147,20 @@ def test_pytorch_sees_a_repeated_call_when_it_must():
     assert torch.func.jvp(lambda x: ns.cumsum(x, 0), (x,), (x,))[1].tolist() == [1, 2, 3, 4]
     assert torch.vmap(lambda x: ns.cumsum(x, 0))(torch.ones(2, 4))[1].tolist() == [1, 2, 3, 4]
     assert make_fx(lambda x: ns.cumsum(x, 0))(x)(2 * x).tolist() == [2, 4, 6, 8]
+
+
+@pytest.mark.slow
+def test_each_function_can_itself_be_compiled():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([3.0, 1.0, 2.0])
+    names = [name for name in ns.__all__ if "cum" in name] + ["scan", "reduce", "sort", "argsort"]
+    for function in [getattr(ns, name) for name in names]:
+        compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+        assert torch.equal(compiled(x), function(x))
+
+
+def test_the_caller_of_c_functions_keeps_its_own_definition():
+    first = fastcall.caller()
+    gc.collect(), [fastcall.caller() for _ in range(9)]
+    second_word = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))(lambda at: at[1])
+    assert first(ctypes.cast(second_word, ctypes.c_void_p).value, 5, -7) == -7

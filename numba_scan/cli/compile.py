@@ -1,12 +1,14 @@
 """`python -m numba_scan compile`: fills the kernel cache ahead of the calls, on all cores."""
 
 import argparse
+import contextlib
 import itertools
 import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -79,29 +81,26 @@ def _function(name: str) -> str:
 def _compile(calls: list[tuple[str, str]], architectures: Sequence[int] | None) -> None:
     folder = cache.directory()
     folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
-        raise OSError(f"cannot write to {folder}")
     jobs: list[Callable[[], Any]] = []
     if architectures is None:
         jobs += [partial(common_calls.run_on_the_cpu, *call) for call in calls]
         architectures = _this_gpu()
     jobs += [partial(c_function, build) for build in _builders_of_c_functions(bool(architectures))]
 
-    # Leaving the pool ends its workers, and a cache entry is whole or absent whenever they end.
-    with multiprocessing.get_context("spawn").Pool(threads.available(), _start_worker) as pool:
+    with _workers(folder) as workers:
 
-        def run(title: str, jobs: Sequence[Callable[[], Any]]) -> Iterable[Any]:
-            return tqdm(pool.imap_unordered(_do, jobs), title, len(jobs))
+        def run(title: str, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+            futures = as_completed([workers.submit(job) for job in jobs])
+            return [future.result() for future in tqdm(futures, title, len(jobs))]
 
         for architecture in architectures:
             plans = [partial(common_calls.gpu_kernels, *call, architecture) for call in calls]
             found = itertools.chain(*run(f"Planning for sm_{architecture}", plans))
             jobs += [partial(_compile_kernel, *kernel, architecture) for kernel in _distinct(found)]
-        for _ in run("Compiling", jobs):
-            pass
+        run("Compiling", jobs)
     entries = list(folder.glob("*.kernel"))
     size = sum(path.stat().st_size for path in entries)
-    print(f"{folder} has {len(entries):,} kernels, in {size / 1e6:.1f} MB.")
+    print(f"{folder} has {len(entries):,} entries, in {size / 1e6:.1f} MB.")
 
 
 def _this_gpu() -> list[int]:
@@ -128,14 +127,25 @@ def _distinct(kernels: Iterable[tuple[Any, Hashable]]) -> list[tuple[Any, Hashab
     return sorted(plain, key=lambda kernel: (kernel[0].__module__, repr(kernel[1])))
 
 
+@contextlib.contextmanager
+def _workers(folder: Path) -> Iterator[ProcessPoolExecutor]:
+    """After an error or Ctrl-C they are killed, which leaves every entry whole or absent."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(threads.available(), context, _start_worker) as workers:
+        try:
+            yield workers
+        except BaseException:
+            for worker in multiprocessing.active_children():
+                worker.kill()
+            workers.shutdown(cancel_futures=True)
+            for unfinished in folder.glob("*.partial"):
+                unfinished.unlink(missing_ok=True)
+            raise
+
+
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command's own process ends the workers
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which removes an unfinished entry
-    cache.mode = 0o644  # a container's build may run as another user than the container does
-
-
-def _do(job: Callable[[], Any]) -> Any:
-    return job()
+    cache.is_filled_ahead = True
 
 
 def _compile_kernel(build: Any, spec: Hashable, architecture: int) -> None:

@@ -21,7 +21,9 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 _IMPORT = re.compile(r"from (numba_scan[\w.]*) import (?:\(([^)]*)\)|(.*))")
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "kernels"
-mode = 0o600  # of new entries, which may hold a user's operator and all that it reads
+# Entries are for this user alone, as they may hold an operator and all that it reads, and a failure
+# to write is no error. Neither holds while the cache is being filled ahead, as for a container.
+is_filled_ahead = False
 _LOGGER = logging.getLogger("numba_scan")
 # The source is read on import, because a process that outlives an upgrade still runs the old code.
 _SOURCES = {
@@ -84,13 +86,13 @@ def read(key: str) -> bytes | None:
 def write(key: str, payload: bytes) -> None:
     """Store `payload`, if the disk allows. Readers see all of it or none."""
     path, compressed = directory() / _file_name(key), zlib.compress(payload)
-    with contextlib.suppress(OSError):
+    with contextlib.nullcontext() if is_filled_ahead else contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         handle, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
         try:
             with open(handle, "wb") as file:
                 file.write(_seal(key, compressed) + compressed)
-            os.chmod(partial, mode)
+            os.chmod(partial, 0o644 if is_filled_ahead else 0o600)
             os.replace(partial, path)
         finally:
             Path(partial).unlink(missing_ok=True)

@@ -1,9 +1,7 @@
 """Calls a C function from Python at the cost of a built-in one, which is a tenth of ctypes'."""
 
 import ctypes
-import functools
 from collections.abc import Callable
-from typing import Any
 
 from numba import int64
 
@@ -29,13 +27,11 @@ def build() -> Kernel:
     return call_with_words
 
 
-@functools.cache
-def _definition() -> Any:
-    """A `PyMethodDef`, which must outlive its function."""
-    return (ctypes.c_size_t * 4)(ctypes.addressof(_NAME), c_function(build), _FASTCALL, 0)
-
-
 def caller() -> Callable[..., int]:
     """The built-in `(address, *words)`, which calls that C function with an array of `words`."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
-    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(_definition(), None, None)
+    definition = (ctypes.c_size_t * 4)(ctypes.addressof(_NAME), c_function(build), _FASTCALL, 0)
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    # That `PyMethodDef` must outlive the function, so it is also the function's `self`.
+    return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(definition, definition, None)

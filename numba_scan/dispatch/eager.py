@@ -37,7 +37,7 @@ EXACT = _NoOuts()
 
 
 class Witness(NamedTuple):
-    """What a call came down to, if its plan had run before. Many plans run only once."""
+    """The plan and the arrays of a call, for `recall.py`. It ignores plans that run only once."""
 
     plan: Plan
     inputs: Group

@@ -41,7 +41,10 @@ BY_VALUE = {
 
 
 class _Recalled(NamedTuple):
-    """How to run a plan on the descriptions of a call's arrays, which are laid end to end."""
+    """How to run a plan on the descriptions of a call's arrays.
+
+    Those lie end to end in one list, which has three items for each: facts, address and owner.
+    """
 
     plan: Plan
     is_watched: Callable[[], bool] | None
@@ -56,11 +59,12 @@ def recalling(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
     """The decorator of every public function."""
     positional = function.__code__.co_varnames[: function.__code__.co_argcount]
 
-    @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if "torch._dynamo" in sys.modules and is_compiling():
             return function(*arguments, **keywords)
-        key, described, known = [function, *keywords], [], None  # type: list[Any], list[Any], Any
+        key: list[Any] = [function, *keywords]
+        described: list[Any] = []
+        known: Any = None  # becomes False if the call can be looked up, but is not found
         try:
             for value in (*arguments, *keywords.values()) if keywords else arguments:
                 kind = type(value)
@@ -98,7 +102,9 @@ def recalling(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
             _remember(tuple(key), named, calls[0], result)
         return result
 
-    return call
+    # PyTorch's compiler counts its recompilations by code object, so each function needs its own.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return functools.wraps(function)(call)
 
 
 def _run_into(known: _Recalled, described: list[Any]) -> Any:
@@ -117,7 +123,7 @@ def _remember(key: tuple[Any, ...], named: dict[str, Any], call: Witness, result
     """Only if each array went to the plan as it was, and the results came back as they were."""
     arrays = [name for name, x in named.items() if type(x) not in BY_VALUE | {FunctionType}]
     inputs = {id(named[name]): number for number, name in enumerate(arrays) if name != "out"}
-    numbers, constants = [], [None, 0, None]
+    numbers, constants = [], [None, 0, None]  # for each input, the number of its description
     for slot, value in enumerate(call.inputs):
         if value is None:
             numbers.append(len(arrays))

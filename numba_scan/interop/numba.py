@@ -37,7 +37,7 @@ class InterfaceAdapter(Adapter):
         shape = tuple(interface["shape"])
         strides = tuple(interface.get("strides") or dense(dtype, shape).strides)
         address, read_only = interface["data"]
-        address = address or 0
+        address = int(address or 0)
         facts = dtype, shape, strides, _device_of(address), address & 15, not read_only
         return shared_operand(self, *facts), address, array
 
@@ -52,7 +52,7 @@ class InterfaceAdapter(Adapter):
         return allocate
 
     def stream(self, owner: Any, device: int) -> int:
-        return owner.__cuda_array_interface__.get("stream") or 0
+        return int(owner.__cuda_array_interface__.get("stream") or 0)
 
     def attach_stream(self, result: Any, handle: int, origin: Any) -> None:
         """An array must keep its stream alive, says the interface, so it keeps the owner."""

@@ -58,7 +58,7 @@ class Driver(NamedTuple):
     primary_context: int  # its id
     least_legacy: int  # the handles from this to 1 mean a context's default stream
     report: int = 0  # the address of a word that is not 0 if an earlier call has failed
-    workspaces: int = 0  # their address. The first that is not in use has no lock.
+    workspaces: int = 0  # the address of an array of them, which a lock of 0 ends
 
 
 class Needs(NamedTuple):

@@ -76,7 +76,7 @@ class _Replayer(Plan):
         return array("q", struct.pack(f"{len(words)}q", *words))  # twice as fast as from the list
 
     def _in_turns(self, ready: Sequence[Any]) -> list[Any]:
-        """Programs, and between them lists of the steps that need Python."""
+        """The player and Python take turns: a program, a list of steps for Python, and so on."""
         groups = itertools.groupby(ready, type)
         return [self._program(steps) if kind is list else [*steps] for kind, steps in groups]
 
@@ -85,7 +85,8 @@ class _Replayer(Plan):
             if type(turn) is list:
                 replay(turn, bindings)
                 continue
-            words = [word if type(word) is int else 0 for word in bindings[Slot.STREAM :]]
+            # The bindings that are not integers are only being kept alive.
+            words = [word if isinstance(word, int) else 0 for word in bindings[Slot.STREAM :]]
             if status := self._play(turn.buffer_info()[0], player.BOUND, *words):
                 self.raise_error(status)
 
@@ -114,7 +115,7 @@ class GpuPlan(_Replayer):
     declines.
     """
 
-    _whole: "array[int]"
+    _whole: "array[int]"  # the program of all the steps, once none needs Python
 
     def __init__(self, recording: Recording, operands: Sequence[Operand | None]) -> None:
         super().__init__(recording)
@@ -132,10 +133,10 @@ class GpuPlan(_Replayer):
         self._quick_program = 0  # its address, once calls may go straight to the player
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
-        gpu, resources = self._gpu, self._resources
-        if self._quick_program and stream is None and not resources.held:
+        gpu, resources, program = self._gpu, self._resources, self._quick_program
+        if program and stream is None and not resources.held:
             given, results = len(bindings), self.allocate(bindings)
-            bindings[_PROGRAM] = self._quick_program
+            bindings[_PROGRAM] = program
             bindings[_STREAM] = self._pool.stream(None, gpu.ordinal)
             status = self._play(*bindings)
             if not status:
