@@ -87,7 +87,7 @@ def _recurrence(s: Sample, **where: Any) -> None:
 
 
 def _topk(s: Sample, **where: Any) -> None:
-    for k in 1, 8, 50, 300, 2000, 20_000, 10**7:
+    for k in 1, 8, 50, 300, 2000, 20_000, 200_000, 10**7:
         ns.topk(s.x, min(k, s.length), axis=s.axis, **where)
 
 

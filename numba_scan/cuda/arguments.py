@@ -40,7 +40,8 @@ def vector(array: Array) -> Vector:
 
 
 def lines(*arrays: Array) -> Lines:
-    return Lines(*zip(*[(array.address, *array.strides) for array in arrays], strict=True))
+    rows = [(address, *layout.strides) for address, layout, _ in arrays]
+    return Lines._make(zip(*rows))  # noqa: B905 - `_make` checks, and `strict` is slow
 
 
 def no_lines(count: int = 1) -> Lines:

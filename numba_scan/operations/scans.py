@@ -56,7 +56,9 @@ def plan_scan(
     operator, axis, shape = scan.operator, scan.axis, sources[0].shape
     if scan.offsets:
         segments.check_offset_values(plan, scan.offsets, shape, axis)
-    count = initials.entries_along(axis, len(shape), [v.shape for v in scan.initial])
+    count = 1
+    if scan.initial:
+        count = initials.entries_along(axis, len(shape), [v.shape for v in scan.initial])
     if scan.keys and count != 1:
         segments.check_run_count(plan, scan.keys, scan.initial[0], count)
     if not results[0].size:

@@ -185,10 +185,12 @@ def _check_linker(architecture: int) -> None:
 def flatten(arguments: tuple[Any, ...], flat: list[int]) -> list[int]:
     """Append nested kernel arguments to the `flat` list that a launch takes."""
     for part in arguments:
-        if not isinstance(part, tuple):
+        if type(part) is int:
             flat.append(part)
-        elif isinstance(part[0], tuple) or isinstance(part[-1], tuple) or len(part) > 2:
-            flatten(part, flat)
-        else:  # most are this short, and every new length of an array comes through here
+        elif not isinstance(part, tuple):
+            flat.append(int(part))
+        elif len(part) == 1 and type(part[0]) is int:  # the commonest, and not worth a call
             flat += part
+        else:
+            flatten(part, flat)
     return flat

@@ -31,7 +31,7 @@ class WaitingPlan(GpuPlan):
         handle, entered = bindings[Slot.STREAM], gpu.enter()
         try:
             if gpu.is_capturing(handle):
-                raise needs_size(self._recording.name)
+                raise needs_size(self._name)
             gpu.synchronize(handle)
             count = word.value
             resources.idle_words.append(lent)

@@ -79,6 +79,9 @@ class Header(NamedTuple):
     needs: Needs
 
 
+HEADER_WORDS = 2 + len(Needs._fields)
+
+
 class Buffer(ctypes.Structure):
     _fields_ = (("address", ctypes.c_int64), ("size", ctypes.c_int64))
 
@@ -110,7 +113,6 @@ def build() -> Kernel:
     header_type = types.NamedTuple([int64, int64, needs_type], Header)
     driver_type = types.NamedUniTuple(int64, len(Driver._fields), Driver)
     workspace_at, WORKSPACE_BYTES = viewer(Workspace), ctypes.sizeof(Workspace)
-    HEADER_BYTES = 8 * (2 + len(Needs._fields))
     PROGRAM, MODE, STREAM, SCRATCH = Slot.PROGRAM, Slot.MODE, Slot.STREAM, Slot.SCRATCH
     TILE_STATES, EPOCH, COUNTERS = Slot.TILE_STATES, Slot.EPOCH, Slot.COUNTERS
 
@@ -157,7 +159,7 @@ def build() -> Kernel:
     @inline_on_cpu
     def run_steps(driver: Driver, bindings: int64, is_primary: bool, early: bool) -> int32:
         program = words_at(bindings)[PROGRAM]
-        step, status = program + HEADER_BYTES, int32(0)
+        step, status = program + 8 * HEADER_WORDS, int32(0)
         end = program + 8 * pointer(program, header_type)[0].length
         while step < end and status == 0:
             status = run_step(driver, step, bindings, is_primary, early)

@@ -61,9 +61,9 @@ def _is_done(step: Any) -> bool:
 
 class _Replayer(Plan):
     def __init__(self, recording: Recording) -> None:
-        self._recording, self._gpu, self.steps = recording, recording.gpu, recording.steps
-        self._resources, self._needs = resources_of(self._gpu), recording.needs
-        self.scratch_bytes, self._play = self._needs.total, _player()[1]
+        self._gpu, self._name, self.steps, _, self._needs, self._host_bytes, self._kept = recording
+        self._resources, self._play = resources_of(self._gpu), _player()[1]
+        self.scratch_bytes = self._needs.total
 
     def raise_error(self, code: int) -> None:
         self._gpu.raise_error(code)
@@ -91,7 +91,7 @@ class _Replayer(Plan):
                 self.raise_error(status)
 
     def _bind_host_scratch(self, bindings: Bindings) -> np.ndarray:
-        memory = np.empty(self._recording.host_bytes, np.uint8)
+        memory = np.empty(self._host_bytes, np.uint8)
         bindings[Slot.HOST_SCRATCH] = memory.ctypes.data
         return memory
 
@@ -175,10 +175,12 @@ class GpuPlan(_Replayer):
     def _compile(self) -> bool:
         """Make one program of all the steps, if Python has none left to do."""
         if not hasattr(self, "_whole"):
-            ready = self._recording.ready
-            if not all(type(step) is list or _is_done(step) for step in ready):
+            if not all(
+                _is_done(step) for turn in self._turns if type(turn) is list for step in turn
+            ):
                 return False
-            whole = self._program([step for step in ready if type(step) is list])
+            programs = [turn for turn in self._turns if type(turn) is not list]
+            whole = self._program([program[player.HEADER_WORDS :] for program in programs])
             vars(self).setdefault("_whole", whole)  # another thread may be running its own
         return True
 
@@ -215,7 +217,7 @@ class GpuPlan(_Replayer):
         the library `pool`, whose memory our stream orders, or else from a pool of our own.
         """
         needs, stream = self._needs, bindings[Slot.STREAM]
-        if self._recording.host_bytes:
+        if self._host_bytes:
             _host_scratch = self._bind_host_scratch(bindings)
         if not needs.total:
             self._run_steps(bindings)

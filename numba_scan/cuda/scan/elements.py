@@ -1,5 +1,6 @@
 """What the tiles along rows and down columns share: their arrays, and steps on single elements."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ class Initial(NamedTuple):
     inner: int = 0
 
 
+@functools.lru_cache(256)
 def no_initial(operator: Operator) -> Initial:
     return Initial((0, 0) * len(operator.dtypes), no_lines(len(operator.dtypes)))
 
@@ -90,6 +92,7 @@ class Scalars(NamedTuple):
     are_given: int = 0
 
 
+@functools.cache
 def no_scalars(sources: int) -> Scalars:
     return Scalars((0, 0) * sources)
 
