@@ -109,10 +109,8 @@ def _begin(
             threads=spec.threads, dynamic_shared_bytes=spec.dynamic_shared_bytes
         )
     # The key names no compiler and no Python, so a kernel serves machines that have others or none.
-    modules, (architecture, output, driver) = (
-        (__name__, build.__module__, type(spec).__module__),
-        target,
-    )
+    modules = (__name__, build.__module__, type(spec).__module__)
+    (architecture, output, driver) = target
     source = cache.source_digest(*modules), build.__module__, build.__qualname__
     key = repr((source, spec, architecture, output))
     if may_fetch and (stored := cache.read(key)):

@@ -33,15 +33,8 @@ LEGACY = -1  # the identity of the primary context's default stream
 
 # A launch's words: its function in the primary context and in any other, whether it may start
 # early, the driver's `CUlaunchConfig`, and the kernel's arguments.
-_FUNCTION, _ANYWHERE, _STARTS_EARLY, _CONFIG, _STREAM, _ATTRIBUTES, _ARGUMENTS = (
-    0,
-    1,
-    2,
-    3,
-    7,
-    8,
-    10,
-)
+_FUNCTION, _ANYWHERE, _STARTS_EARLY, _CONFIG, _STREAM, _ATTRIBUTES = 0, 1, 2, 3, 7, 8
+_ARGUMENTS = 10
 _PROGRAMMATIC_STREAM_SERIALIZATION, _ATTRIBUTE_WORDS = 6, 9
 _PARAMETER_BUFFER, _PARAMETER_BYTES, _END = 1, 2, 0
 
@@ -190,11 +183,8 @@ def build() -> Kernel:
     def play(bindings: int64) -> int64:
         """Returns 0, `DECLINED`, or the driver's error."""
         slots, answer = words_at(bindings), new_words(3)
-        header, stream, answers = (
-            pointer(slots[PROGRAM], header_type)[0],
-            slots[STREAM],
-            words_at(answer),
-        )
+        header, stream = pointer(slots[PROGRAM], header_type)[0], slots[STREAM]
+        answers = words_at(answer)
         driver, needs = pointer(header.driver, driver_type)[0], header.needs
         answers[0], answers[1], answers[2] = -1, 0, LEGACY
         call(driver.context_id, (0, answer))

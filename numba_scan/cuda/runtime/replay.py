@@ -98,11 +98,8 @@ class _Replayer(Plan):
     def _bind_fresh_memory(self, bindings: Bindings, address: int) -> None:
         """Use the `scratch_bytes` at `address` for everything, clearing what must start as zero."""
         needs, states = self._needs, address + self._needs.scratch
-        bindings[Slot.SCRATCH], bindings[Slot.TILE_STATES], bindings[Slot.EPOCH] = (
-            address,
-            states,
-            1,
-        )
+        bindings[Slot.SCRATCH], bindings[Slot.TILE_STATES] = address, states
+        bindings[Slot.EPOCH] = 1
         bindings[Slot.COUNTERS] = address + needs.total - needs.counters
         if needs.total > needs.scratch:
             self._gpu.zero(states, needs.total - needs.scratch, bindings[Slot.STREAM])
@@ -175,9 +172,8 @@ class GpuPlan(_Replayer):
     def _compile(self) -> bool:
         """Make one program of all the steps, if Python has none left to do."""
         if not hasattr(self, "_whole"):
-            if not all(
-                _is_done(step) for turn in self._turns if type(turn) is list for step in turn
-            ):
+            in_python = [step for turn in self._turns if type(turn) is list for step in turn]
+            if not all(map(_is_done, in_python)):
                 return False
             programs = [turn for turn in self._turns if type(turn) is not list]
             whole = self._program([program[player.HEADER_WORDS :] for program in programs])

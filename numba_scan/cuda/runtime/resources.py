@@ -47,12 +47,8 @@ def run_in(
     kept: Workspace, gpu: Gpu, needs: Needs, bindings: Bindings, run: Callable[[Bindings], None]
 ) -> None:
     """Bind a workspace's memory, which grows if it must, and call `run` while holding its lock."""
-    stream, states, counters, scratch = (
-        bindings[Slot.STREAM],
-        kept.states,
-        kept.counters,
-        kept.scratch,
-    )
+    stream, states, counters = bindings[Slot.STREAM], kept.states, kept.counters
+    scratch = kept.scratch
     try:
         locks.take(kept.lock, True)  # inside the `try`, since Ctrl-C strikes as soon as it returns
         if needs.states > states.size:

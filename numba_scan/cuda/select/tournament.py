@@ -224,11 +224,8 @@ def winner_function(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
 
 def _least_of_floats(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
     """The GPU's own minimum puts NaN last too, so only the winner needs a radix key."""
-    Raw, STRIP, radix_key_of = (
-        keys.raw_type,
-        reading.long_strip_length(keys),
-        radix_key_function(keys),
-    )
+    Raw, STRIP = keys.raw_type, reading.long_strip_length(keys)
+    radix_key_of = radix_key_function(keys)
     dtype = BFLOAT16 if keys.family == "bfloat" else np.dtype(f"f{keys.size}")
     language, Stored = dialect(architecture), float32 if keys.size == 4 else Raw
     decode, encode = casts.reader(dtype, dtype, language), casts.writer(dtype, dtype, language)

@@ -30,10 +30,8 @@ def build(spec: PassSpec) -> Kernel:
     moved, shape, policy, STARTS_EARLY = spec
     Raw, Value, ITEMS = moved.keys.raw_type, RAW_TYPES[moved.value_size or 1], shape.items
     publish_aggregate, look_back, faults = look_back_functions(moved, shape, policy)
-    shared_tile, take_tile = (
-        tiling.tile_allocator(moved, shape),
-        tiling.tile_taker(moved, faults.tile_for),
-    )
+    shared_tile = tiling.tile_allocator(moved, shape)
+    take_tile = tiling.tile_taker(moved, faults.tile_for)
     load_keys, count_digits, rank_keys, scatter = tiling.tile_steps(moved, shape)
 
     @cuda.jit
