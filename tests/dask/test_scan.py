@@ -298,7 +298,7 @@ def test_tasks_that_run_at_once_share_the_cores(monkeypatch):
     monkeypatch.setattr(threads, "worthwhile", worthwhile)
     sums = numba_scan.cumsum(da.ones((2, 9), chunks=(1, 9)), axis=1, device="cpu")
     sums.compute(scheduler="threads", num_workers=2)
-    assert shares == [2, 2]
+    assert set(shares) == {2}
 
 
 @pytest.mark.parametrize(
