@@ -1,6 +1,7 @@
 """Launches ordinary `@cuda.jit` kernels on the PTX interpreter, or by Numba on the real GPU."""
 
 import functools
+import re
 from types import ModuleType
 
 import numba
@@ -14,9 +15,11 @@ from tests.interpreter.harness import upload
 from tests.processes import ROOT
 
 EXAMPLES = ROOT / "docs" / "examples" / "kernels"
+REGISTERS_PER_BLOCK = 65536
 
 
-def link(kernel, kinds, *options):
+@functools.cache
+def _translate(kernel, kinds):
     """Compile with Numba's defaults, as its dispatcher would. Only the GPU's answer is faked."""
     with _compat.compiler_lock, _compat.targeting((9, 0)):
         ir, _ = cuda.compile(
@@ -28,6 +31,11 @@ def link(kernel, kinds, *options):
             output="ltoir",
             launch_bounds=kernel.targetoptions["launch_bounds"],
         )
+    return ir
+
+
+def _link(kernel, kinds, *options):
+    ir = _translate(kernel, kinds)
     options = ["-arch=sm_90", "-lto", *options]
     linker = nvjitlink.create(len(options), options)
     nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, ir, len(ir), "kernel")
@@ -37,11 +45,21 @@ def link(kernel, kinds, *options):
 
 @functools.cache
 def program(kernel, kinds):
-    linker = link(kernel, kinds, "-ptx")
+    linker = _link(kernel, kinds, "-ptx")
     ptx = bytearray(nvjitlink.get_linked_ptx_size(linker))
     nvjitlink.get_linked_ptx(linker, ptx)
     nvjitlink.destroy(linker)
     return Program(ptx.decode())
+
+
+@functools.cache
+def registers(kernel, kinds):
+    """For each thread, in the machine code."""
+    linker = _link(kernel, kinds, "-verbose", "-Xptxas=-v")
+    log = bytearray(nvjitlink.get_info_log_size(linker))
+    nvjitlink.get_info_log(linker, log)
+    nvjitlink.destroy(linker)
+    return int(re.search(rb"Used (\d+) registers", log)[1])
 
 
 class Interpreted:
@@ -69,6 +87,8 @@ class Interpreted:
             else:
                 flat.append(each)
         kinds = tuple(map(numba.typeof, arguments))
+        needed = registers(kernel, kinds) * np.prod(threads)
+        assert needed <= REGISTERS_PER_BLOCK, "a GPU would refuse this launch"
         self.machine.launch(program(kernel, kinds), blocks, threads, flat)
         for key, array in arrays.items():
             array[...] = copies[key][0].reshape(array.shape)

@@ -47,6 +47,7 @@ def assert_agrees(got, expected):
         (np.float32, "maximum", 32, 1, True),
         (np.uint8, np.bitwise_xor, 1024, 2, False),
         (np.int64, "minimum", 1024, 1, True),
+        (np.int64, "add", 1024, 1, True),
         (np.float32, "multiply", 64, 2, False),
         (np.float64, "logaddexp", 160, 2, False),
         (np.complex128, "add", 256, 2, False),

@@ -49,8 +49,11 @@ def warp_scanner(State: Any, combine: Compiled, warps: int, has_heads: bool) -> 
     """Make `scan_warps(total, has_head, used) -> WarpTotals`, of the first `used` warps.
 
     The whole block calls it, and lane 0 speaks for its warp. It starts with a barrier, and its next
-    call must be beyond another.
+    call must be beyond another. What a warp beyond the used ones gets as `earlier` means nothing.
     """
+    # A loop with a constant count is unrolled, and loads all the totals at once. Up to 8 warps, a
+    # thread may have all the registers that it can use. A larger block might fail to launch.
+    IS_UNROLLED = warps <= 8
 
     @device
     def scan_warps(own_total: Any, own_has_head: bool, used: int32) -> WarpTotals:
@@ -62,7 +65,7 @@ def warp_scanner(State: Any, combine: Compiled, warps: int, has_heads: bool) -> 
         cuda.syncthreads()
         total, has_head = totals[0], has_heads and marks[0] != 0
         earlier, earlier_has_head = total, False
-        for other in range(1, warps):
+        for other in range(1, warps if IS_UNROLLED else used):
             if other == warp:
                 earlier, earlier_has_head = total, has_head
             if has_heads and other < used and marks[other]:
