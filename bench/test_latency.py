@@ -29,7 +29,7 @@ def by_segments(x, _, offsets, __):
 # Each form's call and its right answer. Both take x, factors, offsets and keys.
 FORMS = {
     "cumsum": (lambda x, *_: ns.cumsum(x), lambda x, *_: running_sum(x)),
-    "reduce": (lambda x, *_: ns.reduce(x), lambda x, *_: running_sum(x)[-1]),
+    "reduce": (lambda x, *_: ns.reduce(x), lambda x, *_: running_sum(x)[-1:]),
     "scan with reverse": (
         lambda x, *_: ns.scan(x, reverse=True),
         lambda x, *_: running_sum(x[::-1])[::-1],
@@ -95,7 +95,7 @@ def test_scan(race, library, form):
     inputs = x, race.make.fractions(SIZE), offsets, cp.arange(SIZE, dtype="int32") // 100
     call = functools.partial(ours, *map(convert, inputs))
     for _ in range(3):  # a call takes another way once it has been repeated
-        assert agree(cp, cp.asarray(call()), expected(*inputs), 1e-4)
+        assert agree(cp, cp.asarray(call()).ravel(), expected(*inputs), 1e-4)
     listed = form in LISTED[name]
     (plain,) = gpu.with_torch("sum" if form == "reduce" else "cumsum", 0)
     peers = {"PyTorch": plain.bind(x), **cheapest_call()}

@@ -30,8 +30,7 @@ def apply(
     primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
     """Apply `primitive` to arrays of any library, and return `outs` or else the new results."""
-    pytorch = sys.modules.get("torch")
-    if pytorch is not None and _is_compiling(pytorch):
+    if has_dynamo() and _is_traced():
         from numba_scan.dispatch.torch import compiling
 
         return compiling.apply(apply, primitive, inputs, options, outs, device, stream)
@@ -43,21 +42,29 @@ def apply(
                 framework = SERVED_BY[type(value)] = _framework_of(value)
             if framework:
                 return framework(primitive, inputs, options, outs, device, stream)
-    if pytorch is None:
-        return eager.apply(primitive, inputs, options, outs, device, stream)
     for out in outs:
-        if isinstance(out, getattr(pytorch, "Tensor", ())):
+        if isinstance(out, getattr(sys.modules.get("torch"), "Tensor", ())):
             return server("torch")(primitive, inputs, options, outs, device, stream)
     return untraced(eager.apply, primitive, inputs, options, outs, device, stream)
 
 
 def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function`, and keep PyTorch's compiler out of it and of all that it calls."""
-    if "torch._dynamo" not in sys.modules or not is_compiling():
+    if not (has_dynamo() and is_compiling()):
         return function(*arguments)
     from numba_scan.dispatch.torch import compiling
 
     return compiling.between_graphs(function, *arguments)
+
+
+def has_dynamo() -> bool:
+    """Whether Dynamo, the front end of PyTorch's compiler, has been imported."""
+    return "torch._dynamo" in sys.modules
+
+
+# This is `torch.compiler.assume_constant_result`, without importing PyTorch. To trace the function,
+# Dynamo would loop over `sys.modules`, and fail if another thread imported something meanwhile.
+vars(has_dynamo)["_dynamo_marked_constant"] = True
 
 
 def is_compiling() -> bool:
@@ -65,7 +72,7 @@ def is_compiling() -> bool:
 
     It passes over functions that hold no tensor, but still traces those that they call.
     """
-    return _is_compiling(sys.modules["torch"]) or bool(_frame_watcher()())
+    return _is_traced() or bool(_frame_watcher()())
 
 
 @functools.cache
@@ -75,10 +82,12 @@ def _frame_watcher() -> Callable[[], Any]:
     return importlib.import_module("numba_scan.interop.torch._compat").frame_watcher
 
 
-def _is_compiling(pytorch: Any) -> bool:
+def _is_traced() -> bool:
+    import torch
+
     try:
-        return pytorch.compiler.is_dynamo_compiling()
-    except AttributeError:  # it is very old, or another thread is still importing it
+        return torch.compiler.is_dynamo_compiling()
+    except AttributeError:  # it is very old
         return False
 
 

@@ -8,7 +8,6 @@ next call of that kind runs that plan at once.
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType, NoneType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -17,7 +16,7 @@ import numpy as np
 
 from numba_scan.core.errors import ContextResetError, GpuUnavailableError, UnsupportedInputError
 from numba_scan.core.plan import FIRST_ARRAY, Plan
-from numba_scan.dispatch import eager, is_compiling
+from numba_scan.dispatch import eager, has_dynamo, is_compiling
 from numba_scan.dispatch.eager import RECALLED, Witness
 from numba_scan.dispatch.planning import find_overlaps
 from numba_scan.interop import ADAPTERS
@@ -60,7 +59,7 @@ def recalling(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
     positional = function.__code__.co_varnames[: function.__code__.co_argcount]
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and is_compiling():
+        if has_dynamo() and is_compiling():
             return function(*arguments, **keywords)
         key: list[Any] = [function, *keywords]
         described: list[Any] = []

@@ -1,7 +1,10 @@
 """The operators under `torch.compile`, `torch.export` and the other tracers, and in CUDA graphs."""
 
+import gc
+import itertools
 import subprocess
 import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -309,3 +312,20 @@ def test_a_size_and_the_length_of_a_median_may_be_symbolic():
             found = compiled(x)
         assert torch.equal(found, function(x))
         assert torch.equal(*[torch.autograd.grad(y.sum(), x)[0] for y in (found, function(x))])
+
+
+def test_modules_may_be_imported_while_a_call_is_traced(monkeypatch):
+    """As they are by another thread. Here each collection of garbage adds one."""
+    numbers = itertools.count()
+
+    def add_module(*_):
+        name = f"imported_meanwhile_{next(numbers)}"
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+
+    gc.callbacks.append(add_module)
+    try:
+        check_everything(compiled(everything, backend="eager"), "cpu", 6)
+        between_graphs = torch.compile(lambda x: scan(x, lambda a, b: a + b), backend="eager")
+        assert between_graphs(torch.ones(3)).tolist() == [1, 2, 3]
+    finally:
+        gc.callbacks.remove(add_module)
