@@ -89,6 +89,19 @@ def test_an_interrupted_run_leaves_whole_entries_that_need_no_compiler(tmp_path,
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to limit the cores")
+def test_one_core_can_compile_everything(tmp_path):
+    script = f"""
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        from numba_scan.__main__ import main
+        raise SystemExit(main({FEW}))
+    """
+    printed = run_python(script, NUMBA_SCAN_CACHE_DIR=str(tmp_path))
+    assert f"has {len(list(tmp_path.iterdir()))} entries" in printed
+
+
+@pytest.mark.slow
 def test_a_full_disk_is_an_error(tmp_path):
     resource = pytest.importorskip("resource")
     done = subprocess.run(

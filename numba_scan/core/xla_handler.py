@@ -66,13 +66,13 @@ _Entry = _plain(
 )
 _Shared = _plain(in_python=Address, lock=Address, buckets=Address * _BUCKETS)
 _SHARED, _SYMBOL = _Shared(), "numba_scan_xla_handler"
+llvm.add_symbol(_SYMBOL, ctypes.addressof(_SHARED))  # LLVM aborts if it compiles an unknown name
 _ENTRIES: dict[tuple[int, int], Any] = {}  # keeps them and their plans alive
 
 
 def address(in_python: int) -> int:
     """The handler's. It calls `in_python(frame, request, status)` for what it does not finish."""
     _SHARED.in_python, _SHARED.lock = in_python, locks.new()
-    llvm.add_symbol(_SYMBOL, ctypes.addressof(_SHARED))
     return c_function(build)
 
 
