@@ -79,9 +79,13 @@ def symbol_name(compiled: Any) -> str:
     return result.fndesc.mangled_name
 
 
+def holds_addresses(compiled: Any) -> bool:
+    """Whether the code points into this process, as to a C function or an array of over 1 MB."""
+    (result,) = compiled.overloads.values()
+    return result.library.has_dynamic_globals
+
+
 # Users' jitted functions
-
-
 class Declaration(NamedTuple):
     """A function, and what the user told Numba about its types."""
 

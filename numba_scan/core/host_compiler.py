@@ -37,8 +37,8 @@ _UNREAD = (ctypes.c_int64 * 2)()
 def compile_kernel(build: Builder, spec: Hashable) -> Kernel:
     """The compiled form of `build(spec)`, which returns nothing and runs without the GIL.
 
-    A user's code in it may raise, or use Numba's run-time library. The kernel is then called
-    through Numba, and is not kept on disk.
+    A user's code in it may raise, use Numba's run-time library, or read a large array by its
+    address. The kernel is then called through Numba, and is not kept on disk.
     """
     with _compat.compiler_lock:  # which a fork waits for, so LLVM's objects must end within it too
         return _kernel(build, spec)
@@ -53,7 +53,7 @@ def _kernel(build: Builder, spec: Hashable) -> Kernel:
         cache.log_compilation(build, "the CPU", started)
         (parameters,), name = compiled.signatures, _compat.symbol_name(compiled)
         module = llvm.parse_assembly(compiled.inspect_llvm(parameters))
-        if not _stands_alone(module, name):
+        if _compat.holds_addresses(compiled) or not _stands_alone(module, name):
             return _compat.jit(compiled.py_func, numba.void(*parameters), nogil=True)
         stored = _store(key, machine, module, name, len(parameters))
     address, count, engine = _load(stored, machine)

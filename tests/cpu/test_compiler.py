@@ -7,8 +7,7 @@ from numba.core import config
 from numba_scan.core import _compat
 from numba_scan.core import host_compiler as compiler
 from numba_scan.core.pointers import pointer
-
-
+from tests.processes import run_python
 def build_adder(amount):
     def add(address):
         pointer(address, int64)[0] += amount
@@ -58,3 +57,28 @@ def test_code_made_under_other_settings_is_kept_apart(tmp_path, monkeypatch, nam
         assert added_by(5) == 5
     assert added_by(5) == 5
     assert len(list(tmp_path.iterdir())) == 2
+
+
+READERS = {
+    "a small array": "read = numba.njit(lambda i: small[i])",
+    "a large array": "read = numba.njit(lambda i: large[i])",
+    "a C function": "read = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_long)(lambda i: small[i])",
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_an_operator_reads_what_it_closes_over_in_every_process(reader):
+    setup = """
+        import ctypes, numba, numpy as np, numba_scan
+        large = np.random.default_rng(0).random(200_000)
+        small = large[:50].copy()
+    """
+    check = """
+        best = lambda a, b: a if read(a) >= read(b) else b
+        assert numba_scan.scan(np.arange(50), best)[-1] == small.argmax()
+        assert numba_scan.reduce(np.arange(50), best) == small.argmax()
+        totals = numba_scan.scan(np.arange(50), transform=lambda i: read(i))
+        assert np.allclose(totals, small.cumsum())
+    """
+    for _ in range(2):  # the second finds what the first left on disk
+        run_python(setup, READERS[reader], check)
