@@ -8,6 +8,8 @@ from numba_scan.core import _compat
 from numba_scan.core import host_compiler as compiler
 from numba_scan.core.pointers import pointer
 from tests.processes import run_python
+
+
 def build_adder(amount):
     def add(address):
         pointer(address, int64)[0] += amount
