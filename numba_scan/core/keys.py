@@ -32,6 +32,9 @@ class KeyFormat(NamedTuple):
 
     family: Literal["integer", "float", "bfloat", "time", "complex", "minor", "major"]
     size: int  # in bytes
+    # NaN comes last in both directions, unless this is set. It is only for real floats in
+    # descending order, where PyTorch has NaN as the greatest key.
+    nan_first: bool = False
 
     @property
     def raw_type(self) -> Any:
@@ -41,6 +44,11 @@ class KeyFormat(NamedTuple):
     @property
     def radix_type(self) -> Any:
         return uint32 if self.size <= 4 else uint64
+
+    @property
+    def infinity(self) -> int:
+        """Its bits, if the keys are real floats."""
+        return _BFLOAT16_INFINITY if self.family == "bfloat" else _INFINITY[self.size]
 
     @property
     def has_inverse(self) -> bool:
@@ -60,12 +68,17 @@ class KeyOrder(NamedTuple):
         ones = (1 << 8 * self.format.size) - 1
         if self.format.family == "integer":
             return ones ^ self.flip
+        if self.format.nan_first:  # minus infinity
+            return self.format.infinity | 1 << 8 * self.format.size - 1
         return 1 << 63 if self.format.family == "time" else ones
 
 
 @functools.lru_cache(maxsize=1024)
 def key_orders(
-    dtype: DType, descending: bool = False, bits: tuple[int, int] | None = None
+    dtype: DType,
+    descending: bool = False,
+    bits: tuple[int, int] | None = None,
+    nan_first: bool = False,
 ) -> tuple[KeyOrder, ...]:
     """Stable sorts by each of these in turn give NumPy's order. Only complex128 has two."""
     size = dtype.itemsize
@@ -79,13 +92,15 @@ def key_orders(
     families = ["bfloat"] if dtype == BFLOAT16 else families.get(dtype.kind, ["integer"])
     if size == 16:
         families = ["minor", "major"]
-    return tuple(KeyOrder(KeyFormat(family, size), flip, 0, width) for family in families)
+    return tuple(
+        KeyOrder(KeyFormat(family, size, nan_first), flip, 0, width) for family in families
+    )
 
 
 def monotone_function(keys: KeyFormat, jit: Jit) -> Any:
     """Compile `monotone(raw, flip)`, whose result and `flip` are of `keys.radix_type`.
 
-    It rises with the key. NaN and NaT must come last in both directions, so they give `~flip`.
+    It rises with the key. NaN and NaT give `~flip` to come last, or `flip` to come first.
     """
     RadixKey = keys.radix_type
     if keys.family == "integer":
@@ -93,8 +108,10 @@ def monotone_function(keys: KeyFormat, jit: Jit) -> Any:
     if keys.family == "time":
         return jit(_monotone_time)
     if keys.family in ("float", "bfloat"):
-        infinity = _BFLOAT16_INFINITY if keys.family == "bfloat" else _INFINITY[keys.size]
-        is_nan, rising = _float_functions(keys.size, infinity, jit)
+        is_nan, rising = _float_functions(keys.size, keys.infinity, jit)
+        if keys.nan_first:
+            LEAST = RadixKey(_subtracted(keys))
+            return jit(lambda raw, flip: flip if is_nan(raw) else RadixKey(rising(raw) - LEAST))
         return jit(lambda raw, flip: RadixKey(~flip) if is_nan(raw) else rising(raw))
     words = _complex_words(keys.size // 2, jit)
     if keys.size == 16:
@@ -113,11 +130,18 @@ def inverse_function(keys: KeyFormat, jit: Jit) -> Any:
     Word, SIGN = keys.radix_type, 1 << 8 * keys.size - 1
     if keys.family not in ("float", "bfloat"):
         return jit(lambda monotone: monotone)
+    LEAST = _subtracted(keys)
 
     def raw_of(monotone: Any) -> Any:
-        return Word(monotone ^ Word(SIGN)) if monotone >= Word(SIGN) else Word(Word(0) - monotone)
+        rising = Word(monotone + Word(LEAST))
+        return Word(rising ^ Word(SIGN)) if rising >= Word(SIGN) else Word(Word(0) - rising)
 
     return jit(raw_of)
+
+
+def _subtracted(keys: KeyFormat) -> int:
+    """Padding needs a radix key of all ones. If NaN is first, minus infinity is moved there."""
+    return (1 << 8 * keys.size - 1) - keys.infinity if keys.nan_first else 0
 
 
 def _monotone_time(raw: uint64, flip: uint64) -> uint64:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from numba_scan.core.array import Array
-from numba_scan.core.dtypes import DType
+from numba_scan.core.dtypes import DType, kind
 from numba_scan.core.keys import KeyOrder, key_orders
 from numba_scan.core.layout import Shape
 from numba_scan.operators.algebra import Operator
@@ -75,10 +75,15 @@ class Sort(NamedTuple):
     # They cut one row into segments, which are sorted apart. They are int64, or on a GPU also
     # int32. Those on the host have been checked, but those on a GPU may be anything.
     offsets: Array | None = None
+    nan_is_greatest: bool = False  # as in PyTorch. Otherwise it comes last in both directions.
+
+    @property
+    def nan_first(self) -> bool:
+        return self.nan_is_greatest and self.descending and kind(self.keys.dtype) == "f"
 
     @property
     def orders(self) -> tuple[KeyOrder, ...]:
-        return key_orders(self.keys.dtype, self.descending, self.bits)
+        return key_orders(self.keys.dtype, self.descending, self.bits, self.nan_first)
 
 
 class Key(NamedTuple):

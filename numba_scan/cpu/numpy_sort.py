@@ -9,18 +9,16 @@ from numpy.typing import NDArray
 
 from numba_scan.core import threads
 from numba_scan.core.dtypes import BFLOAT16, for_numpy
+from numba_scan.core.problems import Sort
 
 _BLOCK_BYTES = 2 << 20  # of rows at a time, so that all but the first pass find them in the cache
 
 
 def stable_order(
-    keys: NDArray[Any],
-    descending: bool,
-    bits: tuple[int, int] | None,
-    offsets: NDArray[np.int64] | None,
+    keys: NDArray[Any], job: Sort, offsets: NDArray[np.int64] | None
 ) -> NDArray[np.intp]:
     """The indices that sort each row of `keys`, or each segment of its one row."""
-    keys = comparable(keys, descending, bits)
+    keys = comparable(keys, job)
     if offsets is None:
         return keys.argsort(kind="stable")
     order = keys[0].argsort(kind="stable")
@@ -28,14 +26,16 @@ def stable_order(
     return order[segments[order].argsort(kind="stable")][None]
 
 
-def comparable(keys: NDArray[Any], descending: bool, bits: tuple[int, int] | None) -> NDArray[Any]:
-    """Keys whose ascending order in NumPy is the order that is asked for."""
-    if bits is not None:
+def comparable(keys: NDArray[Any], job: Sort) -> NDArray[Any]:
+    """Keys whose ascending order in NumPy is the order that `job` asks for."""
+    if bits := job.bits:
         keys = keys.view(f"u{keys.itemsize}") >> bits[0] & (1 << bits[1] - bits[0]) - 1
     elif keys.dtype == BFLOAT16:
         keys = (keys.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    if not descending:
+    if not job.descending:
         return keys
+    if job.nan_first:
+        return ~_as_unsigned(keys)
     if keys.dtype.kind in "mM":
         keys = keys.view(np.int64)  # NaT is the least of these, so it comes last once inverted
     return _mirror(keys)(keys)

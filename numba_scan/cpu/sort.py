@@ -35,7 +35,7 @@ def sort(job: Sort, numpy_allowed: bool, *arrays: Any) -> None:
         if numpy_allowed and (count := _quicksort_threads(job)):
             numpy_sort.sort_numbers(keys, target, job.descending, count)
         elif numpy_allowed and keys.size <= SMALL:
-            order = numpy_sort.stable_order(keys, job.descending, job.bits, offsets)
+            order = numpy_sort.stable_order(keys, job, offsets)
             if indices is not None:
                 indices[:] = order
             for source, moved in _apart(pairs if target is None else [(keys, target), *pairs]):
@@ -64,7 +64,7 @@ def _by_radix(
 
 def _quicksort_threads(job: Sort) -> int:
     """On how many threads to run NumPy's quicksort, or 0 if it is not the way."""
-    if job.values or job.indices or job.offsets or job.bits or not job.key_target:
+    if job.values or job.indices or job.offsets or job.bits or job.nan_first or not job.key_target:
         return 0
     if job.keys.dtype.kind not in "iuf" or job.keys.dtype.itemsize < 4:
         return 0

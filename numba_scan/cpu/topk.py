@@ -35,7 +35,7 @@ def topk(
 ) -> None:
     (rows, length), k, orders = keys.shape, target.shape[1], job.orders
     if numpy_allowed and keys.size <= SMALL:
-        order = numpy_sort.stable_order(keys, job.descending, None, None)
+        order = numpy_sort.stable_order(keys, job, None)
         best = np.take_along_axis(keys, order[:, :k], 1), order
     else:
         if len(orders) == 1 and length >= max(_LEAST_RATIO * k, _SHORTEST):

@@ -32,6 +32,7 @@ class SortOptions(NamedTuple):
     indices: bool = False
     index_dtype: Any = None  # as it was given
     fields: Any = None  # NumPy's `order`, for structured arrays
+    nan_is_greatest: bool = False  # as in PyTorch
 
 
 class SortPrimitive(PickingPrimitive[SortOptions]):
@@ -92,6 +93,7 @@ class SortPrimitive(PickingPrimitive[SortOptions]):
             values=values,
             value_targets=results,
             offsets=call.inputs[1],
+            nan_is_greatest=options.nan_is_greatest,
         )
         plan_sort(plan, job, options.axis)
 
@@ -160,7 +162,9 @@ SORT = SortPrimitive()
 
 
 def _is_numpys(inputs: Sequence[Any], options: SortOptions) -> bool:
-    """Whether NumPy has such a sort: one with no offsets, values or bits."""
+    """Whether NumPy has such a sort: one with no offsets, values or bits, and with NaN last."""
+    if options.descending and options.nan_is_greatest:
+        return False
     return len(inputs) == 2 and inputs[1] is None and options.bits is None
 
 

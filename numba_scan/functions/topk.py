@@ -54,6 +54,7 @@ class TopkOptions(NamedTuple):
     axis: int
     largest: bool
     method: Method
+    nan_is_greatest: bool = False  # as in PyTorch
 
 
 class TopkPrimitive(PickingPrimitive[TopkOptions]):
@@ -78,6 +79,7 @@ class TopkPrimitive(PickingPrimitive[TopkOptions]):
                 descending=options.largest,
                 key_target=sorts.target_table(plan, values, axes, native(keys.dtype)),
                 indices=sorts.target_table(plan, indices, axes, INDEX),
+                nan_is_greatest=options.nan_is_greatest,
             )
             plan.topk(job)
 

@@ -131,7 +131,7 @@ class PiecewiseSort:
         """For each boundary between buckets, how many keys of each list come before it."""
 
         def ordered(keys: np.ndarray) -> np.ndarray:
-            return comparable(keys, self.job.descending, self.job.bits)
+            return comparable(keys, self.job)
 
         # A bucket has under `step` keys for each of its samples, and as many more for each list.
         most = self.capacity.elements

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import numba_scan
+from numba_scan.dispatch import apply
+from numba_scan.functions.sort_primitive import SORT, SortOptions
+from numba_scan.functions.topk import TOPK, TopkOptions
 from tests.interpreter import ORDERS
 from tests.sort.inputs import assert_same_bits, expected_keys, expected_order
 
@@ -34,6 +37,17 @@ def check_pairs(place, keys, **options):
     found = place(numba_scan.sort_by_key, keys, values, **options)
     for actual, array in zip(found, (keys, values), strict=True):
         assert_same_bits(actual, np.take_along_axis(array, order, axis))
+
+
+def sort_with_nan_first(keys, axis=-1, method="auto", device=None):
+    """What a descending `numba_scan.torch.sort` does, for any library's arrays."""
+    options = SortOptions(axis, True, None, method, indices=True, nan_is_greatest=True)
+    return tuple(apply(SORT, (keys, None), options, (), device, None))
+
+
+def topk_with_nan_first(keys, k, axis=-1, method="auto", device=None):
+    options = TopkOptions(k, axis, True, method, nan_is_greatest=True)
+    return tuple(apply(TOPK, (keys,), options, (), device, None))
 
 
 def offsets_of(lengths):

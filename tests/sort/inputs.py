@@ -79,6 +79,12 @@ def expected_order(keys, axis=-1, descending=False, bits=None, offsets=None):
     return order[np.argsort(segments[order], kind="stable")]
 
 
+def order_with_nan_first(keys, axis=-1):
+    """A stable descending order of real floats, in which NaN is the greatest."""
+    keys = keys.astype(np.float32) if keys.itemsize == 2 else keys
+    return np.lexsort([-keys, ~np.isnan(keys)], axis)
+
+
 def expected_keys(keys, axis=-1, **options):
     return np.take_along_axis(keys, expected_order(keys, axis, **options), axis)
 

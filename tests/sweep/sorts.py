@@ -10,7 +10,8 @@ from numba_scan.cuda.sort import tuning as sort_tuning
 from numba_scan.functions.quantile_methods import METHODS as QUANTILE_METHODS
 from numba_scan.operations.lexsort import WIDE_ROW
 from tests.groups.reference import fitted, run_offsets
-from tests.sort.inputs import expected_order
+from tests.sort.checks import sort_with_nan_first, topk_with_nan_first
+from tests.sort.inputs import expected_order, order_with_nan_first
 from tests.sweep.groups import hard_keys
 from tests.sweep.operators import WIDER, cut
 from tests.sweep.stage import (
@@ -18,6 +19,7 @@ from tests.sweep.stage import (
     COMPLEX,
     DTYPES,
     EITHER,
+    FLOATS,
     INTEGERS,
     LAYOUTS,
     METHODS,
@@ -91,6 +93,16 @@ def check_sort(stage, rng, name, dtype, size, lines="one row", bits=False, out="
         stage.same_bits(got, want)
 
 
+def check_nan_first(stage, rng, dtype, size, lines, **how):
+    """The descending order of `numba_scan.torch`."""
+    for length in _sort_lengths(stage, size, dtype):
+        shape, axis = _shaped(stage, lines, length)
+        keys = hard_keys(rng, dtype, shape)
+        order = order_with_nan_first(keys, axis)
+        got = stage.run(sort_with_nan_first, keys, axis, **how)
+        stage.same_bits(got, (np.take_along_axis(keys, order, axis), order))
+
+
 def _sort_clash(case):
     is_counted = case.size == "counted"
     return (
@@ -116,7 +128,11 @@ def check_topk(stage, rng, dtype, size, k, largest, lines, **how):
     for length in _selection_lengths(stage, size):
         shape, axis = _shaped(stage, lines, length)
         keys = hard_keys(rng, dtype, shape)
-        order = _order(keys, axis, descending=largest)
+        function, options = ns.topk, {"largest": largest}
+        order = _order(keys, axis, descending=bool(largest))
+        if largest == "NaN first":
+            function, options = topk_with_nan_first, {}
+            order = order_with_nan_first(keys, axis)
         thresholds = {
             "few": [1, tuned.short_most_k],
             "some": [tuned.tournament_shapes[0].capacity // 2, length // tuned.tournament_ratio],
@@ -124,7 +140,7 @@ def check_topk(stage, rng, dtype, size, k, largest, lines, **how):
         }
         for count in {min(count, length) for count in around(*thresholds[k])} - {-1}:
             first = order.take(range(count), axis)
-            got = stage.run(ns.topk, keys, count, axis=axis, largest=largest, **how)
+            got = stage.run(function, keys, count, axis=axis, **options, **how)
             stage.same_bits(tuple(got), (np.take_along_axis(keys, first, axis), first))
 
 
@@ -257,8 +273,19 @@ TABLES = {
         | {"size": ["hybrid"], "descending": EITHER, "method": METHODS},
         lambda case: case.dtype == "int32" and case.name == "argsort int64",
     ),
+    "sort, NaN first": Table(
+        check_nan_first,
+        {"dtype": FLOATS, "size": ["a thread", "a warp", "a block", "blocks", "passes"]}
+        | _LINES
+        | _HOW,
+    ),
     "topk": Table(
-        check_topk, _SELECTION | {"k": ["few", "some", "most"], "largest": EITHER} | _LINES | _HOW
+        check_topk,
+        _SELECTION
+        | {"k": ["few", "some", "most"], "largest": [False, True, "NaN first"]}
+        | _LINES
+        | _HOW,
+        lambda case: case.largest == "NaN first" and case.dtype not in (*FLOATS, None),
     ),
     "quantile": Table(
         check_quantile,

@@ -153,6 +153,11 @@ def least_number(first: float32, second: float32) -> float32:
     """The lesser of two floats. It is NaN only if both are."""
 
 
+@instruction("min.NaN.f32 $0, $1, $2;", pure=True)
+def least_or_nan(first: float32, second: float32) -> float32:
+    """The lesser of two floats. It is NaN if either is. Needs sm_80."""
+
+
 @instruction("fma.rn.f32 $0, $1, $2, $3;", pure=True)
 def fma(left: float32, right: float32, addend: float32) -> float32:
     """`left * right + addend`, rounded only once."""

@@ -33,7 +33,8 @@ def topk(plan: Recorder, job: Sort) -> None:
             _tournament(plan, tuning, order.format, rows, top)
         elif length > max(tuning.block_length, tuning.compaction_ratio * k):
             _compact(plan, tuning, order, rows, top)
-            plan.sort(Key(job.key_target, job.descending).sort(job.method, job.indices, True))
+            chosen = Key(job.key_target, job.descending).sort(job.method, job.indices, True)
+            plan.sort(chosen._replace(nan_is_greatest=job.nan_is_greatest))
         else:
             _sort_and_cut(plan, job, job.key_target, job.indices)
 

@@ -19,7 +19,7 @@ from numba_scan.cuda.block.reductions import least_of_lanes
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import least_number
+from numba_scan.cuda.ptx.instructions import least_number, least_or_nan
 from numba_scan.cuda.ptx.memory import load, registers, shared, shared_view, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret
@@ -206,6 +206,7 @@ def winner_function(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
         return least
 
     is_narrow_float = keys.family in ("float", "bfloat") and keys.size <= 4
+    is_narrow_float &= architecture >= 80 or not keys.nan_first
     least_of = _least_of_floats(keys, architecture) if is_narrow_float else least_of_keys
 
     @device
@@ -223,18 +224,19 @@ def winner_function(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
 
 
 def _least_of_floats(keys: KeyFormat, architecture: int) -> Callable[..., Any]:
-    """The GPU's own minimum puts NaN last too, so only the winner needs a radix key."""
+    """The GPU's own minimum can put NaN last or first, so only the winner needs a radix key."""
     Raw, STRIP = keys.raw_type, reading.long_strip_length(keys)
     radix_key_of = radix_key_function(keys)
     dtype = BFLOAT16 if keys.family == "bfloat" else np.dtype(f"f{keys.size}")
     language, Stored = dialect(architecture), float32 if keys.size == 4 else Raw
     decode, encode = casts.reader(dtype, dtype, language), casts.writer(dtype, dtype, language)
+    lesser, LAST = (least_or_nan, np.inf) if keys.nan_first else (least_number, np.nan)
 
     @device
     def least_of_floats(strip: Any, flip: int64) -> Any:
-        sign, least = float32(-1 if flip else 1), float32(np.nan)
+        sign, least = float32(-1 if flip else 1), float32(LAST)
         for item in unrolled(STRIP):
-            least = least_number(least, decode(reinterpret(Raw(strip[item]), Stored)) * sign)
+            least = lesser(least, decode(reinterpret(Raw(strip[item]), Stored)) * sign)
         return radix_key_of(reinterpret(encode(least * sign), Raw), flip)
 
     return least_of_floats

@@ -47,7 +47,7 @@ class CountSpec(NamedTuple):
 
 def may_pay(tuning: SortTuning, task: Task) -> bool:
     """Whether equal keys are alike in every bit, and have few enough values to count each."""
-    family, size = task.order.format
+    family, size, _ = task.order.format
     if task.rows > 1 or task.value_size or family != "integer" or size > 2:
         return False
     return task.order.width == 8 * size and task.length >= tuning.counting_from[size - 1]

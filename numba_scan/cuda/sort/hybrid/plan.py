@@ -17,7 +17,7 @@ from numba_scan.cuda.sort.tuning import SortTuning
 
 def may_pay(tuning: SortTuning, task: Task) -> bool:
     """Whether well-spread keys would save enough passes. The GPU decides for the real ones."""
-    (family, size), digits = task.order.format, order_arguments(task.order).digits
+    (family, size, _), digits = task.order.format, order_arguments(task.order).digits
     if task.rows > 1 or size not in (4, 8) or task.length < tuning.hybrid_from[size == 8]:
         return False
     # With 32 bits, only the least that a block has to do is cheaper than the two passes saved, and

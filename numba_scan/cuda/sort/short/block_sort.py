@@ -119,6 +119,7 @@ def _key_loader(method: Method, keys: KeyFormat) -> Any:
     CAN_INVERT, IS_FLOAT = keys.has_inverse, keys.family != "integer"
     SPARE, LOW_BITS = max(32 - 8 * keys.size, 0), Key.bitwidth - 32
     ALL_BITS = (1 << 8 * keys.size) - 1 if keys.size < 8 else -1
+    NAN_FLIP = ALL_BITS if keys.nan_first else 0
 
     @device
     def top_word(bits: Any) -> uint32:
@@ -132,8 +133,8 @@ def _key_loader(method: Method, keys: KeyFormat) -> Any:
         for item in unrolled(ITEMS):
             keys[item] = radix_key_of(raws[item], order)
             least = min(least, int32(top_word(raws[item]) << SPARE))
-            greatest = max(greatest, top_word(keys[item]))
-        # As an integer, no float is less than -0.0. And no radix key is greater than NaN's.
+            greatest = max(greatest, top_word(keys[item] ^ Key(NAN_FLIP)))
+        # As an integer, no float is less than -0.0. And NaN's radix key is at one end.
         is_lossy = IS_FLOAT & ((least == -(2**31)) | (greatest == top_word(ALL_BITS)))
         is_lossy |= Key(order.mask) != Key(ALL_BITS)
         # A ballot shows the compiler that all the lanes take the same branches.
