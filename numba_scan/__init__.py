@@ -15,6 +15,7 @@ from numba_scan.functions.quantile import median, quantile
 from numba_scan.functions.recurrence import linear_recurrence
 from numba_scan.functions.reduce import reduce
 from numba_scan.functions.rules import quantile as _quantile_rules  # noqa: F401
+from numba_scan.functions.rules import reduce as _reduce_rules  # noqa: F401
 from numba_scan.functions.rules import scan as _scan_rules  # noqa: F401 - importing defines them
 from numba_scan.functions.runs import reduce_by_key, run_length_encode
 from numba_scan.functions.scan import scan

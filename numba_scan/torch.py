@@ -6,14 +6,19 @@ also registers the operators that a saved `torch.export` program needs.
 
 import functools
 import importlib
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor, return_types
 
-import numba_scan
 from numba_scan import dispatch
+from numba_scan.dispatch.recall import recalling
+from numba_scan.functions.arguments import as_size, resolve_method
+from numba_scan.functions.scan import SCAN, ScanOptions
+from numba_scan.functions.sort_primitive import SORT, SortOptions
+from numba_scan.functions.topk import TOPK, TopkOptions
 
 __all__ = ["argsort", "cummax", "cummin", "cumprod", "cumsum", "logcumsumexp", "sort", "topk"]
 
@@ -58,21 +63,24 @@ def cumprod(
 @_with_numpys_names
 def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
     """`torch.logcumsumexp`, for real numbers."""
-    return _deliver(_scan(input, "logaddexp", dim), out)
+    return _deliver(_scan(input, "logaddexp", dim, None), out)
 
 
+@recalling
 @_with_numpys_names
 def cummax(input: Tensor, dim: int, *, out: Pair | None = None) -> Any:
     """`torch.cummax`. Each index is that of the last element that attains the maximum."""
     return return_types.cummax(_deliver_pair(_extremes(input, "maximum", dim), out))
 
 
+@recalling
 @_with_numpys_names
 def cummin(input: Tensor, dim: int, *, out: Pair | None = None) -> Any:
     """`torch.cummin`. Each index is that of the last element that attains the minimum."""
     return return_types.cummin(_deliver_pair(_extremes(input, "minimum", dim), out))
 
 
+@recalling
 @_with_numpys_names
 def sort(
     input: Tensor,
@@ -83,29 +91,20 @@ def sort(
     out: Pair | None = None,
 ) -> Any:
     """`torch.sort`. It is always stable, and NaN is the largest value."""
-    keys = _with_an_axis(input)
-    if descending and keys.is_floating_point():
-        indices = argsort(keys, dim, descending)
-        values = keys.gather(dim, indices)
-    else:
-        values, indices = numba_scan.sort(keys, dim, descending=descending, return_indices=True)
-    results = _laid_out_as(input, values), _laid_out_as(input, indices)
-    return return_types.sort(_deliver_pair(results, out))
+    values, indices = _sort(input, dim, descending, wants_keys=True)
+    return return_types.sort(_deliver_pair((values, indices), out))
 
 
+@recalling
 @_with_numpys_names
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Tensor:
     """`torch.argsort`. It is always stable, and NaN is the largest value."""
-    keys = _with_an_axis(input).detach()
-    indices = numba_scan.argsort(keys, dim, descending=descending)
-    if descending and keys.is_floating_point():  # the NaNs came last, so rotate them to the front
-        positions = _positions(indices, dim) - keys.isnan().sum(dim, keepdim=True)
-        indices = indices.gather(dim, positions % keys.shape[dim])
-    return _laid_out_as(input, indices)
+    return _sort(input, dim, descending, wants_keys=False)[0]
 
 
+@recalling
 @_with_numpys_names
 def topk(
     input: Tensor,
@@ -120,14 +119,10 @@ def topk(
     keys = _with_an_axis(input)
     if not 0 <= k <= keys.size(dim):
         raise RuntimeError(f"selected index k out of range: {k} of {keys.size(dim)}")
-    if largest and keys.is_floating_point():  # the NaNs are selected apart, and go in front
-        is_nan, nans = numba_scan.topk(keys.isnan(), k, axis=dim)
-        numbers = numba_scan.topk(keys.detach(), k, axis=dim).indices
-        positions = (_positions(numbers, dim) - is_nan.sum(dim, keepdim=True)).clamp(min=0)
-        indices = torch.where(is_nan, nans, numbers.gather(dim, positions))
-        values = keys.gather(dim, indices)
-    else:
-        values, indices = numba_scan.topk(keys, k, axis=dim, largest=largest)
+    options = TopkOptions(
+        as_size(k), operator.index(dim), bool(largest), resolve_method(None), nan_is_greatest=True
+    )
+    values, indices = dispatch.apply(TOPK, (keys,), options, (), None, None)
     if k:
         values, indices = _like(input, values), _like(input, indices)
     return return_types.topk(_deliver_pair((values, indices), out))
@@ -143,24 +138,37 @@ def _accumulate(
     return _deliver(_scan(input, op, dim, dtype), out)
 
 
-def _scan(input: Tensor, op: str, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """PyTorch's scans are contiguous, whatever the input is."""
-    return _like(
-        input, numba_scan.scan(_with_an_axis(input), op, axis=dim, dtype=dtype)
-    ).contiguous()
+@recalling
+def _scan(input: Tensor, op: str, dim: int, dtype: torch.dtype | None) -> Tensor:
+    options = ScanOptions(op, operator.index(dim), (dtype,), resolve_method(None))
+    return _contiguous_scan(input, options)[0]
 
 
 def _extremes(input: Tensor, op: str, dim: int) -> Pair:
-    values = _scan(input, op, dim)
-    attains = _with_an_axis((input == values) | input.isnan())
-    return values, _like(input, _scan(attains * _positions(attains, dim), "maximum", dim))
+    options = ScanOptions(op, operator.index(dim), (None,), resolve_method(None), indices=True)
+    values, indices = _contiguous_scan(input, options)
+    return values, indices
 
 
-def _positions(x: Tensor, dim: int) -> Tensor:
-    """Each element's index along `dim`, in a shape that broadcasts against `x`."""
-    shape = [1] * x.ndim
-    shape[dim] = x.shape[dim]
-    return torch.arange(x.shape[dim], device=x.device).reshape(shape)
+def _contiguous_scan(input: Tensor, options: ScanOptions) -> Sequence[Tensor]:
+    """PyTorch's scans are contiguous, whatever the input is."""
+    inputs = _with_an_axis(input), None, None, None
+    results = dispatch.apply(SCAN, inputs, options, (), None, None)
+    return [_like(input, result).contiguous() for result in results]
+
+
+def _sort(input: Tensor, dim: int, descending: bool, wants_keys: bool) -> Sequence[Tensor]:
+    options = SortOptions(
+        operator.index(dim),
+        bool(descending),
+        bits=None,
+        method=resolve_method(None),
+        keys=wants_keys,
+        indices=True,
+        nan_is_greatest=True,
+    )
+    results = dispatch.apply(SORT, (_with_an_axis(input), None), options, (), None, None)
+    return [_laid_out_as(input, result) for result in results]
 
 
 def _with_an_axis(x: Tensor) -> Tensor:

@@ -64,6 +64,23 @@ CASES = {
         on_dask=False,
     ),
     "scan, maximum": Case(lambda x: ns.scan(x, np.maximum), lambda x: expected(x, np.maximum)),
+    "scan, with indices": Case(
+        lambda x: ns.scan(x, "minimum", return_indices=True),
+        lambda x: (
+            expected(x, np.minimum),
+            np.stack([x[:, : n + 1].argmin(1) for n in range(x.shape[1])], 1),
+        ),
+    ),
+    "reduce, with indices": Case(
+        lambda x: ns.reduce(x, "maximum", axis=0, return_indices=True),
+        lambda x: (x.max(0), x.argmax(0)),
+        on_dask=False,
+    ),
+    "reduce, logaddexp by offsets": Case(
+        lambda x: ns.reduce(x / 8, "logaddexp", axis=0, offsets=[0, 2, 6]),
+        lambda x: np.logaddexp.reduceat(x / 8, [0, 2]),
+        on_dask=False,
+    ),
     "cumsum": Case(ns.cumsum, np.cumsum),
     "cumprod": Case(lambda x: ns.cumprod(x, 1), lambda x: x.cumprod(1)),
     "nancumsum": Case(lambda x: ns.nancumsum(x, 0), lambda x: x.cumsum(0)),

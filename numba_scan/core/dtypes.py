@@ -12,6 +12,8 @@ FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 HALVES = (FLOAT16, BFLOAT16)
 INDEX: DType = np.dtype(np.int64)
+# Arrays of these take no memory. They lie at address 0, and each element is its own number.
+POSITIONS: tuple[DType, DType] = np.dtype([("position", "i4")]), np.dtype([("position", "i8")])
 
 
 def kind(dtype: DType) -> str:

@@ -86,6 +86,10 @@ class Planner(ABC):
     # Scans, and what is built on them. `core/problems.py` explains each job.
 
     @abstractmethod
+    def positions(self, length: int, dtype: DType) -> Array:
+        """`arange(length)` in int32 or int64, as a source for `scan` and `reduce` alone."""
+
+    @abstractmethod
     def head_flags(self, segments: problems.Segments, reverse: bool) -> int:
         """The address of a bitmap that marks each segment's first element, in the scan's order."""
 

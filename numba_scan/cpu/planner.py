@@ -9,6 +9,7 @@ import numpy as np
 
 from numba_scan.core import problems
 from numba_scan.core.array import HOST, Array, as_numpy
+from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import dense
 from numba_scan.core.plan import Bindings, Plan, ReadyStep, Slot, replay
 from numba_scan.core.planner import Planner
@@ -61,6 +62,11 @@ class CpuPlanner(Planner):
 
     def pad(self, target: Array, axis: int, length: Array, fill: np.ndarray) -> None:
         self.on_host(partial(moves.pad, fill), target, axis, length)
+
+    def positions(self, length: int, dtype: DType) -> Array:
+        numbers = self.empty(dtype, length)
+        self.on_host(lambda out: np.copyto(out, np.arange(length, dtype=dtype)), numbers)
+        return numbers
 
     def head_flags(self, segments: problems.Segments, reverse: bool) -> int:
         def find(address: int) -> tuple[int, np.ndarray]:

@@ -41,7 +41,7 @@ def reduce(plan: Planner, job: Reduction, numpy_allowed: bool) -> None:
 
 def _suits_numpy(operator: Operator) -> bool:
     """Whether NumPy has the operator, and casts and rounds no worse than the kernels."""
-    if operator.function or operator.transform:
+    if operator.function or operator.transform or operator.ties:
         return False
     (source,), (dtype,) = operator.sources, operator.dtypes
     is_plain = all(each.kind in "biufc" and each != dtypes.FLOAT16 for each in (source, dtype))

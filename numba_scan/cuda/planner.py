@@ -19,6 +19,7 @@ class GpuPlanner(Recorder):
     scatter = moves.scatter
     pad = moves.pad
 
+    positions = scans.positions
     head_flags = head_flags.head_flags
     scan = scans.scan
     finish_adjoint = adjoint.finish_adjoint

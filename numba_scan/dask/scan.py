@@ -17,6 +17,7 @@ from numba_scan.dask.arrays import ChunkedCall, Input
 from numba_scan.dask.chunks import Chunks
 from numba_scan.dask.graph import Graph, Index, chunks_at, item
 from numba_scan.dask.products import Product, Recurrence
+from numba_scan.dask.rows import map_rows
 from numba_scan.dask.scan_steps import FloatSum, Steps
 from numba_scan.functions.scan import ScanOptions
 from numba_scan.operators import associativity
@@ -33,6 +34,12 @@ def scan(call: ChunkedCall) -> list[da.Array]:
     chunked.refuse_segments(*call.inputs[-2:])
     if options.transform:
         raise TypeError("transform= is not supported for Dask arrays; use map_blocks first")
+    if options.indices:
+        if isinstance(call.inputs[1], da.Array):
+            raise TypeError(
+                "with return_indices, the initial value of a Dask array must be a scalar"
+            )
+        return map_rows(call)
     sources, initial = call.inputs[:count], call.inputs[count:-2]
     if options.axis is None:
         sources = [chunked.flatten(source) for source in sources]

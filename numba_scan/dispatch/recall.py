@@ -7,6 +7,7 @@ next call of that kind runs that plan at once.
 """
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType, NoneType
@@ -56,7 +57,8 @@ class _Recalled(NamedTuple):
 
 def recalling(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """The decorator of every public function."""
-    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    code = inspect.unwrap(function).__code__
+    positional = code.co_varnames[: code.co_argcount]
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         if has_dynamo() and is_compiling():
@@ -157,5 +159,6 @@ def _returner(results: Sequence[Any], returned: Any) -> Callable[[Sequence[Any]]
     if count == 1 and returned is results[0]:
         return operator.itemgetter(0)
     if isinstance(returned, tuple) and [*map(id, returned)] == [*map(id, results[:count])]:
-        return lambda results: tuple.__new__(kind, results[:count])
+        make = functools.partial(tuple.__new__, kind) if hasattr(kind, "_make") else kind
+        return lambda results: make(results[:count])
     return None

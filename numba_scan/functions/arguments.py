@@ -55,3 +55,9 @@ def check_out_for_numpy(out: Any, shape: tuple[int, ...]) -> None:
     """Some releases of NumPy crash on an `out` of the wrong shape, or fill only part of it."""
     if isinstance(out, np.ndarray) and out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+
+
+def as_pair(out: Any, members: str) -> tuple[Any, ...]:
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
+        raise TypeError(f"out must be a pair: {members}")
+    return tuple(out)

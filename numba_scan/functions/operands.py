@@ -18,9 +18,9 @@ from numba_scan.core.layout import Layout
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Group, Item, present
 from numba_scan.dispatch import untraced
-from numba_scan.functions.arguments import as_dtype, refuse_columns
+from numba_scan.functions.arguments import as_dtype, as_pair, refuse_columns
 from numba_scan.interop import Adapter, Operand
-from numba_scan.operations.sorts import refuse_own_order
+from numba_scan.operations.sorts import check_index_dtype, check_out_dtype, refuse_own_order
 from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
@@ -111,6 +111,22 @@ def as_groups(
     return arrays, initial, wanted, groups[3], tuples
 
 
+def indexed_outs(op: str | Snapshot, out: Any) -> Group:
+    """Check a call with `return_indices`, and return its outs."""
+    if op not in EXTREMES:
+        name = repr(op) if isinstance(op, str) else "a function"
+        raise ValueError(f"return_indices needs one of {', '.join(EXTREMES)} as op, not {name}")
+    return () if out is None else as_pair(out, "(values, indices)")
+
+
+def index_result_dtype(source: Operand, length: int, outs: Sequence[DType]) -> DType:
+    dtype = source.adapter.widen(dtypes.INDEX)
+    check_index_dtype(dtype, length)
+    if outs:
+        check_out_dtype(outs[1], dtype, "out[1]")
+    return dtype
+
+
 def as_returned(results: Sequence[Any], options: OperatorOptions) -> Any:
     is_tuple = len(results) > 1 or (options.tuples and options.transform is None)
     return tuple(results) if is_tuple else results[0]
@@ -166,7 +182,7 @@ def operator_of(
     )
     own, op, transform = tuple([layout.dtype for layout in inferred]), options.op, options.transform
     operands = operand_dtypes(transform, given, options.tuples) if transform else given
-    if discards_imaginary(operands, own, written):
+    if discards_imaginary(operands, own[: len(operands)], written[: len(operands)]):
         message = "Casting complex values to real discards the imaginary part"
         plan.call(errors.warn, message, np.exceptions.ComplexWarning)
     name, function = (op, None) if isinstance(op, str) else ("custom", op)

@@ -1,7 +1,7 @@
 """`reduce`."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,13 @@ from numba_scan.core.layout import dense
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method, Reduction
-from numba_scan.core.rules import Batch, NoDerivativeError, Point, Values, batch_lines, resized
+from numba_scan.core.rules import Batch, Values, batch_lines
 from numba_scan.dispatch import apply
 from numba_scan.dispatch.recall import recalling
 from numba_scan.functions import operands
 from numba_scan.functions.arguments import resolve_method
-from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.operations.associativity import check_associativity
+from numba_scan.operations.indices import with_indices
 from numba_scan.operations.initial import check_initial, initial_shape
 from numba_scan.operations.reduction import plan_reduction
 from numba_scan.operations.scans import Scan
@@ -35,6 +35,7 @@ def reduce(
     initial: Any = None,
     dtype: Any = None,
     transform: Callable[[Any], Any] | None = None,
+    return_indices: bool = False,
     out: Any = None,
     device: Device = None,
     stream: Any = None,
@@ -45,6 +46,10 @@ def reduce(
     The arguments are those of `scan`. An empty row or segment gives `initial` or else the identity,
     so a custom `op` with `offsets` needs `initial`.
 
+    Args:
+        return_indices: For a maximum or a minimum, return `(values, indices)`. Each index is that
+            of the first element that attains the value, as in `argmax`. It counts along the whole
+            axis, and is -1 for an empty segment, or where no element beats `initial`.
     Returns:
         `out`, or an array of the same kind as `x`, without `axis`. With `offsets`, that axis has
         one entry for each segment. For a tuple, a tuple.
@@ -54,13 +59,23 @@ def reduce(
         array([3, 5])
         >>> reduce([3, 1, 2, 5, 4], offsets=[0, 2, 2, 5])
         array([ 4,  0, 11])
+        >>> reduce([3, 1, 2, 5, 5], "maximum", offsets=[0, 2, 5], return_indices=True)
+        (array([3, 5]), array([0, 3]))
     """
     chosen, mapped = operands.resolve_op(op), operands.resolve_transform(transform)
     arrays, starts, wanted, outs, tuples = operands.as_groups(
-        x, chosen, mapped, initial, dtype, out
+        x, chosen, mapped, initial, dtype, None if return_indices else out
     )
+    if return_indices:
+        outs = operands.indexed_outs(chosen, out)
     options = ReduceOptions(
-        chosen, operator.index(axis), wanted, resolve_method(method), tuples, mapped
+        chosen,
+        operator.index(axis),
+        wanted,
+        resolve_method(method),
+        tuples,
+        mapped,
+        bool(return_indices),
     )
     results = apply(REDUCE, (*arrays, *starts, offsets), options, outs, device, stream)
     if not outs:  # as NumPy's reductions do, give a scalar for a 0-d array
@@ -77,21 +92,21 @@ class ReduceOptions(NamedTuple):
     method: Method
     tuples: bool = False
     transform: Snapshot | None = None
-
-
-def check_is_sum(name: str, options: operands.OperatorOptions) -> None:
-    if options.op != "add" or options.transform:
-        raise NoDerivativeError(f'{name} has a derivative only with op="add" and no transform')
+    indices: bool = False  # whether a maximum or a minimum gives its indices too
 
 
 class ReducePrimitive(Primitive[ReduceOptions]):
-    """The inputs are n arrays, n initial values and `offsets`."""
+    """The inputs are n arrays, n initial values and `offsets`.
+
+    Its derivatives are in `rules/reduce.py`.
+    """
 
     name, options_type = "reduce", ReduceOptions
 
     def infer(self, inputs: Operands, options: ReduceOptions, outs: DTypes) -> Layouts:
         sources, given, offsets, _ = operands.named(inputs, options)
-        own, shape = operands.result_dtypes(options, sources, outs), sources[0].shape
+        own = operands.result_dtypes(options, sources, outs[:-1] if options.indices else outs)
+        shape = sources[0].shape
         axis = normalize_axis_index(options.axis, len(shape))
         result_shape = initial_shape(shape, axis, check_segments(offsets, None, shape, axis))
         initial = operands.given_initial(given, len(own))
@@ -99,6 +114,8 @@ class ReducePrimitive(Primitive[ReduceOptions]):
             check_initial(value, dtype, result_shape)
         if isinstance(options.op, Snapshot) and not initial and (offsets or not shape[axis]):
             raise ValueError("a custom operator needs initial with offsets, or for empty rows")
+        if options.indices:
+            own += (operands.index_result_dtype(sources[0], shape[axis], outs),)
         return [dense(dtype, result_shape) for dtype in own]
 
     def plan(self, plan: Planner, call: Call, options: ReduceOptions) -> None:
@@ -109,30 +126,14 @@ class ReducePrimitive(Primitive[ReduceOptions]):
         if offsets:
             check_offset_values(plan, offsets, shape, axis)
         check_associativity(plan, Scan(chosen, axis, options.method, offsets=offsets), sources)
-        job = Reduction(chosen, axis, options.method, sources, call.results, present(initial))
+        starts = present(initial)
+        if options.indices:
+            chosen, sources, starts = with_indices(plan, chosen, sources, starts, axis, "first")
+        job = Reduction(chosen, axis, options.method, sources, call.results, starts)
         plan_reduction(plan, job._replace(offsets=offsets))
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index >= len(inputs) // 2
-
-    def jvp(self, at: Point[ReduceOptions], tangents: Values) -> Values:
-        check_is_sum(self.name, at.options)
-        (xp, (x, _, offsets), (y,), options), (dx, dinitial, _) = at, tangents
-        dx = xp.full(x.shape, 0, y) if dx is None else xp.asarray(dx, xp.dtype(y), y)
-        return xp.apply(self, (dx, dinitial, offsets), options)
-
-    def vjp(self, at: Point[ReduceOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
-        check_is_sum(self.name, at.options)
-        (xp, (x, _, offsets), _, options), (g,) = at, cotangents
-        axis = options.axis % x.ndim
-        if offsets is None:
-            return [xp.broadcast_to(g.reshape(resized(x.shape, axis, 1)), x.shape), g, None]
-        # A sum of zeros that starts from `g` fills each segment with its own entry.
-        sums = ScanOptions("add", axis, (None,), options.method)
-        return [xp.apply(SCAN, (xp.full(x.shape, 0, g), g, offsets, None), sums)[0], g, None]
-
-    def saves(self, at: Point[ReduceOptions], wanted: Sequence[bool]) -> Values:
-        return [operands.named(at.inputs, at.options).offsets]
 
     def batch(self, calls: Batch[ReduceOptions]) -> Values | None:
         return batch_lines(self, calls, len(calls.options.dtypes), len(calls.options.dtypes))

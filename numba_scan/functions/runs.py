@@ -17,9 +17,7 @@ from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions import operands, sizes
 from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.compress import check_elements, kept_by
-from numba_scan.functions.reduce import check_is_sum
-from numba_scan.functions.scan import SCAN, ScanOptions
-from numba_scan.functions.sizes import ZERO, Fill
+from numba_scan.functions.sizes import Fill
 from numba_scan.interop import Operand
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.scans import Scan
@@ -134,7 +132,10 @@ class RunLengthPrimitive(_RunsPrimitive[RunOptions]):
 
 
 class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
-    """The inputs are the keys and the arrays of `x`."""
+    """The inputs are the keys and the arrays of `x`.
+
+    The derivatives of its totals are in `rules/reduce.py`.
+    """
 
     name, options_type = "reduce_by_key", ReduceByKeyOptions
 
@@ -158,24 +159,6 @@ class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
 
     def like(self, inputs: Operands, options: ReduceByKeyOptions, result: int) -> int:
         return min(result, 1)
-
-    def jvp(self, at: Point[ReduceByKeyOptions], tangents: Values) -> Values:
-        xp, (keys, *_), (_, totals, *_), options = at
-        found = list(super().jvp(at, tangents))
-        if present(tangents[1:]):
-            check_is_sum(self.name, options)
-            dx = xp.asarray(tangents[1], xp.dtype(totals), totals)
-            found[1] = xp.apply(self, (keys, dx), options._replace(fill=ZERO))[1]
-        return found
-
-    def vjp(
-        self, at: Point[ReduceByKeyOptions], cotangents: Values, wanted: Sequence[bool]
-    ) -> Values:
-        found = list(super().vjp(at, cotangents, wanted)) if wanted[0] else [None] * len(wanted)
-        if any(wanted[1:]) and present(cotangents[1:]):
-            check_is_sum(self.name, at.options)
-            found[1] = _repeated_over_runs(at.xp, cotangents[1], at.inputs[0], at.options.method)
-        return found
 
     def batch(self, calls: Batch[ReduceByKeyOptions]) -> Values | None:
         """With the same keys for all, a batch is more columns."""
@@ -205,18 +188,6 @@ def _heads(xp: Namespace, keys: Value) -> Value:
     """Whether each key starts a run."""
     first = xp.broadcast_to(xp.asarray(True, np.dtype(bool), keys), keys[:1].shape)
     return xp.concat([first, differ(keys[1:], keys[:-1])], 0)
-
-
-def _repeated_over_runs(xp: Namespace, g: Value, keys: Value, method: Method) -> Value:
-    """For each key, the entry of `g` for its run, or 0 if `g` has no room for that run."""
-    shape, size = resized(g.shape, 0, keys.shape[0]), g.shape[0]
-    if size == 0:
-        return xp.full(shape, 0, g)
-    sums = ScanOptions("add", 0, (None,), method)
-    (runs,) = xp.apply(SCAN, (_heads(xp, keys), None, None, None), sums)
-    runs = runs.reshape(resized((1,) * g.ndim, 0, keys.shape[0]))
-    entries = xp.broadcast_to((runs - 1).clip(0, size - 1), shape)
-    return xp.where(runs <= size, xp.take_along_axis(g, entries, 0), 0)
 
 
 RUN_LENGTH_ENCODE = RunLengthPrimitive()

@@ -21,6 +21,7 @@ from numba_scan.functions.arguments import resolve_method
 from numba_scan.interop.columns import has_missing_values
 from numba_scan.interop.host import library_of
 from numba_scan.operations.associativity import check_associativity
+from numba_scan.operations.indices import with_indices
 from numba_scan.operations.initial import check_initial, initial_shape
 from numba_scan.operations.scans import Scan, flattened, plan_scan
 from numba_scan.operations.segments import check_segments
@@ -45,6 +46,7 @@ def scan(
     keys: Any = None,
     dtype: Any = None,
     transform: Callable[[Any], Any] | None = None,
+    return_indices: bool = False,
     out: Any = None,
     device: Device = None,
     stream: Any = None,
@@ -73,7 +75,10 @@ def scan(
         transform: A function that Numba can compile, which maps each element to the operand as it
             is loaded. With a tuple `x`, it takes a tuple of elements. It may return a tuple for a
             custom `op`.
-        out: Where to write the result. It may be `x`.
+        return_indices: For a maximum or a minimum, return `(values, indices)`. Each index is that
+            of the last element scanned that attains the value, as in `torch.cummax`. It counts
+            along the whole axis, and is -1 where the value is `initial` or the identity.
+        out: Where to write the result. It may be `x`. With `return_indices`, a pair.
         device: `"cpu"` or `"cuda"` sends host data through the kernels there.
         stream: The CUDA stream to work on. By default, the current one of the array's library.
         method: `"auto"`, `"lookback"` or `"two_pass"`, which all give the same bits. By default,
@@ -91,11 +96,15 @@ def scan(
         array([3, 3, 2, 5, 5])
         >>> scan(([1, 2, 3], [4, 5, 6]), transform=lambda pair: pair[0] * pair[1])
         array([ 4, 14, 32])
+        >>> scan([3, 1, 3, 4], "maximum", return_indices=True)
+        (array([3, 3, 3, 4]), array([0, 0, 2, 3]))
     """
     chosen, mapped = operands.resolve_op(op), operands.resolve_transform(transform)
     arrays, starts, wanted, outs, tuples = operands.as_groups(
-        x, chosen, mapped, initial, dtype, out
+        x, chosen, mapped, initial, dtype, None if return_indices else out
     )
+    if return_indices:
+        outs = operands.indexed_outs(chosen, out)
     options = ScanOptions(
         chosen,
         operator.index(axis),
@@ -106,6 +115,7 @@ def scan(
         bool(reverse),
         tuples,
         transform=mapped,
+        indices=bool(return_indices),
     )
     results = apply(SCAN, (*arrays, *starts, offsets, keys), options, outs, device, stream)
     if tuples or len(results) > 1:
@@ -128,6 +138,7 @@ class ScanOptions(NamedTuple):
     skip_nan: bool = False  # read NaN as the identity
     transform: Snapshot | None = None
     drop_in: str = ""  # the name of NumPy's function, if the call stands in for one
+    indices: bool = False  # whether a maximum or a minimum gives its indices too
 
 
 class ScanPrimitive(Primitive[ScanOptions]):
@@ -147,8 +158,8 @@ class ScanPrimitive(Primitive[ScanOptions]):
             raise ValueError("include_initial cannot be combined with exclusive")
         shape = (lead.size,) if options.axis is None else lead.shape
         axis = normalize_axis_index(options.axis or 0, len(shape))
-        own = operands.result_dtypes(options, sources, outs)  # NumPy too checks the axis first
-
+        # NumPy too checks the axis before the dtypes.
+        own = operands.result_dtypes(options, sources, outs[:-1] if options.indices else outs)
         segment_count = check_segments(offsets, keys, shape, axis, given)
         if options.include_initial and segment_count is not None:
             raise ValueError("include_initial cannot be combined with offsets or keys")
@@ -159,6 +170,8 @@ class ScanPrimitive(Primitive[ScanOptions]):
         elif is_custom and (options.exclusive or options.include_initial):
             raise ValueError("a custom operator needs initial for exclusive or include_initial")
 
+        if options.indices:
+            own += (operands.index_result_dtype(sources[0], shape[axis], outs),)
         shape = resized(shape, axis, shape[axis] + int(options.include_initial))
         order = None if options.axis is None else memory_order(lead)
         return [dense(dtype, shape, order) for dtype in own]
@@ -172,10 +185,16 @@ class ScanPrimitive(Primitive[ScanOptions]):
         if options.axis is None:
             sources = [flattened(plan, source) for source in sources]
         axis = (options.axis or 0) % len(sources[0].shape)
+        starts = present(initial)
+        if options.indices:
+            chosen, sources, starts = with_indices(plan, chosen, sources, starts, axis, "last")
         ends = options.reverse, options.exclusive, options.include_initial
-        scan = Scan(chosen, axis, options.method, *ends, present(initial), offsets, keys)
+        scan = Scan(chosen, axis, options.method, *ends, starts, offsets, keys)
         check_associativity(plan, scan, sources)
         plan_scan(plan, scan, sources, call.results)
+
+    def row_axis(self, options: ScanOptions) -> int | None:
+        return options.axis
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return (len(inputs) - 2) // 2 <= index
@@ -205,6 +224,6 @@ def _is_numpys(inputs: Sequence[Any], options: ScanOptions) -> bool:
     """Whether NumPy has such a scan."""
     if options.transform or options.exclusive or options.reverse or type(options.op) is not str:
         return False
-    if options.include_initial and options.op not in numpy_scans.WITH_IDENTITY:
+    if options.indices or (options.include_initial and options.op not in numpy_scans.WITH_IDENTITY):
         return False
     return inputs[1] is inputs[2] is inputs[3] is None

@@ -7,7 +7,7 @@ from numba_scan.core.primitive import Device
 from numba_scan.core.problems import Method
 from numba_scan.dispatch import apply
 from numba_scan.dispatch.recall import recalling
-from numba_scan.functions.arguments import dimensions, refuse_columns, resolve_method
+from numba_scan.functions.arguments import as_pair, dimensions, refuse_columns, resolve_method
 from numba_scan.functions.sort_primitive import SORT, SortOptions
 
 
@@ -69,7 +69,7 @@ def sort(
     if out is None or not return_indices:
         outs = () if out is None else (out,)
     else:
-        outs = _pair(out, "(values, indices)")
+        outs = as_pair(out, "(values, indices)")
     results = apply(SORT, (a, offsets), options, outs, device, stream)
     return tuple(results) if return_indices else results[0]
 
@@ -156,7 +156,7 @@ def sort_by_key(
     moved = values if is_tuple else (values,)
     outs: tuple[Any, ...] = ()
     if out is not None:
-        outs = _pair(out, "(keys, values)")
+        outs = as_pair(out, "(keys, values)")
         if is_tuple and not (isinstance(outs[1], tuple) and len(outs[1]) == len(values)):
             raise TypeError(f"out[1] must be a tuple of {len(values)} arrays, as values is")
         outs = (outs[0], *outs[1]) if is_tuple else outs
@@ -175,12 +175,6 @@ def _parse_fields(order: Any, a: Any) -> Any:
     if order is not None and not getattr(getattr(a, "dtype", None), "names", None):
         raise ValueError("Cannot specify order when the array has no fields.")
     return tuple(order) if isinstance(order, list) else order
-
-
-def _pair(out: Any, members: str) -> tuple[Any, ...]:
-    if not isinstance(out, (tuple, list)) or len(out) != 2:
-        raise TypeError(f"out must be a pair: {members}")
-    return tuple(out)
 
 
 def _check_kind(kind: Any, stable: Any, descending: Any) -> None:

@@ -16,6 +16,7 @@ from numba_scan.core.planner import Planner
 from numba_scan.operators import builtin
 from numba_scan.operators.algebra import Operator
 
+NO_INDEX = -1  # of a maximum or a minimum that is an initial value, and not an element
 _RANKS = {"b": 0, "u": 1, "i": 1, "m": 1, "M": 1, "f": 2, "c": 3}
 
 
@@ -53,12 +54,12 @@ def check_initial(initial: Operand, dtype: DType, shape: Shape) -> None:
 
 
 @functools.lru_cache(256)
-def identity(operator: Operator) -> np.ndarray:
-    """What an exclusive scan with no `initial` starts with."""
-    (dtype,) = operator.initials
+def identities(operator: Operator) -> tuple[np.ndarray, ...]:
+    """What an exclusive scan with no `initial` starts with: a value, and perhaps its index."""
+    dtype, *indices = operator.initials
     value = np.empty((), dtype)
     dtypes.assign(value, np.asarray(builtin.identity(operator.name, dtype)))
-    return value
+    return value, *[np.array(NO_INDEX, index) for index in indices]
 
 
 def _cast(target: np.ndarray, values: np.ndarray) -> None:

@@ -19,7 +19,7 @@ def plan_reduction(plan: Planner, job: Reduction) -> None:
     starts = job.initial
     if not starts and operator.function:  # which has no empty segments, so these are never used
         starts = [plan.constant(np.zeros((), dtype)) for dtype in operator.initials]
-    starts = starts or [plan.constant(initials.identity(operator))]
+    starts = starts or list(map(plan.constant, initials.identities(operator)))
 
     def with_axis(array: Array) -> Array:
         return array if job.offsets else array.with_axis(job.axis)

@@ -112,7 +112,7 @@ def initial_values(
     """The initial values: host scalars for a GPU, or else arrays in the shape of `targets`."""
     given, axis, lead = scan.initial, scan.axis, targets[0].layout
     if not given and (scan.exclusive or scan.include_initial):
-        given = [plan.constant(initials.identity(scan.operator))]
+        given = list(map(plan.constant, initials.identities(scan.operator)))
     if not given or (plan.device != HOST and all(map(initials.is_host_scalar, given))):
         return given
 

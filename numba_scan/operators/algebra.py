@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from numba import types
 
@@ -33,6 +33,9 @@ class Operator(NamedTuple):
     # Maps the sources' elements to the operands. `tuples` then says whether it takes a tuple.
     transform: Snapshot | None = None
     gated: bool = False  # whether each `a` of a recurrence is 0 or 1, and selects
+    # If set, a maximum or a minimum also gives its index: that of the first or the last of equals.
+    # Each tuple then has one more dtype at its end, and the last source holds the positions.
+    ties: Literal["first", "last"] | None = None
 
     @property
     def initials(self) -> tuple[DType, ...]:
@@ -77,6 +80,8 @@ class _Parts(NamedTuple):
 @functools.lru_cache(256)
 def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Algebra:
     """Pass `regrouped=False` if `combine` only ever adds one element to a row's running result."""
+    if operator.ties:
+        return _indexed(operator, dialect, regrouped)
     if operator.transform:
         return _transformed(operator, operator.transform, dialect, regrouped)
     if operator.name == "recurrence" and len(operator.sources) == 3:
@@ -233,6 +238,34 @@ def _weighted(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
             restore=jit(lambda carry: (restore(carry), number(0))),
             normalise=jit(lambda state: (normalise(state[0]), state[1])),
         ),
+    )
+
+
+def _indexed(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
+    """A maximum or a minimum whose state also holds the position where it was found."""
+    sources, own, targets = operator.sources, operator.dtypes, operator.targets
+    alone = operator._replace(sources=sources[:-1], dtypes=own[:1], targets=targets[:1], ties=None)
+    plain, jit = algebra(alone, dialect, regrouped), dialect.jit
+    lift_value, seed, lower = plain.lift, plain.seed, plain.lower
+    wins, TAKES_LAST = builtin.winner_test(operator.name, own[0], dialect), operator.ties == "last"
+    position, index = working_type(own[1]), working_type(targets[1])
+
+    @jit
+    def combine(left: Any, right: Any) -> Any:
+        keeps_left = not wins(right[0], left[0]) if TAKES_LAST else wins(left[0], right[0])
+        return left if keeps_left else right
+
+    lift = jit(lambda stored: (lift_value(stored[:-1]), position(stored[-1])))
+    append = jit(lambda left, stored: combine(left, lift(stored)))
+    return bare_algebra(types.Tuple((plain.State, position)), combine, dialect)._replace(
+        Source=stored_types(sources),
+        Initial=stored_types(operator.initials),
+        Target=stored_types(targets),
+        lift=lift,
+        seed=jit(lambda stored: (seed(stored[:1]), stored[1])),
+        lower=jit(lambda state: (lower(state[0])[0], index(state[1]))),
+        append=append,
+        append_lazily=append,
     )
 
 

@@ -55,7 +55,8 @@ def semigroup(name: str, dtype: DType, dialect: Dialect, regrouped: bool) -> Sem
     if name == "multiply" and dtypes.kind(dtype) in "fc" and regrouped:
         return _product(dtype, dialect)
     if name in EXTREMES:
-        return Semigroup(working_type(dtype), _extreme(name, dtype, dialect))
+        wins = winner_test(name, dtype, dialect)
+        return Semigroup(working_type(dtype), dialect.jit(lambda a, b: a if wins(a, b) else b))
     return Semigroup(working_type(dtype), dialect.jit(_arithmetic(name, dtype)))
 
 
@@ -90,8 +91,11 @@ def _arithmetic(name: str, dtype: DType) -> Callable[[Any, Any], Any]:
     }[name.rpartition("_")[2]]
 
 
-def _extreme(name: str, dtype: DType, dialect: Dialect) -> Compiled:
-    """maximum and minimum keep the first NaN or NaT. fmax and fmin pass over them."""
+def winner_test(name: str, dtype: DType, dialect: Dialect) -> Compiled:
+    """Make the function that says whether its first operand is the extreme, or ties for it.
+
+    For maximum and minimum, NaN and NaT beat all numbers. For fmax and fmin, they lose to all.
+    """
     jit, upward, skips_missing = dialect.jit, "max" in name, name[0] == "f"
     if dtype.kind in "mM":
         is_missing = jit(lambda value: value == NOT_A_TIME)
@@ -102,13 +106,13 @@ def _extreme(name: str, dtype: DType, dialect: Dialect) -> Compiled:
     else:
         at_least = jit(lambda a, b: a >= b)
 
-    def combine(left: Any, right: Any) -> Any:
+    def left_wins(left: Any, right: Any) -> bool:
         wins = at_least(left, right) if upward else at_least(right, left)
         if skips_missing:
-            return left if is_missing(right) | (wins & (not is_missing(left))) else right
-        return left if is_missing(left) | (wins & (not is_missing(right))) else right
+            return is_missing(right) | (wins & (not is_missing(left)))
+        return is_missing(left) | (wins & (not is_missing(right)))
 
-    return jit(combine)
+    return jit(left_wins)
 
 
 def _product(dtype: DType, dialect: Dialect) -> Semigroup:

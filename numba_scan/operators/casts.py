@@ -15,6 +15,11 @@ from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from numba_scan.operators.dialect import Compiled, Dialect
 
 NOT_A_TIME = np.iinfo(np.int64).min
+# Integers under names of their own, by which a GPU's loads know to read no memory.
+POSITION_TYPES = {
+    dtype: numba.types.Integer(f"position{8 * dtype.itemsize}", 8 * dtype.itemsize, signed=True)
+    for dtype in dtypes.POSITIONS
+}
 
 
 def working_type(dtype: DType) -> Any:
@@ -23,7 +28,8 @@ def working_type(dtype: DType) -> Any:
 
 def stored_types(of: tuple[DType, ...]) -> Any:
     """The Numba type of a tuple with one stored element of each dtype."""
-    return numba.types.Tuple([numba.from_dtype(dtypes.storage(dtype)) for dtype in of])
+    kinds = [POSITION_TYPES.get(dtype) or numba.from_dtype(dtypes.storage(dtype)) for dtype in of]
+    return numba.types.Tuple(kinds)
 
 
 def decoder(dtype: DType, dialect: Dialect) -> Compiled | None:

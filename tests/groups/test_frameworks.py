@@ -29,12 +29,12 @@ def test_derivatives_with_no_size(device):
 
 
 @pytest.mark.slow
-def test_other_operators_have_no_derivative():
+def test_a_users_functions_have_no_derivative():
     torch = pytest.importorskip("torch")
     x = torch.rand(9, requires_grad=True)
     for attempt in (
-        lambda: reduce(x, "maximum"),
-        lambda: reduce_by_key(torch.tensor(KEYS), x, "minimum")[1],
+        lambda: reduce(x, lambda a, b: a + b),
+        lambda: reduce_by_key(torch.tensor(KEYS), x, transform=lambda v: v * v)[1],
         lambda: scan(x, transform=lambda v: v * v),
     ):
         with pytest.raises(RuntimeError, match="derivative"):

@@ -12,6 +12,7 @@ from tests.sweep.operators import OPERATORS, Operation, cut, keys_of, running
 from tests.sweep.stage import BFLOAT16, DTYPES, EITHER, LAYOUTS, METHODS, around
 from tests.sweep.tables import Table
 
+LINES = ["one row", "rows", "columns"]
 _HOW = {"size": ["short", "a tile", "tiles"], "layout": LAYOUTS, "method": METHODS}
 _OPERATION = {"op": OPERATORS, "dtype": DTYPES, "cast": ["none", "wider", "transform"]}
 _ROOM = {"room": ["any", "too little", "to spare"]}
@@ -24,6 +25,13 @@ def _lengths(stage, size, is_reduction):
     tiles = [tuned.threads * count for count in steps]
     many = [2 * max(tiles), (SPACING + 1) * max(tiles) + 3, (tuned.window + 2) * max(tiles)]
     return {"short": [1, 2, 31, 32, 33], "a tile": around(*tiles), "tiles": many}[size]
+
+
+def reduced_shapes(stage, lines, size):
+    """Shapes, each with its axis."""
+    for length in _lengths(stage, size, is_reduction=True):
+        shapes = {"one row": (length,), "rows": (3, length), "columns": (2, length, 3)}
+        yield shapes[lines], int(lines != "one row")
 
 
 def hard_keys(rng, dtype, shape):
@@ -55,9 +63,8 @@ def _totals(operation, x, offsets, axis, starts, is_seeded):
 
 def check_reduce(stage, rng, op, dtype, cast, lines, segments, initial, out, size, **how):
     operation = Operation(op, dtype, cast)
-    for length in _lengths(stage, size, is_reduction=True):
-        shapes = {"one row": (length,), "rows": (3, length), "columns": (2, length, 3)}
-        shape, axis = shapes[lines], int(lines != "one row")
+    for shape, axis in reduced_shapes(stage, lines, size):
+        length = shape[axis]
         x, options = operation.sample(rng, shape), operation.options | how | {"axis": axis}
         offsets = np.array([0, length]) if segments == "none" else cut(rng, length, True)
         kept = (*shape[:axis], len(offsets) - 1, *shape[axis + 1 :])
@@ -135,7 +142,7 @@ TABLES = {
     "reduce": Table(
         check_reduce,
         _OPERATION
-        | {"lines": ["one row", "rows", "columns"], "segments": ["none", "int32", "int64"]}
+        | {"lines": LINES, "segments": ["none", "int32", "int64"]}
         | {"initial": ["none", "scalar", "array"], "out": EITHER}
         | _HOW,
         _reduce_clash,

@@ -14,8 +14,9 @@ from tests.sweep.operators import OPERATORS, Operation, compose, cut, keys_of, r
 from tests.sweep.stage import COMPLEX, DTYPES, EITHER, FLOATS, LAYOUTS, METHODS, TIMES, around
 from tests.sweep.tables import Table
 
+LINES = ["one row", "rows", "columns"]
 _LINES = {
-    "lines": ["one row", "rows", "columns"],
+    "lines": LINES,
     "size": ["short", "a tile", "tiles", "long"],
     "layout": LAYOUTS,
     "method": METHODS,
@@ -95,6 +96,13 @@ class Segments:
     def previous(self, values, starts):
         return np.where(self.heads, starts, np.roll(values, 1, -1))
 
+    def with_ends(self, values, starts, ends):
+        """The results of a scan with such ends, from the inclusive ones."""
+        if ends == "include_initial":
+            edges = [np.broadcast_to(start, values[0][..., :1].shape) for start in starts]
+            return [np.concatenate(pair, -1) for pair in zip(edges, values, strict=True)]
+        return list(map(self.previous, values, starts)) if ends == "exclusive" else values
+
 
 def _out(out, x, want):
     """An array can be written over only if it is like the result."""
@@ -117,13 +125,8 @@ def check_scan(stage, rng, op, dtype, cast, ends, reverse, initial, segments, ou
             values = operation.combine(starts, values)
         elif ends != "inclusive":
             starts = operation.identity()
-        if ends == "exclusive":
-            values = list(map(parts.previous, values, starts))
-        elif ends == "include_initial":
-            edges = [np.broadcast_to(start, values[0][..., :1].shape) for start in starts]
-            values = [np.concatenate(pair, -1) for pair in zip(edges, values, strict=True)]
         if ends != "inclusive":
-            options[ends] = True
+            values, options[ends] = parts.with_ends(values, starts, ends), True
         x, want = operation.returned(x), operation.results(map(parts.restored, values))
         options |= {"layout": how["layout"], "out": _out(out, x, want)}
         stage.same(stage.run(ns.scan, x, operation.op, **options), want, operation.tolerance)
@@ -131,7 +134,7 @@ def check_scan(stage, rng, op, dtype, cast, ends, reverse, initial, segments, ou
     sweep_shapes(stage, rng, how["lines"], how["size"], check)
 
 
-def _scan_clash(case):
+def clash(case):
     needs_initial = case.op in ("custom", "tuple") and case.ends in ("exclusive", "include_initial")
     return (
         operators.clash(case)
@@ -224,7 +227,7 @@ TABLES = {
         | _INITIAL
         | _LINES
         | _OUT,
-        _scan_clash,
+        clash,
         complete=("ends", "reverse", "initial", "segments", "lines", "method"),
     ),
     "cumulative": Table(

@@ -8,9 +8,10 @@ Parallel Sparse Matrix-Vector Multiplication", 2016.
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int64
+from numba import cuda, int32, int64
 
 from numba_scan.core.dtypes import DType
+from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.dialect import stream_waiter
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
@@ -37,6 +38,16 @@ class Segments(NamedTuple):
     splits: int = 0  # the address of the number of markers before each tile but the first
 
 
+class Span(NamedTuple):
+    """A tile's share of the merge path."""
+
+    first: int  # element
+    size: int
+    segment: int  # the one that the tile starts in
+    markers: int
+    per_row: int
+
+
 class PathSpec(NamedTuple):
     offset: DType
     architecture: int
@@ -45,6 +56,8 @@ class PathSpec(NamedTuple):
 class PathCode(NamedTuple):
     per_row: Compiled  # (segments) -> how many a row has
     bounds: Compiled  # (segments, a segment's number in its row) -> its start and end in the row
+    span_of: Compiled  # (segments, tile, the steps in a tile) -> Span
+    check: Compiled  # (segments, span, a segment's number, start and end, report). Sends it if bad.
 
 
 def path_code(offset: DType) -> PathCode:
@@ -63,11 +76,41 @@ def path_code(offset: DType) -> PathCode:
         address = segments.offsets + number * segments.stride
         return int64(load(address, Offset)), int64(load(address + segments.stride, Offset))
 
-    return PathCode(per_row, bounds)
+    @device
+    def split(segments: Segments, count: int64, tile: int64, steps: int64) -> Any:
+        """The numbers of elements and of markers before a tile."""
+        step = tile * steps
+        if step >= segments.rows * (segments.length + count):
+            return segments.rows * segments.length, segments.rows * count
+        if segments.offsets and tile > 0:
+            markers = load(segments.splits + 8 * (tile - 1), int64)
+        else:
+            markers = divide(step, segments.length + 1)[0]
+        return step - markers, markers
+
+    @device
+    def span_of(segments: Segments, tile: int64, steps: int64) -> Span:
+        """Bad offsets can make the splits go backwards, but never lead outside the array."""
+        count = per_row(segments)
+        first, segment = split(segments, count, tile, steps)
+        end, next_segment = split(segments, count, tile + 1, steps)
+        size = int32(min(max(end - first, 0), steps))
+        return Span(first, size, segment, next_segment - segment, count)
+
+    @device
+    def check(
+        segments: Segments, span: Span, number: int64, start: int64, end: int64, report: Report
+    ) -> None:
+        is_bad = start > end or (number == 0 and start != 0)
+        is_bad |= number == span.per_row - 1 and end != segments.length
+        if is_bad and report.address:
+            send(report)
+
+    return PathCode(per_row, bounds, span_of, check)
 
 
 def build_partition(spec: PathSpec) -> Kernel:
-    per_row, bounds = path_code(spec.offset)
+    per_row, bounds, _, _ = path_code(spec.offset)
     wait_for_stream = stream_waiter(spec.architecture)
 
     @cuda.jit

@@ -1,18 +1,22 @@
 """Plans the launches of compactions and reductions."""
 
+import contextlib
 import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from numba_scan.core import dtypes
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
-from numba_scan.core.layout import dense, memory_order, merge_axes
+from numba_scan.core.layout import Layout, dense, memory_order, merge_axes
 from numba_scan.core.problems import BAD_OFFSETS, Compaction, Reduction
-from numba_scan.cuda.arguments import Report, address_of, addresses_and_strides, vector
+from numba_scan.cuda.arguments import Report, address_of, addresses_and_strides, lines, vector
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.groups import merge_path, tuning
 from numba_scan.cuda.groups.by_key import ByKeyArrays, ByKeySpec
+from numba_scan.cuda.groups.columns import ColumnsArrays, ColumnsGrid, ColumnsSpec
 from numba_scan.cuda.groups.compaction import CompactionArrays, CompactionSpec
 from numba_scan.cuda.groups.merge_path import PathSpec, Segments
 from numba_scan.cuda.groups.reduction import ReductionArrays, ReductionSpec
@@ -21,13 +25,12 @@ from numba_scan.cuda.runtime.recorder import Recorder
 from numba_scan.cuda.scan import tuning as scan_tunings
 from numba_scan.cuda.scan.elements import initial_argument
 from numba_scan.cuda.scan.launch import Grid, launch_tiles
-from numba_scan.cuda.scan.tiling import fit_state
+from numba_scan.cuda.scan.tiling import even_width, fit_state
 from numba_scan.cuda.scan.tuning import ScanTuning
+from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operations.reduction import by_offsets_of_runs
 from numba_scan.operations.scans import flattened
 from numba_scan.operators.algebra import Operator, algebra
-
-_INT64 = np.dtype(np.int64)
 
 
 def compact(plan: Recorder, job: Compaction) -> None:
@@ -61,58 +64,148 @@ def compact(plan: Recorder, job: Compaction) -> None:
 
 
 def reduce(plan: Recorder, job: Reduction) -> None:
-    """The kernel takes rows that lie end to end. Any other arrays are copied to be so."""
-    lead, axis = job.sources[0].layout, job.axis
+    lead = job.sources[0].layout
     if job.keys and not job.offsets:
         (_reduce_by_key if len(lead.shape) == 1 and lead.size else by_offsets_of_runs)(plan, job)
         return
-    order = (*[other for other in memory_order(lead) if other != axis], axis)
+    order = [axis for axis in memory_order(lead) if lead.shape[axis] > 1 or axis == job.axis]
+    job = job._replace(offsets=job.offsets and plan.readable(job.offsets))
+    (_reduce_rows if order[-1] == job.axis or not lead.size else _reduce_columns)(plan, job)
 
-    def by_rows(array: Array) -> Array:
-        return flattened(plan, array.transposed(order)) if array.shape else array
 
-    offsets = job.offsets and plan.readable(job.offsets)
-    read = [*job.sources, *job.initial, *filter(None, [offsets])]
+@contextlib.contextmanager
+def _targets(
+    plan: Recorder, job: Reduction, order: Sequence[int], suits: Callable[[Array], bool]
+) -> Iterator[list[Array]]:
+    """The targets, with a temporary for each that does not suit the kernel or overlaps input."""
+    read = [*job.sources, *job.initial, *filter(None, [job.offsets])]
     written = [
-        plan.temporary(dense(target.dtype, target.shape, order))
-        if len(merge_axes([target.layout], order)) > 1 or any(map(target.overlaps, read))
-        else target
+        target
+        if suits(target) and not any(map(target.overlaps, read))
+        else plan.temporary(dense(target.dtype, target.shape, order))
         for target in job.targets
     ]
-    sources, targets, initial = (list(map(by_rows, x)) for x in (job.sources, written, job.initial))
-    flat = job._replace(sources=sources, targets=targets, initial=initial, offsets=offsets)
-    _reduce_rows(plan, flat, written[0].size // written[0].shape[axis], lead.shape[axis])
+    yield written
     for target, temporary in zip(job.targets, written, strict=True):
         if temporary is not target:
             plan.copy(target, temporary)
 
 
-def _reduce_rows(plan: Recorder, job: Reduction, rows: int, length: int) -> None:
+def _reduce_rows(plan: Recorder, job: Reduction) -> None:
+    """The kernel takes rows that lie end to end. Any other arrays are copied to be so."""
+    lead, axis = job.sources[0].layout, job.axis
+    order = (*[other for other in memory_order(lead) if other != axis], axis)
+    rows, length = job.targets[0].size // job.targets[0].shape[axis], lead.shape[axis]
+
+    def by_rows(array: Array) -> Array:
+        if array.dtype in dtypes.POSITIONS:  # they go on counting from row to row
+            return array.reshaped(array.size)
+        return flattened(plan, array.transposed(order)) if array.shape else array
+
+    with _targets(plan, job, order, lambda x: len(merge_axes([x.layout], order)) <= 1) as written:
+        sources, targets, initial = [
+            [*map(by_rows, x)] for x in (job.sources, written, job.initial)
+        ]
+        flat = job._replace(sources=sources, targets=targets, initial=initial)
+        _launch_rows(plan, flat, rows, length)
+        if job.operator.ties and rows > 1 and length:
+            period = plan.duplicate(plan.constant(np.array(length)))
+            plan.map(_within_row, targets[-1], targets[-1], period)
+
+
+def _within_row(index: Any, length: Any) -> Any:
+    return index % length if index >= 0 else index
+
+
+def _launch_rows(plan: Recorder, job: Reduction, rows: int, length: int) -> None:
     """The arrays have one axis."""
-    architecture, offsets, operator = plan.gpu.architecture, job.offsets, job.operator
-    tuned, offset = tuning.groups_tuning(architecture), offsets.dtype if offsets else _INT64
+    architecture, operator = plan.gpu.architecture, job.operator
+    tuned, offset = tuning.groups_tuning(architecture), _offset_dtype(job)
     strip, lookback = _strips(operator, tuned, scan_tunings.scan_tuning(architecture), architecture)
     spec = ReductionSpec(operator, offset, strip, tuned.prefetches, lookback, architecture)
-    room, steps = job.targets[0].size // rows, lookback.threads * strip
-    tiles = -(-rows * (length + room) // steps)
-    segments, report = Segments(rows, length, room), Report()
-    if offsets:
-        segments = segments._replace(
-            offsets=offsets.address,
-            stride=offsets.strides[0],
-            used=address_of(job.length),
-            splits=plan.scratch(8 * (tiles - 1)) if tiles > 1 else 0,
-        )
-        report = report if job.length else plan.report(BAD_OFFSETS)
-        if tiles > 1:
-            path = PathSpec(offset, architecture)
-            blocks = -(-merge_path.PROBES * tiles // merge_path.THREADS)
-            plan.launch(merge_path.build_partition, path, blocks, segments, tiles, steps)
+    whole = Segments(rows, length, job.targets[0].size // rows)
+    tiles, segments, report = _cut_path(plan, job, whole, lookback.threads * strip)
     values = [x.with_axis(0).with_axis(2) if x.shape else x for x in job.initial]
     initial = initial_argument(plan, operator, values, job.seeded)
     sources, targets = addresses_and_strides(job.sources), addresses_and_strides(job.targets)
     arrays = ReductionArrays(*sources, *targets, initial, segments, report)
     launch_tiles(plan, spec, job.method, arrays, Grid(tiles, lookback.window))
+
+
+def _reduce_columns(plan: Recorder, job: Reduction) -> None:
+    """The kernel takes arrays of shape (outer, length, inner). Those that are not are copied."""
+    order = memory_order(job.sources[0].layout)
+    place = order.index(job.axis)
+    sides = order[:place], order[place + 1 :]
+
+    def collapses(array: Array) -> bool:
+        return all(len(merge_axes([array.layout], axes)) <= 1 for axes in sides)
+
+    def by_columns(array: Array) -> Array:
+        if not array.shape:
+            return array
+        if not collapses(array):
+            array = plan.duplicate(array, dense(array.dtype, array.shape, order))
+        (outer, (down,)), (inner, (across,)) = [
+            (merge_axes([array.layout], axes) or [(1, (0,))])[0] for axes in sides
+        ]
+        length, along = array.shape[job.axis], array.strides[job.axis]
+        return array.view(Layout(array.dtype, (outer, length, inner), (down, along, across)))
+
+    with _targets(plan, job, order, collapses) as written:
+        groups = [[*map(by_columns, x)] for x in (job.sources, written, job.initial)]
+        _launch_columns(plan, job._replace(sources=groups[0], targets=groups[1], initial=groups[2]))
+
+
+def _launch_columns(plan: Recorder, job: Reduction) -> None:
+    architecture, operator = plan.gpu.architecture, job.operator
+    (outer, length, inner), room = job.sources[0].shape, job.targets[0].shape[1]
+    tuned, scans = tuning.groups_tuning(architecture), scan_tunings.scan_tuning(architecture)
+    batch, lookback = _batches(operator, tuned, scans, architecture)
+    spec = ColumnsSpec(operator, _offset_dtype(job), batch, lookback, architecture)
+
+    columns, threads, (shortest, longest) = outer * inner, lookback.threads, tuned.strips
+    enough = tuned.waves * plan.gpu.multiprocessors * lookback.blocks_per_sm * threads
+    strip = min(max((length + room) * columns // enough, shortest), longest)
+    size, groups = job.sources[0].dtype.itemsize, -(-(length + room) // strip)
+    widest = min(max(tuned.column_bytes // size, 32, threads // groups // 32 * 32), threads)
+    width = even_width(columns, widest, max(SECTOR_BYTES // size, 1))
+    grid = ColumnsGrid(columns, inner, width, threads // width, strip, -(-columns // width))
+
+    tiles, segments, report = _cut_path(plan, job, Segments(1, length, room), grid.groups * strip)
+    initial = initial_argument(plan, operator, job.initial, job.seeded)
+    arrays = ColumnsArrays(
+        lines(*job.sources), lines(*job.targets), initial, grid, segments, report
+    )
+    window = min(lookback.window, grid.groups * lookback.column_reads)
+    launch_tiles(
+        plan, spec, job.method, arrays, Grid(tiles, window, columns, tiles * grid.tiles_across)
+    )
+
+
+def _cut_path(
+    plan: Recorder, job: Reduction, segments: Segments, steps: int
+) -> tuple[int, Segments, Report]:
+    """Cut the merge path into tiles of so many `steps`. Returns how many, and their arguments."""
+    tiles = -(-segments.rows * (segments.length + segments.room) // steps)
+    if not job.offsets:
+        return tiles, segments, Report()
+    segments = segments._replace(
+        offsets=job.offsets.address,
+        stride=job.offsets.strides[0],
+        used=address_of(job.length),
+        splits=plan.scratch(8 * (tiles - 1)) if tiles > 1 else 0,
+    )
+    report = Report() if job.length else plan.report(BAD_OFFSETS)
+    if tiles > 1:
+        path = PathSpec(job.offsets.dtype, plan.gpu.architecture)
+        blocks = -(-merge_path.PROBES * tiles // merge_path.THREADS)
+        plan.launch(merge_path.build_partition, path, blocks, segments, tiles, steps)
+    return tiles, segments, report
+
+
+def _offset_dtype(job: Reduction) -> DType:
+    return job.offsets.dtype if job.offsets else dtypes.INDEX
 
 
 def _reduce_by_key(plan: Recorder, job: Reduction) -> None:
@@ -157,6 +250,22 @@ def _strips(
     # A state of several parts may be padded, to at most twice its size.
     strip = max(tuned.state_words // (words if words <= 2 else 2 * words) - 1, 1) | 1
     return strip, lookback
+
+
+@functools.lru_cache(256)
+def _batches(
+    operator: Operator, tuned: tuning.GroupsTuning, scans: ScanTuning, architecture: int
+) -> tuple[int, ScanTuning]:
+    """The rows that a thread of a reduction down columns loads together, and its tuning."""
+    rules = algebra(operator, dialect(architecture))
+    words = register_count(rules.State)
+    blocks = tuned.column_blocks if words <= 2 else max(tuned.column_blocks // 2, 1)
+    lookback = fit_state(_lookback(scans, tuned, blocks), words)
+    patient = lookback._replace(
+        spin_limit=scans.spin_limit * tuned.patience,
+        short_spin_limit=scans.short_spin_limit * tuned.patience,
+    )
+    return max(tuned.loaded_words // register_count(rules.Source), 1), patient
 
 
 def _readable(plan: Recorder, array: Array) -> Array:

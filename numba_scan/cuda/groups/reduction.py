@@ -7,22 +7,21 @@ earlier, so only it needs the look-back.
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint32
+from numba import cuda, int64, uint32
 
 from numba_scan.core.dtypes import DType
-from numba_scan.cuda.arguments import Report, send
+from numba_scan.cuda.arguments import Report
 from numba_scan.cuda.dialect import dialect
-from numba_scan.cuda.groups.merge_path import Segments, path_code
+from numba_scan.cuda.groups.merge_path import Segments, Span, path_code
 from numba_scan.cuda.groups.strips import strip_code
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import advance, load, shared_or, store_each
+from numba_scan.cuda.ptx.memory import advance, shared_or, store_each
 from numba_scan.cuda.scan.elements import Initial, initial_reader, no_initial
 from numba_scan.cuda.scan.prefetch import prefetch_elements
 from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra, Operator, algebra
-from numba_scan.operators.dialect import Compiled
 
 
 class ReductionSpec(NamedTuple):
@@ -50,49 +49,13 @@ class ReductionArrays(NamedTuple):
     report: Report = Report()  # its address is 0 if the offsets are our own
 
 
-class Span(NamedTuple):
-    """A tile's share of the merge path."""
-
-    first: int  # element
-    size: int
-    segment: int  # the one that the tile starts in
-    markers: int
-    per_row: int
-
-
-def _span_finder(spec: ReductionSpec) -> Compiled:
-    per_row, TILE = path_code(spec.offset).per_row, spec.tuning.threads * spec.strip
-
-    @device
-    def split(segments: Segments, count: int64, tile: int64) -> Any:
-        """The numbers of elements and of markers before a tile."""
-        step = tile * TILE
-        if step >= segments.rows * (segments.length + count):
-            return segments.rows * segments.length, segments.rows * count
-        if segments.offsets and tile > 0:
-            markers = load(segments.splits + 8 * (tile - 1), int64)
-        else:
-            markers = divide(step, segments.length + 1)[0]
-        return step - markers, markers
-
-    @device
-    def span_of(segments: Segments, tile: int64) -> Span:
-        """Bad offsets can make the splits go backwards, but never lead outside the array."""
-        count = per_row(segments)
-        first, segment = split(segments, count, tile)
-        end, next_segment = split(segments, count, tile + 1)
-        size = int32(min(max(end - first, 0), TILE))
-        return Span(first, size, segment, next_segment - segment, count)
-
-    return span_of
-
-
 def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
     combine, lower, read_initial = rules.combine, rules.lower, initial_reader(rules)
     THREADS, STRIP = spec.tuning.threads, spec.strip
     allocate, padding, load_strips, scan_strips, result_at = strip_code(rules, THREADS, STRIP)
-    bounds, span_of = path_code(spec.offset).bounds, _span_finder(spec)
-    PREFETCHES = spec.prefetches
+    _, bounds, span_of, check = path_code(spec.offset)
+    PREFETCHES, TILE = spec.prefetches, THREADS * STRIP
+    IN_MEMORY = len(rules.Source) - bool(spec.operator.ties)  # positions come last, and are not
 
     @device
     def extent_of(segments: Segments, span: Span, segment: int64) -> Any:
@@ -105,7 +68,7 @@ def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
     @device
     def prefetch(arrays: ReductionArrays, span: Span) -> None:
         strides, segments = arrays.strides, arrays.segments
-        for array in range(len(strides)):
+        for array in range(IN_MEMORY):
             prefetch_elements(arrays.sources[array], strides[array], span.first, span.size)
         if segments.rows == 1:
             prefetch_elements(segments.offsets, segments.stride, span.segment, span.markers)
@@ -123,7 +86,7 @@ def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
     @device
     def scan(arrays: ReductionArrays, tile: Tile, items: Items) -> Any:
         scanned, segments, thread = allocate(), arrays.segments, thread_index()
-        span = span_of(segments, tile.idx)
+        span = span_of(segments, tile.idx, TILE)
         if PREFETCHES and thread == THREADS - 1:
             prefetch(arrays, span)
         scanned.heads[thread] = padding(span.size)
@@ -155,11 +118,7 @@ def _tile(spec: ReductionSpec, rules: Algebra) -> TileCode:
         for segment in range(span.segment + thread_index(), span.segment + span.markers, THREADS):
             row, number = divide(segment, span.per_row)
             start, end = bounds(segments, number)
-            is_bad = start > end or (number == 0 and start != 0)
-            is_bad |= number == span.per_row - 1 and end != segments.length
-            if is_bad and arrays.report.address:
-                send(arrays.report)
-
+            check(segments, span, number, start, end, arrays.report)
             result, shift = row * segments.room + number, row * segments.length - span.first
             if start >= end:
                 total = read_initial(arrays.initial, 0, result, 0)

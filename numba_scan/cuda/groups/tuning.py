@@ -16,10 +16,20 @@ class GroupsTuning(NamedTuple):
     state_words: int = 32  # of shared memory, for each thread of a reduction. At most 32.
     prefetches: bool = True  # whether a block asks L2 for its whole tile at once. It needs sm_90.
 
+    # Reductions down columns
+    column_blocks: int = 4  # on a multiprocessor
+    column_bytes: int = 128  # the width of a tile, unless the array has too few rows to fill it
+    loaded_words: int = 16  # that a thread has in flight
+    strips: tuple[int, int] = (32, 256)  # the fewest and the most steps that a thread takes
+    waves: int = 4  # strips are shortened until there are enough tiles to fill the GPU so often
+    patience: int = 8  # a tile takes so much longer than a scan's, and the spin limit with it
+
 
 @functools.cache
 def groups_tuning(architecture: int) -> GroupsTuning:
     if architecture == 90:
         return GroupsTuning()
     blocks = min(hardware(architecture).threads // GroupsTuning().threads, 4)  # not measured
-    return GroupsTuning(compaction_blocks=blocks, reduction_blocks=blocks, prefetches=False)
+    return GroupsTuning(
+        compaction_blocks=blocks, reduction_blocks=blocks, column_blocks=blocks, prefetches=False
+    )

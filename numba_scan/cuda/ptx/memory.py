@@ -14,6 +14,7 @@ from numba.cuda import cgutils
 from numba_scan.core.lowering import Code, Kind
 from numba_scan.cuda.ptx.assembly import emit, intrinsic
 from numba_scan.cuda.ptx.words import WORD, pack, unpack
+from numba_scan.operators.casts import POSITION_TYPES
 
 _GLOBAL, _SHARED = 1, 3  # NVVM's address spaces
 _serial = itertools.count()
@@ -122,6 +123,8 @@ def _to_registers(builder: ir.IRBuilder, value: ir.Value) -> list[ir.Value]:
 
 def _load(code: Code, address: ir.Value, kind: Kind, qualifiers: str = "") -> ir.Value:
     builder, element = code.builder, code.llvm(kind)
+    if kind in POSITION_TYPES.values():
+        return builder.trunc(builder.udiv(address, address.type(_size(kind))), element)
     if not qualifiers and not isinstance(kind, types.UniTuple):  # the optimiser understands this
         return builder.load(_global_pointer(builder, address, element), align=_size(kind))
     suffix, names, outputs = _operands(_size(kind), 0)
@@ -245,13 +248,17 @@ def load_vectors(
     for field, kind in enumerate(code.types["tuples"].dtype):
         if skipped >> field & 1:
             continue
-        size = count * kind.bitwidth // 8
-        (suffix, names), outputs = _vector_operands(size, 0), [WORD] * -(-size // 4)
-        operands = f"{names}, [${len(outputs)}]" + f", ${len(outputs) + 1}" * has_policy
-        inputs = [builder.extract_value(addresses, field)] + [policy] * has_policy
-        words = emit(builder, f"ld.global{hints}.{suffix} {operands};", outputs, inputs)
-        vector = unpack(builder, words, ir.ArrayType(code.llvm(kind), count))
-        for index, value in enumerate(code.members(vector)):
+        address, size = builder.extract_value(addresses, field), count * kind.bitwidth // 8
+        if kind in POSITION_TYPES.values():
+            first = _load(code, address, kind)
+            values = [builder.add(first, first.type(index)) for index in range(count)]
+        else:
+            (suffix, names), outputs = _vector_operands(size, 0), [WORD] * -(-size // 4)
+            operands = f"{names}, [${len(outputs)}]" + f", ${len(outputs) + 1}" * has_policy
+            inputs = [address] + [policy] * has_policy
+            words = emit(builder, f"ld.global{hints}.{suffix} {operands};", outputs, inputs)
+            values = code.members(unpack(builder, words, ir.ArrayType(code.llvm(kind), count)))
+        for index, value in enumerate(values):
             builder.store(value, builder.gep(tuples, [WORD(index), WORD(field)]))
 
 

@@ -18,24 +18,13 @@ from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque
 from numba_scan.cuda.scan import column_layout as layouts
 from numba_scan.cuda.scan import elements as steps
+from numba_scan.cuda.scan.column_groups import GroupTotals, group_scanner
 from numba_scan.cuda.scan.column_layout import ColumnShape, Share, column_of
 from numba_scan.cuda.scan.column_resident import resident_moves, resident_width
 from numba_scan.cuda.scan.elements import Arrays, load_flags
 from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.operators.algebra import Algebra
-
-_STEP = 8  # groups whose last values are loaded together, ahead of the serial scan
-
-
-class GroupTotals(NamedTuple):
-    """For each thread, the aggregate of its column from the tile's top to its own last row.
-
-    The arrays are in shared memory. A total starts afresh at each head.
-    """
-
-    values: Any
-    has_head: Any
 
 
 class Levels(NamedTuple):
@@ -75,6 +64,7 @@ def column_tile(
     load_tile, load_chunk, store_chunk, store_tile, shared_bytes = moves
     read_initial, unconditional = steps.initial_reader(algebra), steps.condition_remover(algebra)
     ROWS, STRIPS, CHUNK, ITEMS = shape.rows, shape.strips, shape.chunk, shape.chunk * shape.strips
+    scan_groups = group_scanner(algebra, SEGMENTED)
     append_in_strip = steps.strip_appender(algebra, CHUNK)
     NESTED, HIDE_PADDING, HAS_INITIAL = algebra.nested, algebra.is_custom, has_initial
 
@@ -143,34 +133,6 @@ def column_tile(
             has_head |= heads != 0
             first = int32(first + CHUNK)
         return state, has_head
-
-    @device
-    def add_group(totals: GroupTotals, thread: int32, running: Any, aggregate: Any) -> Any:
-        """Add a thread's `aggregate` to `running`, a (total, has a head) pair, and store that."""
-        total, has_head = running
-        if SEGMENTED and totals.has_head[thread]:
-            total, has_head = aggregate, True
-        else:
-            total = combine(total, aggregate)
-        totals.values[thread] = total
-        if SEGMENTED:
-            totals.has_head[thread] = uint8(has_head)
-        return total, has_head
-
-    @device
-    def scan_groups(totals: GroupTotals, running: Any, width: int32, groups: int32) -> Any:
-        """One thread for each column turns the aggregates of the threads below it into totals."""
-        step, thread = registers(State, _STEP), thread_index()
-        for _ in range((groups - 1) // _STEP):
-            for turn in unrolled(_STEP):
-                step[turn] = totals.values[int32(thread + (turn + 1) * width)]
-            for turn in unrolled(_STEP):
-                thread = int32(thread + width)
-                running = add_group(totals, thread, running, step[turn])
-        for _ in range((groups - 1) % _STEP):
-            thread = int32(thread + width)
-            running = add_group(totals, thread, running, totals.values[thread])
-        return running
 
     @device
     def scan(arrays: Arrays, tile: Tile, items: Items) -> Any:

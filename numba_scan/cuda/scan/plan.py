@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from numba_scan.core.array import HOST
+from numba_scan.core.array import HOST, Array
+from numba_scan.core.dtypes import POSITIONS, DType
+from numba_scan.core.layout import dense
 from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda.arguments import lines
 from numba_scan.cuda.runtime.recorder import Recorder
@@ -14,6 +16,11 @@ from numba_scan.cuda.scan.row_layout import RowShape
 from numba_scan.cuda.scan.spec import ScanSpec
 from numba_scan.cuda.scan.tiling import Tiling, cut, flat_step
 from numba_scan.operations.scans import stored_scalar
+
+
+def positions(plan: Recorder, length: int, dtype: DType) -> Array:
+    """A kernel works each one out from its address, so they cost no memory and no launch."""
+    return Array(0, dense(POSITIONS[dtype.itemsize == 8], (length,)), plan.device)
 
 
 def scan(plan: Recorder, problem: ScanProblem) -> None:
@@ -67,7 +74,7 @@ def _prefetch(problem: ScanProblem, tiling: Tiling) -> Prefetch:
     # The traffic is the bytes read and written for one element.
     steps, traffic = [], sum([dtype.itemsize for dtype in operator.targets])
     for source in problem.sources:
-        step = flat_step(source) or 0
+        step = 0 if source.dtype in POSITIONS else flat_step(source) or 0
         steps.append(step if abs(step) <= 2 * source.dtype.itemsize else 0)
         traffic += abs(steps[-1])
     distance, pins = tiling.prefetch_bytes, False

@@ -224,7 +224,7 @@ def _register_tile(problem: ScanProblem, capacity: Capacity, is_ragged: bool) ->
     if groups * least <= threads:  # whole columns fit one tile
         return _ColumnTile(shape, threads // groups // unit * unit, groups, False, blocks_per_sm)
     least *= 2 if ragged_tiles >= tuning.widen_from[1] else 1
-    width = _even_width(inner, least, unit)
+    width = even_width(inner, least, unit)
     return _ColumnTile(shape, width, threads // width, True, blocks_per_sm)
 
 
@@ -242,7 +242,7 @@ def _resident_tile(problem: ScanProblem, capacity: Capacity) -> _ColumnTile | No
         if across != step or along // step < inner:
             return None
         is_one_band &= along == inner * step
-    width = _even_width(inner, most, min(SECTOR_BYTES // SIZE, most))
+    width = even_width(inner, most, min(SECTOR_BYTES // SIZE, most))
     # A larger tile looks back less often, but fewer fit a multiprocessor.
     is_large = is_one_band or sources > 2
     items = tuning.large_resident_items if is_large else tuning.resident_items
@@ -262,7 +262,7 @@ def _resident_tile(problem: ScanProblem, capacity: Capacity) -> _ColumnTile | No
     return _ColumnTile(shape, width, groups, True, blocks_per_sm, (pitch, array_bytes))
 
 
-def _even_width(inner: int, most: int, unit: int) -> int:
+def even_width(inner: int, most: int, unit: int) -> int:
     """The multiple of `unit`, up to `most`, that cuts `inner` columns into tiles most evenly."""
     return min(inner, _ceil(_ceil(inner, _ceil(inner, most)), unit) * unit)
 

@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from numba_scan.core import dtypes
 from numba_scan.core.dtypes import FLOAT32
+from numba_scan.core.layout import Shape
 from numba_scan.core.problems import Method
 from numba_scan.core.rules import Namespace, Point, Value, Values, resized, sliced
 from numba_scan.functions.adjoint import ADJOINT
@@ -28,11 +32,26 @@ class Lines(NamedTuple):
     def opposite(self) -> "Lines":
         return self._replace(reverse=not self.reverse)
 
-    def sums(self, x: Value, initial: Value = None, exclusive: bool = False) -> Value:
+    def scan(self, op: str, x: Value, initial: Value = None, exclusive: bool = False) -> Value:
         options = ScanOptions(
-            "add", self.axis, (None,), self.method, exclusive=exclusive, reverse=self.reverse
+            op, self.axis, (None,), self.method, exclusive=exclusive, reverse=self.reverse
         )
         return self.xp.apply(SCAN, (x, initial, self.offsets, self.keys), options)[0]
+
+    def sums(self, x: Value, initial: Value = None, exclusive: bool = False) -> Value:
+        return self.scan("add", x, initial, exclusive)
+
+    def spread(self, entries: Value, shape: Shape) -> Value:
+        """The array of this shape in which each element has its line's or its segment's entry."""
+        xp, axis = self.xp, self.axis
+        if self.offsets is None:
+            return xp.broadcast_to(entries.reshape(resized(shape, axis, 1)), shape)
+        if len(shape) == 1 or shape[axis] == 0:  # a sum of zeros repeats what it starts from
+            return self.sums(xp.full(shape, 0, entries), entries)
+        count = entries.shape[axis]
+        numbers = self._replace(axis=0).spread(xp.arange(count, entries), (shape[axis],))
+        numbers = self._along(numbers.clip(0, count - 1), entries)  # bad offsets could give any
+        return xp.take_along_axis(entries, xp.broadcast_to(numbers, shape), axis)
 
     def recurrence(self, a: Value, b: Value, initial: Value = None) -> Value:
         """`h[i] = a[i] * h[i - 1] + b[i]`, in the dtype of `b`."""
@@ -118,10 +137,25 @@ def lines_of(at: Point[ScanOptions] | Point[RecurrenceOptions], gated: bool) -> 
     xp, axis, method = at.xp, (at.options.axis or 0) % ndim, at.options.method
     count = entries_along(axis, ndim, [getattr(initial, "shape", ())])
     if keys is not None and count != 1:
-        lengths = xp.apply(RUN_LENGTH_ENCODE, (keys,), RunOptions(count, ZERO, method))[1]
-        sums = ScanOptions("add", 0, (None,), method, include_initial=True)
-        (offsets,), keys = xp.apply(SCAN, (lengths, None, None, None), sums), None
+        offsets, keys = offsets_of_runs(xp, keys, count, method), None
     return Lines(xp, axis, at.options.reverse, method, offsets, keys, gated)
+
+
+def offsets_of_runs(xp: Namespace, keys: Value, count: int, method: Method) -> Value:
+    """Those of the first `count` runs. If there are fewer, empty ones follow."""
+    lengths = xp.apply(RUN_LENGTH_ENCODE, (keys,), RunOptions(count, ZERO, method))[1]
+    sums = ScanOptions("add", 0, (None,), method, include_initial=True)
+    return xp.apply(SCAN, (lengths, None, None, None), sums)[0]
+
+
+def shares_of_log_sum(xp: Namespace, log_sum: Value, *terms: Value) -> Values:
+    """`exp(term - log_sum)` for each term, in the type that `logaddexp` computes in."""
+    # Clipping keeps infinities from cancelling to NaN. A term of -inf still gets exactly 0.
+    dtype = dtypes.accumulated(xp.dtype(log_sum))
+    largest = float(np.finfo(dtype).max)
+    log_sum = xp.asarray(log_sum, dtype, log_sum).clip(-largest, largest)
+    clipped = [xp.asarray(term, dtype, log_sum).clip(None, largest) for term in terms]
+    return [xp.exp(term - log_sum) for term in clipped]
 
 
 def total(*terms: Value) -> Value:

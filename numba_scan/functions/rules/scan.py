@@ -11,12 +11,10 @@ For a maximum one is 1 and the other 0, so they select and do not multiply: 0 * 
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from numba_scan.core import dtypes
 from numba_scan.core.rules import Batch, NoDerivativeError, Point, Value, Values, batch_lines
 from numba_scan.functions.rules import recurrence
-from numba_scan.functions.rules.lines import Lines, lines_of
+from numba_scan.functions.rules.lines import Lines, lines_of, shares_of_log_sum
 from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.operators import builtin
 
@@ -26,10 +24,12 @@ def saves(at: Point[ScanOptions], wanted: Sequence[bool]) -> Values:
     x, _, offsets, keys = at.inputs
     if at.options.op == "add":
         return [x, offsets, keys] if at.options.skip_nan else [offsets, keys]
-    return [*at.inputs, *at.results]
+    return [*at.inputs, at.results[0]]
 
 
 def jvp(at: Point[ScanOptions], tangents: Values) -> Values:
+    if at.options.indices:
+        return [*jvp(_without_indices(at), tangents), None]
     lines = _lines(at)
     (xp, (x, initial, offsets, keys), (y,), options), (dx, dinitial, _, _) = at, tangents
     dx = xp.full(x.shape, 0, y) if dx is None else xp.asarray(dx, xp.dtype(y), y)
@@ -49,6 +49,7 @@ def jvp(at: Point[ScanOptions], tangents: Values) -> Values:
 
 
 def vjp(at: Point[ScanOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
+    at = _without_indices(at)
     lines, xp, x, options = _lines(at), at.xp, at.inputs[0], at.options
     rule = _sum_gradients if options.op == "add" else _other_gradients
     to_x, to_initial = rule(lines, at, cotangents[0], wanted[1])
@@ -119,12 +120,9 @@ def _partials(
         entered = xp.asarray((x == y) | ((x != x) & (y != y)), xp.dtype(y), y)
         return 1 - entered, entered
 
-    # Clipping keeps infinities from cancelling to NaN. An element of -inf still gets exactly 0.
-    dtype = dtypes.accumulated(xp.dtype(y))
-    largest = float(np.finfo(dtype).max)
-    x, initial = [xp.asarray(v, dtype, y).clip(None, largest) for v in (x, _or(initial, -math.inf))]
-    y = xp.asarray(y, dtype, y).clip(-largest, largest)
-    return xp.exp(lines.previous(y, initial) - y), xp.exp(x - y)
+    wide = xp.asarray(y, dtypes.accumulated(xp.dtype(y)), y)
+    carried, entered = shares_of_log_sum(xp, y, lines.previous(wide, _or(initial, -math.inf)), x)
+    return carried, entered
 
 
 def batch(calls: Batch[ScanOptions]) -> Values | None:
@@ -144,6 +142,10 @@ def _check_operator(options: ScanOptions) -> None:
             "trained. Express it with a built-in operator or linear_recurrence, or give it a "
             "derivative of your own (torch.autograd.Function, jax.custom_vjp)"
         )
+
+
+def _without_indices(at: Point[ScanOptions]) -> Point[ScanOptions]:
+    return at._replace(results=at.results[:1], options=at.options._replace(indices=False))
 
 
 def _lines(at: Point[ScanOptions]) -> Lines:

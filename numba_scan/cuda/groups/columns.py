@@ -1,0 +1,211 @@
+"""The tile of a reduction down columns, which reads the array where it lies.
+
+Threads lie side by side across `width` columns, in `groups` one below the other. All columns have
+the same merge path, and each group takes a *strip* of it: so many steps, each a row or a marker.
+
+The rows after a strip's last marker are its *tail*. They belong to a segment that ends further
+down, so they are all that the groups and tiles below need. `scan` therefore reads only the tails,
+and `finish` reads the other rows and stores the totals. No row is read twice.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import cuda, int32, int64, uint8, uint32
+
+from numba_scan.core.dtypes import DType
+from numba_scan.cuda.arguments import Lines, Report, element, no_lines
+from numba_scan.cuda.dialect import dialect
+from numba_scan.cuda.groups.merge_path import Segments, Span, path_code
+from numba_scan.cuda.indexing import divide, thread_index
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.memory import advance, load_each, registers, shared, store_each
+from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import opaque
+from numba_scan.cuda.scan.column_groups import GroupTotals, group_scanner
+from numba_scan.cuda.scan.elements import Initial, initial_reader, no_initial, strip_appender
+from numba_scan.cuda.scan.tile import Aggregate, Items, Tile, TileCode
+from numba_scan.cuda.scan.tuning import ScanTuning
+from numba_scan.operators.algebra import Algebra, Operator, algebra
+from numba_scan.operators.dialect import Compiled
+
+
+class ColumnsSpec(NamedTuple):
+    operator: Operator
+    offset: DType
+    batch: int  # the rows that a thread loads together
+    tuning: ScanTuning
+    architecture: int
+
+    def algebra(self) -> Algebra:
+        return algebra(self.operator, dialect(self.architecture))
+
+    def tile_code(self) -> TileCode:
+        return _tile(self, self.algebra())
+
+
+class ColumnsGrid(NamedTuple):
+    columns: int = 0  # numbered through (outer, inner)
+    inner: int = 0
+    width: int = 0
+    groups: int = 0
+    strip: int = 0  # its steps
+    tiles_across: int = 0
+
+
+class ColumnsArrays(NamedTuple):
+    source: Lines
+    target: Lines  # with an entry for each segment, along the middle axis
+    initial: Initial  # likewise
+    grid: ColumnsGrid = ColumnsGrid()
+    segments: Segments = Segments()  # of a single row, which stands for every column
+    report: Report = Report()
+
+
+class Strip(NamedTuple):
+    """A thread's share of the merge path."""
+
+    column: tuple[int, int]  # the outer and the inner index
+    top: int  # the first row
+    bottom: int  # the row after the last
+    segment: int  # the one that it starts in
+    tail_segment: int  # and the one that it ends in
+
+
+@device
+def locate(arrays: ColumnsArrays, number: int64) -> Tile:
+    grid = arrays.grid
+    index, across = divide(number, grid.tiles_across)
+    return Tile(across * grid.width, index, min(grid.columns - across * grid.width, grid.width))
+
+
+@device
+def group_and_lane(grid: ColumnsGrid) -> Any:
+    group = int32(uint32(thread_index()) // uint32(grid.width))
+    return group, int32(thread_index() - group * grid.width)
+
+
+def _row_folder(rules: Algebra, batch: int) -> Compiled:
+    Source, State, lift, append = rules.Source, rules.State, rules.lift, rules.append
+    append_in_batch, BATCH = strip_appender(rules, batch), batch
+
+    @device
+    def fold_rows(source: Lines, strip: Strip, first: int64, end: int64) -> Any:
+        """The total of the rows from `first` to `end`, of which there is at least one."""
+        addresses = element(source, strip.column[0], first, strip.column[1])
+        elements, left, is_begun = registers(Source, BATCH), int32(end - first), False
+        total = registers(State, 1)[0]  # the first row sets it
+        while left > 0:
+            if left >= BATCH:
+                for row in unrolled(BATCH):
+                    elements[row] = load_each(addresses, Source)
+                    addresses = opaque(advance(addresses, source.along, 1))
+                total = append(total, elements[0]) if is_begun else lift(elements[0])
+                for row in unrolled(BATCH - 1):
+                    total = append_in_batch(total, elements[row + 1], row + 1)
+            else:  # the last row is read again, since a branch would make each load wait
+                for row in unrolled(BATCH):
+                    elements[row] = load_each(addresses, Source)
+                    if row + 1 < left:
+                        addresses = advance(addresses, source.along, 1)
+                total = append(total, elements[0]) if is_begun else lift(elements[0])
+                for row in unrolled(BATCH - 1):
+                    if row + 1 < left:
+                        total = append(total, elements[row + 1])
+            left, is_begun = int32(left - BATCH), True
+        return total
+
+    return fold_rows
+
+
+def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
+    State, combine, lower, THREADS = rules.State, rules.combine, rules.lower, spec.tuning.threads
+    _, bounds, span_of, check = path_code(spec.offset)
+    fold_rows, scan_groups = _row_folder(rules, spec.batch), group_scanner(rules, has_heads=True)
+    read_initial = initial_reader(rules)
+
+    @device
+    def split(arrays: ColumnsArrays, span: Span, group: int32) -> Any:
+        """The numbers of rows and of markers before a group's strip, found by binary search."""
+        step = span.first + span.segment + group * arrays.grid.strip
+        low, high = span.segment, span.segment + span.markers
+        if group >= arrays.grid.groups:
+            low = high
+        while group > 0 and low < high:
+            middle = (low + high) >> 1
+            if bounds(arrays.segments, middle)[1] + middle < step:
+                low = middle + 1
+            else:
+                high = middle
+        return min(max(step - low, 0), arrays.segments.length), low
+
+    @device
+    def strip_of(arrays: ColumnsArrays, tile: Tile, span: Span) -> Strip:
+        """A thread beyond the tile's columns or groups gets no rows and no markers."""
+        group, lane = group_and_lane(arrays.grid)
+        top, segment = split(arrays, span, group)
+        bottom, tail_segment = split(arrays, span, int32(group + 1))
+        if lane >= tile.width or group >= arrays.grid.groups:
+            bottom, tail_segment = top, segment
+        column = divide(tile.column + lane, arrays.grid.inner)
+        return Strip(column, top, min(bottom, top + arrays.grid.strip), segment, tail_segment)
+
+    @device
+    def start_of(arrays: ColumnsArrays, span: Span, segment: int64) -> int64:
+        """Rows that follow the last segment are left out, as if theirs started beyond the end."""
+        segments = arrays.segments
+        return bounds(segments, segment)[0] if segment < span.per_row else segments.length
+
+    @device
+    def scan(arrays: ColumnsArrays, tile: Tile, items: Items) -> Any:
+        grid, thread = arrays.grid, thread_index()
+        totals = GroupTotals(shared(State, THREADS), shared(uint8, THREADS))
+        span = span_of(arrays.segments, tile.idx, grid.groups * grid.strip)
+        strip = strip_of(arrays, tile, span)
+        start = start_of(arrays, span, strip.tail_segment)
+        # A strip with no tail counts as a head. So does the next, and its value is never used.
+        tail, has_head = items.states[0], start >= strip.top or strip.top >= strip.bottom
+        if max(start, strip.top) < strip.bottom:
+            tail = fold_rows(arrays.source, strip, max(start, strip.top), strip.bottom)
+        totals.values[thread], totals.has_head[thread] = tail, uint8(has_head)
+        cuda.syncthreads()
+        if thread < tile.width:
+            tail, has_head = scan_groups(totals, (tail, has_head), grid.width, grid.groups)
+        needs_prefix = tile.idx > 0 and start_of(arrays, span, span.segment) < span.first
+        return Aggregate(tail, has_head or not needs_prefix, needs_prefix), (totals, span, strip)
+
+    @device
+    def total_above(grid: ColumnsGrid, totals: GroupTotals, prefixes: Any) -> Any:
+        """That of the rows which a strip's first segment has above the strip."""
+        group, lane = group_and_lane(grid)
+        if group == 0:
+            return prefixes[lane]
+        above = int32(thread_index() - grid.width)
+        total = totals.values[above]
+        return total if totals.has_head[above] else combine(prefixes[lane], total)
+
+    @device
+    def finish(
+        arrays: ColumnsArrays, tile: Tile, items: Items, partial: Any, prefixes: Any
+    ) -> None:
+        (totals, span, strip), segments = partial, arrays.segments
+        outer, inner = strip.column
+        cuda.syncthreads()  # for `totals`
+        for segment in range(strip.segment, strip.tail_segment):
+            start, end = bounds(segments, segment)
+            check(segments, span, segment, start, end, arrays.report)
+            first, last = max(start, strip.top), min(end, strip.bottom)
+            if first < last:
+                total = fold_rows(arrays.source, strip, first, last)
+                if start < strip.top:
+                    total = combine(total_above(arrays.grid, totals, prefixes), total)
+            elif start < end:  # its marker is all that this strip has of it
+                total = total_above(arrays.grid, totals, prefixes)
+            else:
+                total = read_initial(arrays.initial, outer, segment, inner)
+            if start < end and arrays.initial.start.seeded:
+                total = combine(read_initial(arrays.initial, outer, segment, inner), total)
+            store_each(element(arrays.target, outer, segment, inner), lower(total))
+
+    source, target = no_lines(len(rules.Source)), no_lines(len(rules.Target))
+    example = ColumnsArrays(source, target, no_initial(spec.operator))
+    return TileCode(scan, finish, example, locate, columns=THREADS, reads=spec.tuning.column_reads)
