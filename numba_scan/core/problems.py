@@ -36,6 +36,7 @@ class ScanProblem(NamedTuple):
     # a GPU, where that saves a launch.
     stores_initial: bool = False
     heads: int = 0  # the address that `Planner.head_flags` gave, or 0 if there are no segments
+    segments: int = 1  # how many there are in a line, if that is known
     in_place: bool = False
 
     @property

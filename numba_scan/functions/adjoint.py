@@ -55,6 +55,7 @@ class AdjointPrimitive(Primitive[RecurrenceOptions]):
         cuts = segments.find_segments(plan, offsets, keys, length, 1, options.method)
         heads = plan.head_flags(cuts, not options.reverse) if cuts else 0
         scan = Scan(operator, axis, options.method, not options.reverse, heads=heads)
+        scan = scan._replace(segments=offsets.size - 1 if offsets else 1)
         if not h:
             plan_scan(plan, scan, sources, call.results)
             return

@@ -31,6 +31,7 @@ class Scan(NamedTuple):
     offsets: Array | None = None
     keys: Array | None = None
     heads: int = 0  # the address of ready-made head flags, in place of `offsets` or `keys`
+    segments: int = 1  # how many those make, if that is known
 
 
 def flattened(plan: Planner, source: Array) -> Array:
@@ -186,6 +187,7 @@ def _plan_lines(
         exclusive=scan.exclusive,
         stores_initial=stores_initial,
         heads=heads,
+        segments=scan.offsets.size - 1 if scan.offsets else scan.segments,
         in_place=in_place,
     )
     plan.scan(problem)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from numba_scan import cumprod, linear_recurrence, scan
+from numba_scan import cumprod, linear_recurrence, reduce, scan
 from numba_scan.cuda import tuning
 from numba_scan.cuda.runtime import compiler
 from numba_scan.cuda.scan import kernel
@@ -40,8 +40,13 @@ CALLS = {
     "recurrence": (recurrence, "f4", LONG, {}, 0),
     "recurrence down columns": (recurrence, "f4", (999, 512), {"axis": 0}, 0),
     "packed sequences": (recurrence, "f2", (999, 512), {"axis": 0, "offsets": [0, 999]}, 8),
+    "a warp for each row": (recurrence, "f4", (2048, 1024), {}, 0),
+    "a thread for each row": (cumprod, "f4", (12288, 96), {"axis": 1}, 0),
+    "a thread for each column": (recurrence, "f4", (96, 12288), {"axis": 0}, 0),
+    "indices": (scan, "f4", LONG, {"op": "maximum", "return_indices": True}, 0),
+    "reduction down columns": (reduce, "f4", (999, 512), {"axis": 0}, 0),
 }
-EVERYWHERE = [*list(CALLS)[:4], "two-pass rows"]
+EVERYWHERE = [*list(CALLS)[:4], "two-pass rows", "a warp for each row", "a thread for each column"]
 CASES = [(name, 90) for name in CALLS]
 CASES += [(name, other) for name in EVERYWHERE for other in tuning.ARCHITECTURES if other != 90]
 

@@ -12,7 +12,7 @@ from tests.sweep.operators import OPERATORS, Operation, cut, keys_of, running
 from tests.sweep.stage import BFLOAT16, DTYPES, EITHER, LAYOUTS, METHODS, around
 from tests.sweep.tables import Table
 
-LINES = ["one row", "rows", "columns"]
+LINES = ["one row", "rows", "columns", "wide columns"]
 _HOW = {"size": ["short", "a tile", "tiles"], "layout": LAYOUTS, "method": METHODS}
 _OPERATION = {"op": OPERATORS, "dtype": DTYPES, "cast": ["none", "wider", "transform"]}
 _ROOM = {"room": ["any", "too little", "to spare"]}
@@ -31,6 +31,7 @@ def reduced_shapes(stage, lines, size):
     """Shapes, each with its axis."""
     for length in _lengths(stage, size, is_reduction=True):
         shapes = {"one row": (length,), "rows": (3, length), "columns": (2, length, 3)}
+        shapes["wide columns"] = 1, length // 16 + 1 if length > 1000 else length, 70
         yield shapes[lines], int(lines != "one row")
 
 

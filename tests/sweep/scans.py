@@ -14,7 +14,8 @@ from tests.sweep.operators import OPERATORS, Operation, compose, cut, keys_of, r
 from tests.sweep.stage import COMPLEX, DTYPES, EITHER, FLOATS, LAYOUTS, METHODS, TIMES, around
 from tests.sweep.tables import Table
 
-LINES = ["one row", "rows", "columns"]
+_OWNED = ["long rows", "short rows", "many columns", "packed columns"]
+LINES = ["one row", "rows", "columns", *_OWNED]
 _LINES = {
     "lines": LINES,
     "size": ["short", "a tile", "tiles", "long"],
@@ -26,12 +27,32 @@ _INITIAL = {"initial": ["none", "scalar", "array"]}
 _OUT = {"out": ["none", "given", "in place"]}
 
 
+def owned_shapes(tuned, lines):
+    """Shapes, each with its axis, in which there are enough lines for each to have one owner.
+
+    Their lengths end at the edge of a tile or a chunk, or to one side of it.
+    """
+    tile, shortest = 32 * tuned.walked_items, tuned.shortest_serial_line
+    light, heavy = tuned.fewest_serial_lines
+    if lines == "long rows":
+        return [((tuned.fewest_walked_rows + 1, n), 1) for n in (tile, 3 * tile + 1, 2 * tile - 4)]
+    if lines == "short rows":
+        return [((heavy, shortest // 32 * 32 + 32), 1), ((light + 5, shortest + 33), 1)]
+    if lines == "many columns":
+        return [((shortest, heavy // 64 * 64 + 64), 0), ((light // 80 + 1, shortest + 91, 80), 1)]
+    return [(((light // 256 + 1) * tuned.piece + 7, 256), 0)]
+
+
 def sweep_shapes(stage, rng, lines, size, check):
     """Call `check(shape, axis)` on shapes that lie at the seams of the kernel's tiles.
 
     A tile's size depends on nearly every option, so it is read from the plan of the first call.
     """
     tuned = tuning.scan_tuning(stage.architecture)
+    if lines in _OWNED:
+        for shape, axis in owned_shapes(tuned, lines):
+            check(shape, axis)
+        return
     full = tuned.threads * tuned.state_words
     widths = {"short": [3, 70], "a tile": [2, 33], "tiles": [5, 64], "long": [257]}[size]
     width = int(rng.choice(widths))
@@ -134,10 +155,17 @@ def check_scan(stage, rng, op, dtype, cast, ends, reverse, initial, segments, ou
     sweep_shapes(stage, rng, how["lines"], how["size"], check)
 
 
+def _adds_nothing(case):
+    """Lines with one owner have their own sizes, and no method."""
+    is_other = case.size not in ("short", None) or case.method not in ("auto", None)
+    return case.lines in _OWNED and is_other
+
+
 def clash(case):
     needs_initial = case.op in ("custom", "tuple") and case.ends in ("exclusive", "include_initial")
     return (
         operators.clash(case)
+        or _adds_nothing(case)
         or (case.ends == "include_initial" and case.segments in ("offsets", "keys"))
         or (needs_initial and case.initial == "none")
     )
@@ -236,16 +264,21 @@ TABLES = {
         | {"flattens": EITHER}
         | _LINES
         | _OUT,
+        _adds_nothing,
     ),
     "linear_recurrence": Table(
-        check_recurrence, _RECURRENCE | _OUT, complete=("initial", "segments", "lines", "method")
+        check_recurrence,
+        _RECURRENCE | _OUT,
+        _adds_nothing,
+        complete=("initial", "segments", "lines", "method"),
     ),
     "backward": Table(
         check_backward_pass,
         # Only the frameworks call it, and their arrays are never byte-swapped.
         _RECURRENCE | {"results": ["adjoint", "products", "gated"], "layout": LAYOUTS[:-1]},
         lambda case: (
-            (case.segments == "keys" and case.initial == "array")
+            _adds_nothing(case)
+            or (case.segments == "keys" and case.initial == "array")
             or (case.results == "gated" and case.factors == "scalar")
         ),
     ),

@@ -39,6 +39,11 @@ class ColumnShape(NamedTuple):
     staged: bool = False
     direction: int = 0  # if the tile is resident in shared memory, the sign of the strides
 
+    @property
+    def broadcast(self) -> int:
+        """It reads every source from memory, even one that is a single value."""
+        return 0
+
 
 class ColumnGrid(NamedTuple):
     length: int = 0

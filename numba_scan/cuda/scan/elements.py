@@ -109,6 +109,13 @@ class Arrays(NamedTuple):
     prefetch: Prefetch
 
 
+def example_arrays(operator: Operator, grid: Any) -> Arrays:
+    """Arrays with the structure that a kernel of this operator takes."""
+    source, target = no_lines(len(operator.sources)), no_lines(len(operator.targets))
+    scalars, initial = no_scalars(len(operator.sources)), no_initial(operator)
+    return Arrays(source, scalars, target, initial, 0, grid, Prefetch(source.addresses))
+
+
 @device
 def load_flags(heads: int64, position: int64) -> uint32:
     """The 32 head flags from `position` on."""

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from numba_scan.cuda.arguments import no_lines
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.scan.column_layout import ColumnGrid, ColumnShape
@@ -11,11 +10,10 @@ from numba_scan.cuda.scan.elements import (
     Arrays,
     Initial,
     Start,
+    example_arrays,
     initial_storer,
-    no_initial,
-    no_scalars,
 )
-from numba_scan.cuda.scan.prefetch import Prefetch, prefetch_later_tile
+from numba_scan.cuda.scan.prefetch import prefetch_later_tile
 from numba_scan.cuda.scan.row_layout import RowGrid, RowShape
 from numba_scan.cuda.scan.row_tile import row_tile
 from numba_scan.cuda.scan.tile import Items, Tile, TileCode
@@ -64,8 +62,5 @@ class ScanSpec(NamedTuple):
             if HAS_INITIAL:
                 store_initial(arrays.initial, arrays.target)
 
-        source, target = no_lines(len(operator.sources)), no_lines(len(operator.targets))
-        scalars, initial = no_scalars(len(operator.sources)), no_initial(operator)
-        example = Arrays(source, scalars, target, initial, 0, grid, Prefetch(source.addresses))
-        code = code._replace(scan=scan, finish=finish, example=example)
+        code = code._replace(scan=scan, finish=finish, example=example_arrays(operator, grid))
         return code._replace(prefetch=prefetch_later_tile) if tuning.prefetch_bytes else code

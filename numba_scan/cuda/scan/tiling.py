@@ -12,6 +12,7 @@ from typing import NamedTuple
 from numba import uint16
 
 from numba_scan.core.array import Array
+from numba_scan.core.layout import Layout
 from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx.words import register_count
@@ -73,6 +74,35 @@ def cut(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling:
         broadcast |= (outer * length > 1 and not any(source.strides)) << index
     capacity = _capacity(problem.operator, tuning, architecture, broadcast)
     return _along_rows(problem, capacity, broadcast)
+
+
+def cut_for_a_warp(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling:
+    """The tiles of one row, for a warp that owns it."""
+
+    def first_row(array: Array) -> Array:
+        return array.view(Layout(array.dtype, (1, *array.shape[1:]), (0, array.strides[1], 0)))
+
+    sources, targets = [[*map(first_row, x)] for x in (problem.sources, problem.targets)]
+    broadcast = constant_along_lines(sources)
+    capacity = _capacity(problem.operator, _for_a_warp(tuning), architecture, broadcast)
+    items = max(_floor_power(min(capacity.row_items, tuning.walked_items)), capacity.vector)
+    row = problem._replace(sources=sources, targets=targets)
+    return _along_rows(row, capacity._replace(row_items=items), broadcast)
+
+
+def constant_along_lines(sources: Sequence[Array]) -> int:
+    """A bit for each source that is."""
+    return sum([(source.strides[1] == 0) << index for index, source in enumerate(sources)])
+
+
+@functools.lru_cache(64)
+def _for_a_warp(tuning: ScanTuning) -> ScanTuning:
+    return tuning._replace(
+        threads=32,
+        blocks_per_sm=tuning.walking_warps,
+        long_vector_bytes=tuning.walked_vector_bytes,
+        prefetch_bytes=0,
+    )
 
 
 @functools.lru_cache(256)

@@ -32,6 +32,17 @@ class ScanTuning(NamedTuple):
     resident_chunk: int = 13  # the rows that a thread loads together
     resident_blocks_per_sm: int = 3  # and one fewer of the large ones
 
+    # Lines that have one owner each. A warp owns a row if there are `fewest_walked_rows`.
+    fewest_walked_rows: int = 2048
+    walked_items: int = 32  # the most that a lane holds of a tile
+    walked_vector_bytes: int = 64  # in place of `long_vector_bytes`
+    walking_warps: int = 16  # on a multiprocessor
+    # A thread owns a line if there are so many: for a light operator, and for any other.
+    fewest_serial_lines: tuple[int, int] = (12 << 10, 48 << 10)
+    shortest_serial_line: int = 96
+    chunk_words: int = 80  # the registers that it fills with one chunk. It holds two.
+    piece: int = 512  # the positions in which the segments of one owner start
+
     window: int = 128  # the predecessors that a look-back reads at once; at most `threads`
     column_window: int = 64  # the same for column tiles
     resident_window: int = 128  # and for resident ones

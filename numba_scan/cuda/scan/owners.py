@@ -1,0 +1,63 @@
+"""Whether a scan has so many lines that each can have one owner, and needs no look-back.
+
+As with tiles, the choice never depends on addresses, on the method or on the GPU's size.
+"""
+
+import functools
+
+from numba_scan.core.problems import ScanProblem
+from numba_scan.cuda.dialect import dialect
+from numba_scan.cuda.ptx.words import register_count
+from numba_scan.cuda.scan.row_layout import RowShape
+from numba_scan.cuda.scan.serial import WARP, SerialGrid, SerialShape
+from numba_scan.cuda.scan.tiling import Tiling, constant_along_lines, cut_for_a_warp
+from numba_scan.cuda.scan.tuning import ScanTuning
+from numba_scan.cuda.tuning import SECTOR_BYTES
+from numba_scan.operators.algebra import Operator, algebra
+
+_LEAST_FILLED = 0.75  # the share of a warp's tiles that its row must fill
+_LONGEST_CHUNK = 64
+
+
+def for_warps(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling | None:
+    """The tiles of a row, if `row_walk.py` suits the scan."""
+    rows, length, inner = problem.shape
+    if inner > 1 or rows < tuning.fewest_walked_rows or length < WARP:
+        return None
+    tiling = cut_for_a_warp(problem, tuning, architecture)
+    assert isinstance(tiling.shape, RowShape)
+    tile = WARP * tiling.shape.vector * tiling.shape.rounds
+    return tiling if length >= _LEAST_FILLED * tiling.tiles * tile else None
+
+
+def for_threads(
+    problem: ScanProblem, tuning: ScanTuning, architecture: int
+) -> tuple[SerialShape, SerialGrid] | None:
+    """The shape and the grid, if `serial.py` suits the scan."""
+    operator, (outer, length, inner) = problem.operator, problem.shape
+    lines, is_rows = outer * inner, inner == 1
+    # Segments differ in length, so it takes twice as many of them to keep the GPU busy.
+    owners = 1 if is_rows else max(min(problem.segments // 2, length // tuning.piece), 1)
+    is_heavy = bool(operator.function or operator.transform) or operator.name == "logaddexp"
+    if lines * owners < tuning.fewest_serial_lines[is_heavy]:
+        return None
+    words, is_dear_to_regroup = _costs(operator, architecture)
+    chunk = min(max(tuning.chunk_words // words, 1), _LONGEST_CHUNK)
+    if is_rows:  # a row tile moves whole vectors, which is better unless its arithmetic is dear
+        suits, chunk = is_dear_to_regroup and chunk >= WARP, WARP
+    else:  # owners drift apart, so no two may share a sector
+        row_bytes = inner * min(dtype.itemsize for dtype in operator.targets)
+        suits = row_bytes > SECTOR_BYTES and row_bytes % SECTOR_BYTES == 0
+    if not suits or length < tuning.shortest_serial_line:
+        return None
+    shape = SerialShape(chunk, problem.heads != 0, is_rows, constant_along_lines(problem.sources))
+    piece = tuning.piece if problem.heads and not is_rows else length
+    return shape, SerialGrid(lines, length, inner, -(-lines // WARP), piece)
+
+
+@functools.lru_cache(256)
+def _costs(operator: Operator, architecture: int) -> tuple[int, bool]:
+    """The registers that an element takes, and whether regrouping would make the state wider."""
+    regrouped, serial = [algebra(operator, dialect(architecture), x) for x in (True, False)]
+    words = max(register_count(serial.Source), register_count(serial.Target))
+    return words, regrouped.State != serial.State
