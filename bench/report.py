@@ -17,6 +17,7 @@ TABLES = {
     "Groups and search": "2^26 `int32` keys below 2^20. Device time, unless a row says wall.",
     "Small calls": "Wall time on `float32`. Every scan's peer is a plain `torch.cumsum` of 10,000.",
     "PyTorch": "Forward and backward passes together.",
+    "Models": "Tensors with many lines. Device time, unless a row says wall.",
     "JAX": "Under `jax.jit`. Wall time.",
     "Your own kernels": "The kernels of the [tutorial](tutorial.md). Device time.",
     "Host arrays": "NumPy arrays in and out. Transfers are counted.",

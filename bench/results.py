@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 US = "numba_scan"
-YARDSTICKS = ("copy", "read", "undisturbed", "torch.neg")  # bounds on our speed, not rivals
+# Bounds on our speed, and not rivals.
+YARDSTICKS = ("copy", "read", "undisturbed", "torch.neg", "a * b")
 
 
 @dataclass

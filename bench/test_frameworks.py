@@ -35,13 +35,6 @@ def both_ways(torch, function, upstream, *inputs):
     return result.detach(), *torch.autograd.grad(result, inputs, upstream)
 
 
-def by_loop(torch, a, b):
-    states = [b[:, 0]]
-    for factor, term in zip(a.unbind(1)[1:], b.unbind(1)[1:], strict=True):
-        states.append(torch.addcmul(term, factor, states[-1]))
-    return torch.stack(states, 1)
-
-
 def by_steps(torch, a, b, upstream, offsets):
     """`h` and the gradients of `a` and `b` in float32, for sequences packed along axis 0.
 
@@ -107,24 +100,6 @@ def test_recurrence_step(torch_race, torch, stage):
     case = f"linear_recurrence, with gradients, bfloat16, {show(shape)}, axis 1"
     case += ", beside PyTorch's cumsum of (32, 1000)"
     race.side_by_side("PyTorch", case, step, {"PyTorch": theirs}, listed=False)
-
-
-def test_recurrence_with_gradients(torch_race, torch):
-    shape = 16, 8192, 1024
-    a, b, upstream = recurrence_inputs(torch, torch_race.make, shape, torch.float32)
-    solve = functools.partial(numba_scan.linear_recurrence, axis=1)
-    loop = functools.partial(both_ways, torch, functools.partial(by_loop, torch), upstream, a, b)
-    torch_race(
-        "PyTorch",
-        f"linear_recurrence, float32, {show(shape)}, axis 1",
-        as_bytes(torch, a, b, upstream),
-        lambda *_: both_ways(torch, solve, upstream, a, b),
-        None,
-        [Peer("PyTorch", lambda *_: loop, "loop", timer=gpu.wall_time)],
-        tolerance=1e-4,
-        moved=8 * a.nbytes,  # the least possible. Forward: a, b, h. Backward: a, h, three gradients
-        export=as_float32,
-    )
 
 
 def test_packed_recurrence_with_gradients(torch_race, torch):

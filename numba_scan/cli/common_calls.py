@@ -34,7 +34,7 @@ COMMON_DTYPES = "float32", "bfloat16", "float16", "float64", "int32", "int64"
 _LENGTHS = sorted({round(1.41**power) for power in range(66)})
 _MOST_ELEMENTS = 1 << 33
 _ROW_COUNTS = 2, 8, 64, 1024, 1 << 17
-_COLUMN_COUNTS = 3, 64, 1001, 4096
+_COLUMN_COUNTS = 3, 64, 1001, 4096, 1 << 16
 _MULTIPROCESSORS = 128  # of an absent GPU. Their number only moves the thresholds.
 
 

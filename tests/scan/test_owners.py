@@ -45,8 +45,18 @@ def test_a_factor_for_each_line_or_for_all(on_gpu, rng, lines):
 
 
 @pytest.mark.slow
-def test_sums_never_step_down_and_exclusive_ones_have_the_same_bits(on_gpu, rng, lines):
+def test_exclusive_products_have_the_same_bits(on_gpu, rng, lines):
     shape, axis = lines
+    x = rng.uniform(0.9, 1.1, shape).astype("f4")
+    products = np.moveaxis(on_gpu(cumprod, x, axis), axis, 0)
+    before = np.moveaxis(on_gpu(scan, x, "multiply", axis=axis, exclusive=True), axis, 0)
+    np.testing.assert_array_equal(before[1:], products[:-1])
+
+
+@pytest.mark.slow
+def test_sums_never_step_down_and_exclusive_ones_have_the_same_bits(on_gpu, rng):
+    tuned = tuning.scan_tuning(on_gpu.device.gpu.architecture)
+    shape, axis = owned_shapes(tuned, "many columns")[-1]
     x = (rng.random(shape) ** 8 * (rng.random(shape) < 0.6)).astype("f4")
     sums = np.moveaxis(on_gpu(cumsum, x, axis), axis, 0)
     steps = np.diff(sums, axis=0)

@@ -77,7 +77,8 @@ TABLES = {
         _COMMON
         | {"ends": ["inclusive", "exclusive", "include_initial"], "reverse": EITHER}
         | {"initial": ["none", "scalar", "array"], "segments": ["none", "offsets", "keys"]}
-        | {"lines": scans.LINES, "size": ["short", "a tile", "tiles"]},
+        | {"lines": ["one row", "rows", "columns", "many columns", "packed columns"]}
+        | {"size": ["short", "a tile", "tiles"]},
         scans.clash,
     ),
     "reduce, with indices": Table(

@@ -15,9 +15,8 @@ from tests.sweep.stage import COMPLEX, DTYPES, EITHER, FLOATS, LAYOUTS, METHODS,
 from tests.sweep.tables import Table
 
 _OWNED = ["long rows", "short rows", "many columns", "packed columns"]
-LINES = ["one row", "rows", "columns", *_OWNED]
 _LINES = {
-    "lines": LINES,
+    "lines": ["one row", "rows", "columns", *_OWNED],
     "size": ["short", "a tile", "tiles", "long"],
     "layout": LAYOUTS,
     "method": METHODS,
@@ -157,8 +156,10 @@ def check_scan(stage, rng, op, dtype, cast, ends, reverse, initial, segments, ou
 
 def _adds_nothing(case):
     """Lines with one owner have their own sizes, and no method."""
-    is_other = case.size not in ("short", None) or case.method not in ("auto", None)
-    return case.lines in _OWNED and is_other
+    is_other = case.size not in ("short", None) or case.method not in (METHODS[0], None)
+    # Rows have an owner only if the state is wide.
+    is_wide = case.op in ("multiply", "logaddexp", None) and case.dtype in (*FLOATS, *COMPLEX, None)
+    return case.lines in _OWNED and (is_other or ("rows" in case.lines and not is_wide))
 
 
 def clash(case):

@@ -24,6 +24,8 @@ def for_warps(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Ti
     rows, length, inner = problem.shape
     if inner > 1 or rows < tuning.fewest_walked_rows or length < WARP:
         return None
+    if not _has_wide_state(problem.operator, architecture):
+        return None
     tiling = cut_for_a_warp(problem, tuning, architecture)
     assert isinstance(tiling.shape, RowShape)
     tile = WARP * tiling.shape.vector * tiling.shape.rounds
@@ -41,10 +43,11 @@ def for_threads(
     is_heavy = bool(operator.function or operator.transform) or operator.name == "logaddexp"
     if lines * owners < tuning.fewest_serial_lines[is_heavy]:
         return None
-    words, is_dear_to_regroup = _costs(operator, architecture)
-    chunk = min(max(tuning.chunk_words // words, 1), _LONGEST_CHUNK)
-    if is_rows:  # a row tile moves whole vectors, which is better unless its arithmetic is dear
-        suits, chunk = is_dear_to_regroup and chunk >= WARP, WARP
+    chunk = min(
+        max(tuning.chunk_words // _element_words(operator, architecture), 1), _LONGEST_CHUNK
+    )
+    if is_rows:
+        suits, chunk = _has_wide_state(operator, architecture) and chunk >= WARP, WARP
     else:  # owners drift apart, so no two may share a sector
         row_bytes = inner * min(dtype.itemsize for dtype in operator.targets)
         suits = row_bytes > SECTOR_BYTES and row_bytes % SECTOR_BYTES == 0
@@ -56,8 +59,14 @@ def for_threads(
 
 
 @functools.lru_cache(256)
-def _costs(operator: Operator, architecture: int) -> tuple[int, bool]:
-    """The registers that an element takes, and whether regrouping would make the state wider."""
-    regrouped, serial = [algebra(operator, dialect(architecture), x) for x in (True, False)]
-    words = max(register_count(serial.Source), register_count(serial.Target))
-    return words, regrouped.State != serial.State
+def _element_words(operator: Operator, architecture: int) -> int:
+    """The registers that an element or its result takes."""
+    rules = algebra(operator, dialect(architecture))
+    return max(register_count(rules.Source), register_count(rules.Target))
+
+
+@functools.lru_cache(256)
+def _has_wide_state(operator: Operator, architecture: int) -> bool:
+    """Whether it is wider than an element. If not, the look-back takes rows at a copy's speed."""
+    state = algebra(operator, dialect(architecture)).State
+    return register_count(state) > _element_words(operator, architecture)
