@@ -6,6 +6,7 @@ nav:
   - Guide: index.md
   - Using it:
       - Scans: scan.md
+      - Your own operator: operators.md
       - Filtering and grouping: groups.md
       - Arrays, streams and settings: runtime.md
       - Moving from NumPy, CuPy and PyTorch: numpy.md

@@ -1,6 +1,7 @@
 """Compiled JAX programs, with our functions and with JAX's own."""
 
 import functools
+import math
 import time
 
 import pytest
@@ -9,7 +10,7 @@ import numba_scan
 from bench import gpu
 from bench.inputs import show
 from bench.race import Peer, Place
-from bench.references import compose
+from bench.references import agree, compose
 
 pytest.importorskip("jax", reason="JAX is not installed")
 jax = gpu.import_jax()
@@ -71,5 +72,84 @@ def test_gradient_of_a_recurrence(race):
         arrays,
         gradient(numba_scan.linear_recurrence),
         gradient(by_associative_scan),
+        tolerance=1e-4,
+    )
+
+
+def both_ways(function):
+    """From some arrays and then the gradients of the results: the results, and their gradients."""
+
+    def run(*arrays):
+        results, pull_back = jax.vjp(function, *arrays[:2])
+        return *results, *pull_back(arrays[2:])
+
+    return run
+
+
+def running_softmax(left, right):
+    top = max(left[0], right[0])
+    return top, left[1] * math.exp(left[0] - top) + right[1] * math.exp(right[0] - top)
+
+
+def softmax_in_jax(left, right):
+    top, exp = jax.numpy.where(left[0] >= right[0], left[0], right[0]), jax.numpy.exp
+    return top, left[1] * exp(left[0] - top) + right[1] * exp(right[0] - top)
+
+
+@pytest.mark.parametrize("shape", [(16384, 4096), (16, 4096, 1024)], ids=str)
+def test_training_a_running_softmax(race, shape):
+    compare(
+        race,
+        f"a running softmax, with gradients, float32, {show(shape)}, axis 1",
+        [race.make.uniform("float32", shape) for _ in range(4)],
+        both_ways(lambda *x: numba_scan.scan(x, running_softmax, axis=1)),
+        both_ways(lambda *x: jax.lax.associative_scan(softmax_in_jax, x, axis=1)),
+        tolerance=1e-3,
+    )
+
+
+@pytest.mark.parametrize("shape", [(16384, 4096), (16, 4096, 1024)], ids=str)
+def test_training_the_affine_operator(race, shape):
+    arrays = [1 - race.make.fractions(shape) / 16]
+    arrays += [race.make.uniform("float32", shape) for _ in range(2)]
+    gpu.synchronize()
+    inputs = [jax.numpy.from_dlpack(array) for array in arrays]
+    ours, built_in = [
+        functools.partial(jax.jit(both_ways(solve)), *inputs)
+        for solve in (
+            lambda a, b: numba_scan.scan((a, b), compose, axis=1)[1:],
+            lambda a, b: (numba_scan.linear_recurrence(a, b, axis=1),),
+        )
+    ]
+    found, want = [tuple(map(gpu.cp.from_dlpack, call())) for call in (ours, built_in)]
+    assert agree(gpu.cp, found, want, 1e-4)
+    case = f"the affine operator as a function, with gradients, float32, {show(shape)}, axis 1"
+    race.side_by_side("JAX", case, ours, {"linear_recurrence": built_in})
+
+
+def plane_maps(first, second):
+    (a, b, c, d, x, y), (e, f, g, h, u, v) = first, second
+    matrix = e * a + f * c, e * b + f * d, g * a + h * c, g * b + h * d
+    return *matrix, e * x + f * y + u, g * x + h * y + v
+
+
+def test_training_a_matrix_recurrence(race):
+    def by_elements(A, b):
+        entries = (
+            *[A[..., row, column] for row in (0, 1) for column in (0, 1)],
+            b[..., 0],
+            b[..., 1],
+        )
+        return (jax.numpy.stack(jax.lax.associative_scan(plane_maps, entries, axis=1)[4:], -1),)
+
+    shape = 16, 4096, 256, 2
+    arrays = [race.make.fractions((*shape, 2)) / 2]
+    arrays += [race.make.uniform("float32", shape) for _ in range(2)]
+    compare(
+        race,
+        f"matrix_recurrence, with gradients, float32, {show(shape)}, axis 1",
+        arrays,
+        both_ways(lambda A, b: (numba_scan.matrix_recurrence(A, b, axis=1),)),
+        both_ways(by_elements),
         tolerance=1e-4,
     )

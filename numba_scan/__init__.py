@@ -11,9 +11,11 @@ from numba_scan.functions.cumulative import (
     nancumsum,
 )
 from numba_scan.functions.lexsort import lexsort
+from numba_scan.functions.matrix_recurrence import matrix_recurrence
 from numba_scan.functions.quantile import median, quantile
 from numba_scan.functions.recurrence import linear_recurrence
 from numba_scan.functions.reduce import reduce
+from numba_scan.functions.rules import matrix_recurrence as _matrix_rules  # noqa: F401
 from numba_scan.functions.rules import quantile as _quantile_rules  # noqa: F401
 from numba_scan.functions.rules import reduce as _reduce_rules  # noqa: F401
 from numba_scan.functions.rules import scan as _scan_rules  # noqa: F401 - importing defines them
@@ -35,6 +37,7 @@ __all__ = [
     "flatnonzero",
     "lexsort",
     "linear_recurrence",
+    "matrix_recurrence",
     "median",
     "nancumprod",
     "nancumsum",

@@ -51,6 +51,7 @@ SMALL_TILES = {
         "state_words": 8,
         "loaded_words": 4,
         "strips": (5, 11),
+        "enough_threads": 1024,
         "patience": 1,
     },
     "search": {"tree_from": 200, "near": 300},

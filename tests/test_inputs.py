@@ -24,6 +24,8 @@ EVERY_ARGUMENT = {
     "offsets": lambda bad: ns.scan(X, offsets=bad),
     "a": lambda bad: ns.linear_recurrence(bad, X),
     "b": lambda bad: ns.linear_recurrence(0.5, bad),
+    "A": lambda bad: ns.matrix_recurrence(bad, X),
+    "vectors": lambda bad: ns.matrix_recurrence(np.eye(3), bad),
     "sort keys": lambda bad: ns.sort_by_key(bad, X),
     "sort values": lambda bad: ns.sort_by_key(X, bad),
     "sort offsets": lambda bad: ns.sort(X, offsets=bad),

@@ -13,6 +13,7 @@ import pytest
 import numba_scan as ns
 from tests.groups.reference import fitted, run_offsets
 from tests.scan.reference import expected
+from tests.scan.test_matrix_recurrence import loop as matrix_loop
 
 SHAPE = 6, 5
 OFFSETS = [0, 2, 2, 6]
@@ -95,6 +96,11 @@ CASES = {
     ),
     "linear_recurrence, scalar": Case(
         lambda x: ns.linear_recurrence(0.5, x, axis=0), lambda x: recurrence(0.5, x)
+    ),
+    "matrix_recurrence": Case(
+        lambda x: ns.matrix_recurrence(x[:2, :2] / 16, x[:, 3:]),
+        lambda x: matrix_loop(x[:2, :2] / 16, x[:, 3:]),
+        on_dask=False,
     ),
     "sort": Case(ns.sort, np.sort),
     "sort, flattened": Case(

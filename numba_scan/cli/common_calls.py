@@ -86,6 +86,12 @@ def _recurrence(s: Sample, **where: Any) -> None:
         RECURRENCE.vjp(at, [gradient], [True, True, False, False, False])
 
 
+def _matrix_recurrence(s: Sample, **where: Any) -> None:
+    if s.is_float:
+        A, b = s.make(s.x.dtype, (*s.shape, 2, 2)), s.make(s.x.dtype, (*s.shape, 2))
+        ns.matrix_recurrence(A, b, axis=s.axis, **where)
+
+
 def _topk(s: Sample, **where: Any) -> None:
     for k in 1, 8, 50, 300, 2000, 20_000, 200_000, 10**7:
         ns.topk(s.x, min(k, s.length), axis=s.axis, **where)
@@ -110,6 +116,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "flatnonzero": lambda s, **where: [ns.flatnonzero(x, **where) for x in (s.x, s.line(_BOOL))],
     "lexsort": lambda s, **where: ns.lexsort((s.x, s.x), s.axis, **where),
     "linear_recurrence": _recurrence,
+    "matrix_recurrence": _matrix_recurrence,
     "median": _along(ns.median),
     "nancumprod": _along(ns.nancumprod),
     "nancumsum": _along(ns.nancumsum),
@@ -128,7 +135,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "topk": _topk,
     "unique": _unique,
 }
-_RARE = "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"
+_RARE = "cumulative_prod", "cumulative_sum", "matrix_recurrence", "nancumprod", "nancumsum"
 COMMON_FUNCTIONS = [name for name in CALLS if name not in _RARE]
 
 

@@ -123,6 +123,9 @@ class Primitive(ABC, Generic[Options]):
         axis = normalize_axis_index(axis, arrays[0].ndim - 1) + 1
         return calls.xp.apply(self, arrays, options._replace(axis=axis))  # type: ignore[attr-defined]
 
+    def check_derivative(self, inputs: Operands, options: Options) -> None:
+        """Raise if a user's function among the options has no derivative, before the call runs."""
+
     def jvp(self, at: Point[Options], tangents: Values) -> Values:
         """The results' tangents, with their shapes and dtypes. None stands for zero.
 

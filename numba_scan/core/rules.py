@@ -132,21 +132,26 @@ def resized(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def batch_lines(primitive: Any, calls: Batch[Any], arrays: int, initial: int) -> Values | None:
+def batch_lines(
+    primitive: Any, calls: Batch[Any], arrays: int, initial: int, extra_axes: Sequence[int] = ()
+) -> Values | None:
     """The batching rule of a primitive that works along lines: a batch is more of them.
 
     The inputs are so many `arrays` that broadcast together, so many `initial` values, and then
-    the boundaries of any segments.
+    the boundaries of any segments. Each array may have some `extra_axes` at its end, as a matrix
+    has beside a vector.
     """
     xp, inputs, batched, size, options = calls
     if any(batched[arrays + initial :]):
         return None
     ndims = [getattr(x, "ndim", 0) - has for x, has in zip(inputs[:arrays], batched, strict=False)]
+    extra = extra_axes or [0] * arrays
+    ndims = [count - more for count, more in zip(ndims, extra, strict=True)]
     ndim, given = max(ndims), list(inputs)
     initial_ndim = ndim - all(x is None for x in inputs[arrays + initial :])
     for index, x in enumerate(inputs):
         if batched[index]:  # new axes after the first make it broadcast as before
-            padding = [1] * ((ndim if index < arrays else initial_ndim) + 1 - x.ndim)
+            padding = [1] * ((ndim + extra[index] if index < arrays else initial_ndim) + 1 - x.ndim)
             given[index] = x.reshape((size, *padding, *x.shape[1:]))
         elif index < arrays and ndims[index] == ndim:
             given[index] = calls.repeated(x)

@@ -173,7 +173,8 @@ def _grouping(operator: Operator) -> Literal["any", "by tiles", "none"]:
     """
     if operator.name in EXTREMES or all(dtypes.kind(dtype) in "biu" for dtype in operator.dtypes):
         return "any"
-    return "none" if operator.name in ("multiply", "recurrence") else "by tiles"
+    is_serial = operator.name in ("multiply", "recurrence") or operator.maps_vectors
+    return "none" if is_serial else "by tiles"
 
 
 @np.errstate(all="ignore")

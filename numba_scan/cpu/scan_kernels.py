@@ -81,10 +81,10 @@ class _Steps(NamedTuple):
     locate: Compiled  # (job, number) -> Line
     totals: Compiled  # (job, number, position) -> a state for each column of the line
     starts_afresh: Compiled  # (job, position) -> whether a row or a segment starts there
-    element: Compiled  # (job, outer, position, column) -> state
-    seed: Compiled  # the same, for the initial value
-    combine: Compiled  # (state, state) -> state
-    store: Compiled  # (job, outer, position, column, state)
+    element: Compiled  # (job, outer, position, column) -> as it is stored
+    seed: Compiled  # the same, for the state of the initial value
+    store: Compiled  # (job, outer, position, column, state, element)
+    rules: Algebra
 
 
 def _in_double_precision(narrow: Algebra) -> Algebra:
@@ -97,7 +97,8 @@ def _in_double_precision(narrow: Algebra) -> Algebra:
         lift=inline(lambda stored: double(lift(stored))),
         seed=inline(lambda stored: double(seed(stored))),
         combine=inline(lambda left, right: left + right),
-        lower=inline(lambda state: lower(single(state))),
+        append=inline(lambda left, stored: left + double(lift(stored))),
+        lower_at=inline(lambda state, stored: lower(single(state))),
     )
 
 
@@ -130,8 +131,9 @@ def _steps(spec: Spec) -> _Steps:
     makes_nans = operator.name not in (*EXTREMES, "custom")
     if makes_nans and dtypes.kind(operator.targets[0]) in "fc" and (spec.nested or not is_row):
         same = cpu.each(list(map(_one_nan, operator.targets, rules.Target)))
-        rules = rules._replace(lower=cpu.chain(rules.lower, same))
-    state, lift, seed, lower = rules.State, rules.lift, rules.seed, rules.lower
+        plain = rules.lower_at
+        rules = rules._replace(lower_at=inline(lambda state, stored: same(plain(state, stored))))
+    state, seed, lower_at = rules.State, rules.seed, rules.lower_at
     read_source = intrinsics.element_reader(rules.Source, spec.source_steps)
     read_initial = intrinsics.element_reader(rules.Initial, (None,) * len(rules.Initial))
     write_target = intrinsics.element_writer(rules.Target, spec.target_steps)
@@ -164,14 +166,14 @@ def _steps(spec: Spec) -> _Steps:
         locate,
         totals,
         inline(lambda job, position: position == 0 or (segmented and is_head(job.heads, position))),
-        inline(lambda job, outer, at, column: lift(read_source(job.sources, outer, at, column))),
+        inline(lambda job, outer, at, column: read_source(job.sources, outer, at, column)),
         inline(lambda job, outer, at, column: seed(read_initial(job.initial, outer, at, column))),
-        rules.combine,
         inline(
-            lambda job, outer, at, column, result: write_target(
-                job.targets, outer, at, column, lower(result)
+            lambda job, outer, at, column, result, stored: write_target(
+                job.targets, outer, at, column, lower_at(result, stored)
             )
         ),
+        rules,
     )
 
 
@@ -200,9 +202,8 @@ def _prefetching(spec: Spec) -> tuple[Compiled, Compiled]:
 
 
 def build_scan(spec: Spec) -> Kernel:
-    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, store = _steps(
-        spec
-    )
+    read_job, new_states, locate, totals, starts_afresh, element, seed, store, rules = _steps(spec)
+    lift, append, combine = rules.lift, rules.append, rules.combine
     nested, exclusive, segmented = spec.nested, spec.exclusive, spec.segmented
     lead, fetch = _prefetching(spec)
 
@@ -211,22 +212,24 @@ def build_scan(spec: Spec) -> Kernel:
         """Scan the first element of a row or segment, which has nothing before it."""
         outer, left, width = line
         for column in range(width):
-            value = first = element(job, outer, position, left + column)
+            stored = element(job, outer, position, left + column)
+            value = first = lift(stored)
             if exclusive or job.seeded:
                 first = seed(job, outer, position, left + column)
                 if job.seeded:
-                    value = combine(first, value)
+                    value = append(first, stored)
             running[column] = value
-            store(job, outer, position, left + column, first if exclusive else value)
+            store(job, outer, position, left + column, first if exclusive else value, stored)
 
     @inline
     def open_tile(job: Job, line: Line, position: int64, running: Any, prefix: Any) -> None:
         """Scan the first element of a tile, whose running results leave the prefix out."""
         outer, left, width = line
         for column in range(width):
-            running[column] = element(job, outer, position, left + column)
+            stored = element(job, outer, position, left + column)
+            running[column] = lift(stored)
             result = prefix[column] if exclusive else combine(prefix[column], running[column])
-            store(job, outer, position, left + column, result)
+            store(job, outer, position, left + column, result, stored)
 
     @inline
     def sweep(
@@ -238,13 +241,13 @@ def build_scan(spec: Spec) -> Kernel:
             fetch(job.sources, outer, position + ahead)
             fetch(job.targets, outer, position + ahead)
             for column in range(width):
-                before = running[column]
-                after = combine(before, element(job, outer, position, left + column))
+                before, stored = running[column], element(job, outer, position, left + column)
+                after = append(before, stored)
                 running[column] = after
                 result = before if exclusive else after
                 if prefix is not None:
                     result = combine(prefix[column], result)
-                store(job, outer, position, left + column, result)
+                store(job, outer, position, left + column, result, stored)
 
     def scan(address: int64, first_line: int64, end_line: int64, start: int64, stop: int64) -> None:
         job = read_job(address)
@@ -284,8 +287,8 @@ def build_scan(spec: Spec) -> Kernel:
 
 
 def build_reduce(spec: Spec) -> Kernel:
-    read_job, new_states, locate, totals, starts_afresh, element, seed, combine, _ = _steps(spec)
-    segmented = spec.segmented
+    read_job, new_states, locate, totals, starts_afresh, element, seed, _, rules = _steps(spec)
+    lift, append, segmented = rules.lift, rules.append, spec.segmented
     lead, fetch = _prefetching(spec)
 
     def reduce(
@@ -299,16 +302,15 @@ def build_reduce(spec: Spec) -> Kernel:
             for tile in range(start, stop, TILE):
                 first = last_head(job.heads, tile, tile + TILE) if segmented else tile
                 for column in range(width):
-                    running[column] = element(job, outer, first, left + column)
+                    stored = element(job, outer, first, left + column)
+                    running[column] = lift(stored)
                     if job.seeded and starts_afresh(job, first):
-                        running[column] = combine(
-                            seed(job, outer, first, left + column), running[column]
-                        )
+                        running[column] = append(seed(job, outer, first, left + column), stored)
                 for position in range(first + 1, tile + TILE):
                     fetch(job.sources, outer, position + ahead)
                     for column in range(width):
-                        value = element(job, outer, position, left + column)
-                        running[column] = combine(running[column], value)
+                        stored = element(job, outer, position, left + column)
+                        running[column] = append(running[column], stored)
                 for column in range(width):
                     totals(job, number, tile)[column] = running[column]
 
@@ -317,8 +319,8 @@ def build_reduce(spec: Spec) -> Kernel:
 
 def build_fold(spec: Spec) -> Kernel:
     steps = _steps(spec)
-    read_job, locate, totals, combine = steps.read_job, steps.locate, steps.totals, steps.combine
-    segmented = spec.segmented
+    read_job, locate, totals = steps.read_job, steps.locate, steps.totals
+    combine, segmented = steps.rules.combine, spec.segmented
 
     def fold(address: int64, first_line: int64, end_line: int64, start: int64, stop: int64) -> None:
         """Turn aggregates into inclusive prefixes. The tile before `start` already has one."""

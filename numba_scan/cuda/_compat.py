@@ -7,7 +7,7 @@ Most are context managers that replace a part while one of our kernels compiles.
 import contextlib
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
@@ -27,6 +27,7 @@ try:
     from numba.cuda.core.compiler_lock import global_compiler_lock as compiler_lock
     from numba.cuda.core.typed_passes import NopythonRewrites
     from numba.cuda.core.untyped_passes import InlineClosureLikes
+    from numba.cuda.np import ufunc_db
     from numba.cuda.target import CUDATargetContext
 except ImportError as error:
     raise ImportError(f"numba-cuda 0.30 cannot be loaded: {error}") from error
@@ -69,6 +70,27 @@ def targeting(capability: tuple[int, int]) -> AbstractContextManager[None]:
 def without_nrt() -> AbstractContextManager[None]:
     """Kernels are linked without Numba's run-time library, whatever its settings say."""
     return _replaced(CUDATargetContext, "enable_nrt", False)
+
+
+def more_ufuncs(
+    real: Mapping[Any, Callable[..., Any]], complex: Mapping[Any, Callable[..., Any]]
+) -> AbstractContextManager[None]:
+    """A GPU has only some ufuncs. Take others from these tables, or else from the CPU's code."""
+    own = CUDATargetContext.get_ufunc_info
+
+    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda context, builder, *call: context.compile_internal(builder, function, *call)
+
+    def get_ufunc_info(context: Any, ufunc: np.ufunc) -> dict[str, Any]:
+        with contextlib.suppress(KeyError):
+            return own(context, ufunc)
+        loops = dict(ufunc_db.get_ufunc_info(ufunc))  # by their types, such as "ff->f"
+        for codes, table in (("fd", real), ("FD", complex)):
+            names = [name for name in loops if name[0] in codes and ufunc in table]
+            loops |= {name: compiled(table[ufunc]) for name in names}
+        return loops
+
+    return _replaced(CUDATargetContext, "get_ufunc_info", get_ufunc_info)
 
 
 def local_types_obeyed() -> AbstractContextManager[None]:

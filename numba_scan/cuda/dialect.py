@@ -12,7 +12,9 @@ from numba_scan.operators.dialect import Compiled, Dialect
 @functools.cache
 def dialect(architecture: int) -> Dialect:
     rounding = ptx.to_bfloat16 if architecture >= 80 else None
-    return Dialect(device, reinterpret, ptx.from_float16, ptx.to_float16, rounding, ptx.fma)
+    return Dialect(
+        device, reinterpret, ptx.from_float16, ptx.to_float16, rounding, ptx.fma, has_one_nan=True
+    )
 
 
 def stream_waiter(architecture: int) -> Compiled:

@@ -41,6 +41,8 @@ def scan(call: ChunkedCall) -> list[da.Array]:
             )
         return map_rows(call)
     sources, initial = call.inputs[:count], call.inputs[count:-2]
+    if len({tuple(np.nan_to_num(getattr(x, "shape", ()), nan=-1)) for x in sources}) > 1:
+        sources = da.broadcast_arrays(*sources)
     if options.axis is None:
         sources = [chunked.flatten(source) for source in sources]
     own = tuple(result.dtype for result in call.results)

@@ -45,7 +45,7 @@ def apply(
     for out in outs:
         if isinstance(out, getattr(sys.modules.get("torch"), "Tensor", ())):
             return server("torch")(primitive, inputs, options, outs, device, stream)
-    return untraced(eager.apply, primitive, inputs, options, outs, device, stream)
+    return untraced_call(eager.apply, primitive, inputs, options, outs, device, stream)
 
 
 def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -55,6 +55,24 @@ def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
     from numba_scan.dispatch.torch import compiling
 
     return compiling.between_graphs(function, *arguments)
+
+
+def resolved(resolver: Callable[[Any], Any], function: Any) -> Any:
+    """`resolver(function)`, which looks into a user's function. PyTorch's compiler cannot."""
+    if not (has_dynamo() and _is_traced()):
+        return untraced(resolver, function)
+    from numba_scan.dispatch.torch import compiling
+
+    return compiling.resolve(resolver, function)
+
+
+def untraced_call(apply: Apply, primitive: Primitive[Any], *arguments: Any) -> Sequence[Any]:
+    """`untraced`, for a function like `apply`, whose options may have been `resolved`."""
+    if not (has_dynamo() and is_compiling()):
+        return apply(primitive, *arguments)
+    from numba_scan.dispatch.torch import compiling
+
+    return compiling.between_graphs(compiling.with_real_options, apply, primitive, *arguments)
 
 
 def has_dynamo() -> bool:

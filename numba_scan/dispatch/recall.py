@@ -10,7 +10,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from types import FunctionType, NoneType
+from types import BuiltinFunctionType, FunctionType, NoneType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -36,6 +36,7 @@ BY_VALUE = {
     str,
     type,
     np.ufunc,
+    BuiltinFunctionType,
     *map(type, map(np.dtype, np.typecodes["All"])),
 }
 

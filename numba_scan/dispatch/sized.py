@@ -29,7 +29,7 @@ from numba_scan.core.primitive import (
     present,
 )
 from numba_scan.core.rules import Point, Values, resized
-from numba_scan.dispatch import apply, untraced
+from numba_scan.dispatch import apply, untraced_call
 from numba_scan.dispatch.eager import EXACT
 from numba_scan.interop import describe
 from numba_scan.interop.host import library_of
@@ -42,7 +42,7 @@ def apply_sized(
     """`apply`. Without a size, the results are cut to the true length, which is then left out."""
     if options.size is not None:
         return apply(primitive, inputs, options, outs, device, stream)
-    return untraced(_apply_and_cut, primitive, inputs, options, outs, device, stream)
+    return untraced_call(_apply_and_cut, primitive, inputs, options, outs, device, stream)
 
 
 def _apply_and_cut(

@@ -5,6 +5,7 @@ return more or fewer numbers than it takes, so the shorter groups are then fille
 """
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, Protocol
 
@@ -14,20 +15,22 @@ from numba_scan.core import dtypes, errors
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.layout import Layout
+from numba_scan.core.layout import Layout, Shape, broadcast_shapes, memory_order
 from numba_scan.core.planner import Planner
-from numba_scan.core.primitive import Group, Item, present
-from numba_scan.dispatch import untraced
+from numba_scan.core.primitive import Group, Item, Layouts, present
+from numba_scan.dispatch import resolved
 from numba_scan.functions.arguments import as_dtype, as_pair, refuse_columns
 from numba_scan.interop import Adapter, Operand
 from numba_scan.operations.sorts import check_index_dtype, check_out_dtype, refuse_own_order
-from numba_scan.operators import builtin
+from numba_scan.operators import builtin, differentiability
 from numba_scan.operators.algebra import Operator
 from numba_scan.operators.builtin import EXTREMES, UFUNCS
+from numba_scan.operators.derivative import Step, floats
 from numba_scan.operators.snapshot import Snapshot, snapshot
 from numba_scan.operators.transform import in_precision, operand_dtypes
 
 _NAMES = {key: name for name, ufunc in UFUNCS.items() for key in (name, ufunc)}
+_ALIASES = {"mul": "multiply"}
 
 
 class OperatorOptions(Protocol):
@@ -70,7 +73,17 @@ def resolve_op(op: Any) -> str | Snapshot:
         return _NAMES[op]
     if not (callable(op) or isinstance(op, Snapshot)):
         raise TypeError(f"op must be a name, a NumPy ufunc or a function, not {type(op).__name__}")
-    return untraced(snapshot, op)
+    return resolved(_name_or_snapshot, op)
+
+
+def _name_or_snapshot(op: Any) -> str | Snapshot:
+    """Python's `operator.add` and the frameworks' own functions stand for built-in operators."""
+    name = getattr(op, "__name__", "")
+    if (own := _ALIASES.get(name, name)) in UFUNCS:
+        libraries = map(sys.modules.get, ("operator", "torch", "jax.numpy", "jax.lax", "cupy"))
+        if any(getattr(library, name, None) is op for library in libraries):
+            return own
+    return snapshot(op)
 
 
 def resolve_transform(transform: Any) -> Snapshot | None:
@@ -78,15 +91,19 @@ def resolve_transform(transform: Any) -> Snapshot | None:
         return None
     if not callable(transform):
         raise TypeError(f"transform must be a function, not {type(transform).__name__}")
-    return untraced(
-        snapshot, transform if hasattr(transform, "__code__") else lambda x: transform(x)
-    )
+    return resolved(_transform_snapshot, transform)
+
+
+def _transform_snapshot(transform: Any) -> Snapshot:
+    return snapshot(transform if hasattr(transform, "__code__") else lambda x: transform(x))
 
 
 def as_groups(
     x: Any, op: str | Snapshot, transform: Snapshot | None, initial: Any, dtype: Any, out: Any
 ) -> Groups:
     tuples = isinstance(x, tuple)
+    if not tuples and isinstance(x, (list, dict)):
+        _refuse_collection(x, takes_tuples=not isinstance(op, str) or transform is not None)
     if tuples and transform is None and isinstance(op, str):  # it is then a list of numbers
         refuse_columns(x, "x", "that needs a custom op or a transform that takes tuples")
         tuples = False
@@ -111,6 +128,12 @@ def as_groups(
     return arrays, initial, wanted, groups[3], tuples
 
 
+def _refuse_collection(x: Any, takes_tuples: bool) -> None:
+    """With a built-in operator, a list of arrays is a table, as it is for NumPy."""
+    if isinstance(x, dict) or (takes_tuples and x and getattr(x[0], "ndim", 0)):
+        raise TypeError(f"cannot scan a {type(x).__name__} of arrays; pass them as a tuple")
+
+
 def indexed_outs(op: str | Snapshot, out: Any) -> Group:
     """Check a call with `return_indices`, and return its outs."""
     if op not in EXTREMES:
@@ -132,15 +155,41 @@ def as_returned(results: Sequence[Any], options: OperatorOptions) -> Any:
     return tuple(results) if is_tuple else results[0]
 
 
+def common_layout(sources: Sequence[Operand]) -> tuple[Shape, Sequence[int]]:
+    """The shape that some arrays broadcast to, and the order of its axes in the results."""
+    if not sources:
+        raise TypeError("cannot scan None")
+    shape = sources[0].shape
+    try:
+        for source in sources[1:]:
+            shape = broadcast_shapes(shape, source.shape)
+    except ValueError:
+        shapes = " and ".join(str(source.shape) for source in sources)
+        raise ValueError(
+            f"the arrays of a tuple must broadcast to one shape, not {shapes}"
+        ) from None
+    lead = next((source for source in sources if source.shape == shape), None)
+    return shape, memory_order(lead.layout) if lead else range(len(shape))
+
+
+def broadcast(sources: Sequence[Array]) -> list[Array]:
+    shape = functools.reduce(broadcast_shapes, [source.shape for source in sources])
+    return [source if source.shape == shape else source.broadcast_to(shape) for source in sources]
+
+
+def check_derivative(options: OperatorOptions, sources: Sequence[Operand], own: Layouts) -> None:
+    """Raise if the user's functions cannot be differentiated. `own` are the results."""
+    function = options.op if isinstance(options.op, Snapshot) else None
+    results = tuple([result.dtype for result in (own if function else own[:1])])
+    if floats(results):
+        arrays = tuple([supported(source.dtype) for source in sources])
+        differentiability.check(Step(function, options.transform, options.tuples, results, arrays))
+
+
 def result_dtypes(
     options: OperatorOptions, sources: Sequence[Operand], outs: Sequence[DType]
 ) -> tuple[DType, ...]:
     """Check the arrays of `x`, and return the dtype of each result."""
-    if not sources:
-        raise TypeError("cannot scan None")
-    if any(source.shape != sources[0].shape for source in sources):
-        shapes = " and ".join(str(source.shape) for source in sources)
-        raise ValueError(f"the arrays of a tuple must have one shape, not {shapes}")
     name, adapter = options.op if isinstance(options.op, str) else None, sources[-1].adapter
     if name in EXTREMES:
         refuse_own_order(sources[0])

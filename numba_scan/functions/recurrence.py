@@ -96,7 +96,9 @@ class RecurrencePrimitive(Primitive[RecurrenceOptions]):
             raise TypeError("linear_recurrence takes real or complex numbers, not None")
         lead = (a, b)[self.like(inputs, options, 0)]
         are_numbers = a.adapter is NUMBERS, b.adapter is NUMBERS
-        dtype = _result_type((a.dtype, b.dtype), are_numbers, as_dtype(options.dtype, lead.adapter))
+        dtype = result_type(
+            self.name, (a.dtype, b.dtype), are_numbers, as_dtype(options.dtype, lead.adapter)
+        )
         if outs and dtypes.kind(supported(outs[0])) not in ("c" if dtype.kind == "c" else "fc"):
             names = dtypes.name(outs[0]), dtypes.name(dtype)
             raise TypeError(f"out has dtype {names[0]}, which cannot hold {names[1]}")
@@ -140,13 +142,13 @@ def entering_dtype(array: Array, dtype: DType) -> DType:
 
 
 @functools.lru_cache(256)
-def _result_type(
-    given: tuple[DType, DType], are_numbers: tuple[bool, bool], wanted: DType | None
+def result_type(
+    name: str, given: tuple[DType, DType], are_numbers: tuple[bool, bool], wanted: DType | None
 ) -> DType:
     """`numpy.result_type`, in which Python's numbers adapt to the other operand."""
     names = " and ".join(map(dtypes.name, given))
     if any(dtypes.kind(dtype) not in "biufc" for dtype in given):
-        raise TypeError(f"linear_recurrence takes real or complex numbers, not {names}")
+        raise TypeError(f"{name} takes real or complex numbers, not {names}")
     operands = [
         dtype.type(0).item() if is_number else FLOAT16 if dtype == BFLOAT16 else supported(dtype)
         for dtype, is_number in zip(given, are_numbers, strict=True)
@@ -157,7 +159,7 @@ def _result_type(
             raise TypeError(f"dtype {dtypes.name(wanted)} cannot hold a recurrence of {names}")
         return supported(wanted)
     if result.kind not in "fc":
-        raise TypeError(f"linear_recurrence needs a or b to be floats, not {names}")
+        raise TypeError(f"{name} needs a or b to be floats, not {names}")
     if result == FLOAT16 and BFLOAT16 in given:
         return FLOAT32 if FLOAT16 in given else BFLOAT16
     return result

@@ -105,8 +105,8 @@ class ReducePrimitive(Primitive[ReduceOptions]):
 
     def infer(self, inputs: Operands, options: ReduceOptions, outs: DTypes) -> Layouts:
         sources, given, offsets, _ = operands.named(inputs, options)
+        shape, _ = operands.common_layout(sources)
         own = operands.result_dtypes(options, sources, outs[:-1] if options.indices else outs)
-        shape = sources[0].shape
         axis = normalize_axis_index(options.axis, len(shape))
         result_shape = initial_shape(shape, axis, check_segments(offsets, None, shape, axis))
         initial = operands.given_initial(given, len(own))
@@ -121,6 +121,7 @@ class ReducePrimitive(Primitive[ReduceOptions]):
     def plan(self, plan: Planner, call: Call, options: ReduceOptions) -> None:
         sources, initial, offsets, _ = operands.named(call.inputs, options)
         chosen = operands.operator_of(plan, options, sources, call.results, call.inferred)
+        sources = operands.broadcast(sources)
         shape = sources[0].shape
         axis = options.axis % len(shape)
         if offsets:
@@ -131,6 +132,10 @@ class ReducePrimitive(Primitive[ReduceOptions]):
             chosen, sources, starts = with_indices(plan, chosen, sources, starts, axis, "first")
         job = Reduction(chosen, axis, options.method, sources, call.results, starts)
         plan_reduction(plan, job._replace(offsets=offsets))
+
+    def check_derivative(self, inputs: Operands, options: ReduceOptions) -> None:
+        arrays = operands.named(inputs, options).arrays
+        operands.check_derivative(options, arrays, self.infer(inputs, options, ()))
 
     def may_stay_on_host(self, inputs: Operands, index: int) -> bool:
         return index >= len(inputs) // 2

@@ -142,7 +142,10 @@ class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
     def infer(self, inputs: Operands, options: ReduceByKeyOptions, outs: DTypes) -> Layouts:
         firsts, length = _keys_and_length(inputs[0], "keys", options)
         keys, *sources = present(inputs)
-        own, shape = operands.result_dtypes(options, sources, ()), sources[0].shape
+        (shape, _), own = (
+            operands.common_layout(sources),
+            operands.result_dtypes(options, sources, ()),
+        )
         if shape[:1] != keys.shape:
             raise ValueError(f"keys has shape {keys.shape}, but must run along axis 0 of {shape}")
         shape = resized(shape, 0, sizes.result_length(options, shape[0], *own))
@@ -152,10 +155,15 @@ class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
         keys, *sources = present(call.inputs)
         firsts, *totals, length = map(plan.writable, call.results)
         chosen = operands.operator_of(plan, options, sources, totals, call.inferred[1:-1])
+        sources = operands.broadcast(sources)
         check_associativity(plan, Scan(chosen, 0, options.method, keys=keys), sources)
         job = Reduction(chosen, 0, options.method, sources, totals)
         plan.reduce(job._replace(keys=keys, firsts=firsts, length=length))
         sizes.pad_results(plan, options, length, [firsts, *totals])
+
+    def check_derivative(self, inputs: Operands, options: ReduceByKeyOptions) -> None:
+        totals = self.infer(inputs, options, ())[1:-1]
+        operands.check_derivative(options, present(inputs[1:]), totals)
 
     def like(self, inputs: Operands, options: ReduceByKeyOptions, result: int) -> int:
         return min(result, 1)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numba_scan.core import dtypes
 from numba_scan.core.errors import UnsupportedInputError
-from numba_scan.core.layout import dense, memory_order
+from numba_scan.core.layout import dense
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method
@@ -55,8 +55,8 @@ def scan(
     """The running results of `op` along an axis: `x[0]`, `op(x[0], x[1])`, and so on.
 
     Args:
-        x: An array, or with a custom `op` a tuple of arrays of one shape. `dtype`, `initial` and
-            `out` are then tuples too.
+        x: An array, or with a custom `op` a tuple of arrays that broadcast together. `dtype`,
+            `initial` and `out` are then tuples too.
         op: `"add"`, `"multiply"`, `"maximum"`, `"minimum"`, `"fmax"`, `"fmin"`, `"logaddexp"`,
             `"bitwise_and"`, `"bitwise_or"`, `"bitwise_xor"`, `"logical_and"`, `"logical_or"`,
             `"logical_xor"`, the NumPy ufunc of that name, or a function `f(accumulated, next)`
@@ -151,12 +151,16 @@ class ScanPrimitive(Primitive[ScanOptions]):
 
     def infer(self, inputs: Operands, options: ScanOptions, outs: DTypes) -> Layouts:
         sources, given, offsets, keys = operands.named(inputs, options)
-        lead, is_custom = sources[0].layout, isinstance(options.op, Snapshot)
+        (shape, order), is_custom = (
+            operands.common_layout(sources),
+            isinstance(options.op, Snapshot),
+        )
         if options.drop_in and sources[0].adapter.is_labelled:
             raise UnsupportedInputError("cannot scan a labelled array into a GPU array")
         if options.exclusive and options.include_initial:
             raise ValueError("include_initial cannot be combined with exclusive")
-        shape = (lead.size,) if options.axis is None else lead.shape
+        if options.axis is None:
+            shape, order = (sources[0].size,), (0,)
         axis = normalize_axis_index(options.axis or 0, len(shape))
         # NumPy too checks the axis before the dtypes.
         own = operands.result_dtypes(options, sources, outs[:-1] if options.indices else outs)
@@ -173,7 +177,6 @@ class ScanPrimitive(Primitive[ScanOptions]):
         if options.indices:
             own += (operands.index_result_dtype(sources[0], shape[axis], outs),)
         shape = resized(shape, axis, shape[axis] + int(options.include_initial))
-        order = None if options.axis is None else memory_order(lead)
         return [dense(dtype, shape, order) for dtype in own]
 
     def plan(self, plan: Planner, call: Call, options: ScanOptions) -> None:
@@ -182,6 +185,7 @@ class ScanPrimitive(Primitive[ScanOptions]):
         if options.skip_nan and dtypes.kind(chosen.sources[0]) in "fc":
             chosen = chosen._replace(skip_nan=True)
 
+        sources = operands.broadcast(sources)
         if options.axis is None:
             sources = [flattened(plan, source) for source in sources]
         axis = (options.axis or 0) % len(sources[0].shape)
@@ -192,6 +196,10 @@ class ScanPrimitive(Primitive[ScanOptions]):
         scan = Scan(chosen, axis, options.method, *ends, starts, offsets, keys)
         check_associativity(plan, scan, sources)
         plan_scan(plan, scan, sources, call.results)
+
+    def check_derivative(self, inputs: Operands, options: ScanOptions) -> None:
+        arrays = operands.named(inputs, options).arrays
+        operands.check_derivative(options, arrays, self.infer(inputs, options, ()))
 
     def row_axis(self, options: ScanOptions) -> int | None:
         return options.axis

@@ -8,9 +8,10 @@ from numba import types
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
-from numba_scan.operators import builtin, casts, custom, recurrence, transform
+from numba_scan.operators import builtin, casts, custom, matrices, recurrence, transform
 from numba_scan.operators.builtin import Carrying, Semigroup
 from numba_scan.operators.casts import reader, stored_types, working_type, writer
+from numba_scan.operators.derivative import Derivative, derivative_code
 from numba_scan.operators.dialect import Compiled, Dialect
 from numba_scan.operators.snapshot import Snapshot
 
@@ -20,8 +21,9 @@ LAZY_STEPS = 3  # so many of the smallest factors leave a product's mantissa in 
 class Operator(NamedTuple):
     """What a scan does to single elements. Each tuple holds one dtype for each array."""
 
-    # A key of `builtin.UFUNCS`, "custom", or "recurrence". That one takes (a, b) to h, or
-    # (a, b, weights) to (h, h * weights), which its gradient needs and which is never exclusive.
+    # A key of `builtin.UFUNCS`, "custom", "recurrence", "matrix" or "derivative". A recurrence
+    # takes (a, b) to h, or (a, b, weights) to (h, h * weights), which its gradient needs and which
+    # is never exclusive. "matrix" takes the entries of M and b to those of h = h @ M + b.
     name: str
     sources: tuple[DType, ...]
     dtypes: tuple[DType, ...]  # what it computes in, though 16-bit floats accumulate in float32
@@ -36,6 +38,12 @@ class Operator(NamedTuple):
     # If set, a maximum or a minimum also gives its index: that of the first or the last of equals.
     # Each tuple then has one more dtype at its end, and the last source holds the positions.
     ties: Literal["first", "last"] | None = None
+    derivative: Derivative | None = None
+
+    @property
+    def maps_vectors(self) -> bool:
+        """Whether it is far cheaper from left to right, where no matrices are multiplied."""
+        return self.name in ("matrix", "derivative")
 
     @property
     def initials(self) -> tuple[DType, ...]:
@@ -66,6 +74,9 @@ class Algebra(NamedTuple):
     neutral: Any  # a State that changes no bit of any other, or None
     nested: bool  # whether results must be monotone
     is_custom: bool  # whether `combine` is the user's, and must not be given padding
+    # (State, Source) -> Target. Scans call it in place of `lower`, with the element whose result
+    # it is. Only a backward pass looks at that, and it is exclusive: the state is the one before.
+    lower_at: Compiled = None
 
 
 class _Parts(NamedTuple):
@@ -80,8 +91,15 @@ class _Parts(NamedTuple):
 @functools.lru_cache(256)
 def algebra(operator: Operator, dialect: Dialect, regrouped: bool = True) -> Algebra:
     """Pass `regrouped=False` if `combine` only ever adds one element to a row's running result."""
-    if operator.ties:
-        return _indexed(operator, dialect, regrouped)
+    make = _of_vectors if operator.maps_vectors else _indexed if operator.ties else _of_numbers
+    rules = make(operator, dialect, regrouped)
+    if operator.derivative and operator.derivative.backward:
+        return rules
+    lower = rules.lower
+    return rules._replace(lower_at=dialect.jit(lambda state, stored: lower(state)))
+
+
+def _of_numbers(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
     if operator.transform:
         return _transformed(operator, operator.transform, dialect, regrouped)
     if operator.name == "recurrence" and len(operator.sources) == 3:
@@ -165,7 +183,7 @@ def _builtin(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts:
     read = dialect.chain(
         casts.decoder(source, dialect), replace_nan, casts.converter(source, dtype, dialect)
     )
-    start, write = reader(initial, initial, dialect), _leave(operator, group, dialect, regrouped)
+    start, write = reader(initial, initial, dialect), _leave(operator, group, dialect)
     return _Parts(
         group,
         read=jit(lambda stored: read(stored[0])),
@@ -199,7 +217,7 @@ def _recurrence(operator: Operator, dialect: Dialect, regrouped: bool) -> _Parts
         group = recurrence.affine_maps(dtype, dialect, regrouped)
     if operator.delayed:
         group = recurrence.delayed(group, dtype, dialect)
-    start, write = reader(initial, initial, dialect), _leave(operator, group, dialect, regrouped)
+    start, write = reader(initial, initial, dialect), _leave(operator, group, dialect)
     return _Parts(
         group,
         read=dialect.each([reader(source, initial, dialect) for source in operator.sources]),
@@ -269,7 +287,38 @@ def _indexed(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
     )
 
 
-def _leave(operator: Operator, group: Semigroup, dialect: Dialect, regrouped: bool) -> Compiled:
+def _of_vectors(operator: Operator, dialect: Dialect, regrouped: bool) -> Algebra:
+    """A recurrence with a matrix for each step. Unless `regrouped`, it has no `combine`."""
+    jit, write_with = dialect.jit, None
+    if operator.derivative:
+        step = operator.derivative.step
+        seeds = operator.sources[len(step.results) + len(step.arrays) : -1]
+        maps, read, start, write, write_with = derivative_code(operator.derivative, seeds, dialect)
+    else:
+        dtype, initial = operator.dtypes[0], operator.initials[0]
+        maps = matrices.matrix_steps(working_type(dtype), len(operator.dtypes), dialect)
+        read = dialect.each([reader(source, initial, dialect) for source in operator.sources])
+        start = dialect.chain()
+        write = dialect.each([writer(dtype, target, dialect) for target in operator.targets])
+    group, seed = matrices.vector_maps(maps, dialect, regrouped)
+    extend, leave = group.append, group.leave
+    assert extend is not None
+    assert leave is not None
+    append = jit(lambda left, stored: extend(left, read(stored)))
+    return bare_algebra(group.state, group.combine, dialect, group.carrying)._replace(
+        Source=stored_types(operator.sources),
+        Initial=stored_types(operator.initials),
+        Target=stored_types(operator.targets),
+        lift=dialect.chain(read, group.enter),
+        seed=dialect.chain(start, seed),
+        lower=dialect.chain(leave, write),
+        lower_at=write_with and jit(lambda state, stored: write_with(leave(state), stored)),
+        append=append,
+        append_lazily=append,
+    )
+
+
+def _leave(operator: Operator, group: Semigroup, dialect: Dialect) -> Compiled:
     """A state to a stored result.
 
     In double precision, which of two NaNs survives depends on an order of operands that the
@@ -277,7 +326,7 @@ def _leave(operator: Operator, group: Semigroup, dialect: Dialect, regrouped: bo
     """
     (dtype,), (target,) = operator.dtypes, operator.targets
     same_nan = None
-    if regrouped and operator.name not in builtin.EXTREMES and dtype.char in "dD":
+    if dialect.has_one_nan and operator.name not in builtin.EXTREMES and dtype.char in "dD":
         real = same_nan = dialect.jit(lambda value: value if value == value else math.nan)
         if dtype.kind == "c":
             same_nan = dialect.jit(lambda value: complex(real(value.real), real(value.imag)))

@@ -13,6 +13,7 @@ class Dialect(NamedTuple):
     to_float16: Compiled  # float32 -> uint16, rounding to nearest even
     to_bfloat16: Compiled | None = None  # likewise, if the hardware has an instruction for it
     fma: Compiled | None = None  # float32 a * b + c, rounded once. Regrouped products need it.
+    has_one_nan: bool = False  # whether every result in double precision that is NaN has one form
 
     def chain(self, *steps: Compiled | None) -> Compiled:
         """The function of one argument that applies `steps` in order. None is no step."""
@@ -26,8 +27,9 @@ class Dialect(NamedTuple):
 
     def each(self, functions: Sequence[Compiled]) -> Compiled:
         """The function that maps a tuple, each element through its own function."""
-        first = functions[0]
+        only, HALF = functions[0], len(functions) // 2
         if len(functions) == 1:
-            return self.jit(lambda values: (first(values[0]),))
-        rest = self.each(functions[1:])
-        return self.jit(lambda values: (first(values[0]),) + rest(values[1:]))  # noqa: RUF005
+            return self.jit(lambda values: (only(values[0]),))
+        # By halves, since Numba recurses through each call as it compiles.
+        first, second = self.each(functions[:HALF]), self.each(functions[HALF:])
+        return self.jit(lambda values: first(values[:HALF]) + second(values[HALF:]))

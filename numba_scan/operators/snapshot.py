@@ -235,6 +235,11 @@ def _freeze(value: Any, attributes: tuple[str, ...], depth: int) -> _Node:
     if type(value) in (np.ndarray, np.memmap, np.recarray) and not value.dtype.hasobject:
         return _Array(_Constant(value.dtype, _describe(value.dtype)), value.shape, value.tobytes())
     key = _describe(value)
+    if key is None and _is_learnt(value):
+        raise TypeError(
+            "an operator or a transform cannot read a tensor that needs a gradient, or a traced "
+            "value, since it is compiled with what it reads; pass that in the tuple of arrays"
+        )
     if key is None and (declared := _compat.declaration(value)):
         local_types = dict(declared.local_types)
         return _freeze_function(declared.function, depth)._replace(
@@ -243,6 +248,11 @@ def _freeze(value: Any, attributes: tuple[str, ...], depth: int) -> _Node:
             is_ufunc=declared.is_ufunc,
         )
     return _Constant(value.copy() if type(value) is np.void else value, key)
+
+
+def _is_learnt(value: Any) -> bool:
+    tracer = getattr(sys.modules.get("jax.core"), "Tracer", ())
+    return getattr(value, "requires_grad", False) is True or isinstance(value, tracer)
 
 
 def _freeze_each(

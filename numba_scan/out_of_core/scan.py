@@ -10,6 +10,7 @@ from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import dense
 from numba_scan.core.problems import ScanProblem, Segments
 from numba_scan.cuda.planner import GpuPlanner
+from numba_scan.operators.builtin import UFUNCS
 from numba_scan.out_of_core.trip import Capacity, GpuFullError, download, trip
 
 # Fixed, so that floats round the same way however much memory is free, if this much is.
@@ -110,10 +111,10 @@ class PiecewiseScan:
         heads: int,
     ) -> list[Array]:
         operator, shape = self.problem.operator, sources[0].shape
-        is_plain = operator.name != "recurrence" and not operator.transform
+        is_plain = operator.name in UFUNCS and not operator.transform
         if is_plain and self.carried != operator.dtypes:
             # The input is still rounded to 16 bits first.
-            sources = [_cast(plan, source, operator.dtypes[0]) for source in sources]
+            sources = [_cast(plan, sources[0], operator.dtypes[0]), *sources[1:]]
         given = tuple(source.dtype for source in sources)
         operator = operator._replace(sources=given, dtypes=self.carried, targets=self.carried)
         results = [plan.temporary(dense(dtype, shape)) for dtype in self.carried]

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import operator
 import subprocess
 import sys
 from types import ModuleType
@@ -10,7 +11,8 @@ import numpy as np
 import pytest
 
 import numba_scan
-from numba_scan import cumsum, linear_recurrence, scan, sort, topk
+from numba_scan import cumsum, linear_recurrence, reduce, scan, sort, topk
+from tests.processes import run_python
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's own
@@ -148,7 +150,7 @@ def test_a_changing_number_does_not_recompile(device):
     [
         lambda x: scan(x, out=torch.empty_like(x)),
         lambda x: scan(x, stream=0),
-        lambda x: scan(x, lambda a, b: a + b),
+        lambda x: scan(x, lambda a, b: a + b, out=torch.empty_like(x)),
         lambda x: x.new_tensor(cumsum([1.0, 2, 3, 4])),
         lambda x: torch.from_numpy(cumsum(x.cpu().numpy())).to(x.device),
     ],
@@ -158,11 +160,76 @@ def test_what_no_operator_does_runs_between_graphs(device, call):
     assert torch.compile(lambda x: call(x + 1) * 2, backend="eager")(x).tolist() == [2, 6, 12, 20]
 
 
+STEP = 1.0
+
+
+def stepping(a, b):
+    return a + b + STEP
+
+
 @pytest.mark.slow
-def test_a_python_operator_sees_its_closure_change(device):
-    function = torch.compile(lambda x, k: scan(x, lambda a, b: a + b + k), backend="eager")
+def test_a_python_operator_sees_all_that_it_reads_change(device, monkeypatch):
     x = torch.ones(3, device=device, dtype=torch.float64)
-    assert [function(x, k).tolist() for k in (1.0, 2.0)] == [[1, 3, 5], [1, 4, 7]]
+    inner = compiled(lambda x, k: scan(x, lambda a, b: a + b + k), backend="eager")
+    assert [inner(x, k)[-1].item() for k in (1.0, 2.0, 3.0, 1.0)] == [5, 7, 9, 5]
+
+    given, table = compiled(lambda x, op: scan(x, op), backend="eager"), np.ones(1)
+    assert [given(x, lambda a, b, k=k: a + b + k)[-1].item() for k in (1.0, 2.0)] == [5, 7]
+    first, second = [lambda a, b: a + b + table[0] for _ in range(2)]
+    for table[0] in (1, 2):
+        assert given(x, first)[-1] == 3 + 2 * table[0]
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert given(x, second)[-1] == 7
+    calling = compiled(lambda x: scan(x, lambda a, b: stepping(a, b)), backend="eager")
+    assert calling(x)[-1] == 5
+    monkeypatch.setitem(globals(), "STEP", 2.0)
+    assert calling(x)[-1] == 7
+
+
+@pytest.mark.slow
+def test_a_global_that_the_compiled_code_sets_is_seen(monkeypatch):
+    def function(x):
+        global STEP
+        STEP = 3.0
+        return scan(x, stepping)
+
+    monkeypatch.setitem(globals(), "STEP", 1.0)
+    assert torch.compile(function, backend="eager")(torch.ones(3, dtype=torch.float64))[-1] == 9
+
+
+@pytest.mark.slow
+def test_a_python_operator_trains_in_one_graph(device):
+    def loss(a, b):
+        h = scan((a, b), lambda p, q: (p[0] * q[0], q[0] * p[1] + q[1]))[1]
+        squares = reduce(h, transform=lambda v: v * v)
+        return squares.sum() + scan(b, torch.mul).sum() + scan(b, operator.add).sum()
+
+    inputs = torch.rand(2, 3, 5, dtype=torch.float64, device=device).requires_grad_().unbind()
+    torch.testing.assert_close(
+        *[torch.autograd.grad(f(*inputs), inputs) for f in (compiled(loss), loss)]
+    )
+
+
+@pytest.mark.slow
+def test_the_compilers_disk_caches_tell_operators_apart(tmp_path):
+    program = """
+        import numba_scan, torch
+        K = {}
+        f = torch.compile(lambda x: numba_scan.scan(x + 1, lambda a, b: a + b + K), fullgraph=True)
+        assert f(torch.zeros(3, dtype=torch.float64))[-1] == 3 + 2 * K
+    """
+    for step in (1.0, 2.0, 1.0):
+        run_python(program.format(step), TORCHINDUCTOR_CACHE_DIR=str(tmp_path))
+
+
+@pytest.mark.slow
+def test_a_python_operator_cannot_be_exported():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return scan(x, stepping)
+
+    with pytest.raises(RuntimeError, match="a Python function to export"):
+        torch.export.export(Model(), (torch.ones(3),), strict=True)
 
 
 def test_numpy_arrays_go_with_tensors():

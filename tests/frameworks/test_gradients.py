@@ -64,6 +64,16 @@ def test_segmented_scans(random, device, op, reverse, exclusive):
     check(lambda x, s: scan(x, op, offsets=OFFSETS, initial=s, **options), random(2, 7), random(6))
 
 
+@pytest.mark.parametrize("reverse", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_matrix_recurrences(random, reverse):
+    def solve(A, b, initial=None, **options):
+        return numba_scan.matrix_recurrence(A, b, initial=initial, reverse=reverse, **options)
+
+    check(solve, random(4, 2, 2), random(4, 2))
+    check(solve, random(2, 2), random(3, 4, 2), random(2))
+    check(lambda *x: solve(*x, offsets=OFFSETS), random(7, 2, 2), random(7, 2), random(6, 2))
+
+
 def test_products_with_zeros(device):
     assert gradient(cumprod, [2, 0, 3, 5], device) == [1, 38, 0, 0]
     assert gradient(cumprod, [2, 0, 3, 0, 5], device) == [1, 8, 0, 0, 0]
@@ -274,17 +284,6 @@ def test_out_and_stream_detach_nothing_silently(call):
         call(torch.ones(4, requires_grad=True))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="no gradient"):
         call(torch.autograd.forward_ad.make_dual(torch.ones(4), torch.ones(4)))
-
-
-def test_a_custom_operator_has_no_derivative():
-    def running(x):
-        return scan(x, lambda a, b: a + b)
-
-    x = torch.ones(4, dtype=torch.float64)
-    for call in (lambda: torch.func.jvp(running, (x,), (x,)), lambda: running(x.requires_grad_())):
-        with pytest.raises(RuntimeError, match="custom operator has no derivative") as caught:
-            call()
-        assert "detach" not in str(caught.value)
 
 
 def test_indices_need_no_gradient():

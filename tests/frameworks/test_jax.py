@@ -1,6 +1,7 @@
 """JAX arrays, eagerly and under JAX's transforms."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -330,9 +331,12 @@ def test_only_linear_calls_can_be_transposed(put):
 
 
 @pytest.mark.parametrize("transform", [jax.grad, jax.jacfwd])
-def test_a_custom_operator_has_no_derivative(put, transform):
-    with pytest.raises(NoDerivativeError, match="custom operator"):
-        jax.jit(transform(lambda x: scan(x, lambda a, b: a + b).sum()))(put(X[0]))
+def test_an_operator_that_cannot_be_differentiated_raises(put, transform):
+    def total(x):
+        return scan(x, transform=lambda v: math.lgamma(v)).sum()
+
+    with pytest.raises(NoDerivativeError, match="cannot differentiate lgamma"):
+        jax.jit(transform(total))(put(X[0]))
 
 
 def test_results_vary_across_a_shard_map_as_their_inputs_do(put):

@@ -29,19 +29,6 @@ def test_derivatives_with_no_size(device):
 
 
 @pytest.mark.slow
-def test_a_users_functions_have_no_derivative():
-    torch = pytest.importorskip("torch")
-    x = torch.rand(9, requires_grad=True)
-    for attempt in (
-        lambda: reduce(x, lambda a, b: a + b),
-        lambda: reduce_by_key(torch.tensor(KEYS), x, transform=lambda v: v * v)[1],
-        lambda: scan(x, transform=lambda v: v * v),
-    ):
-        with pytest.raises(RuntimeError, match="derivative"):
-            attempt().sum().backward()
-
-
-@pytest.mark.slow
 def test_pytorchs_tracers_need_a_size():
     torch = pytest.importorskip("torch")
     from torch.fx.experimental.proxy_tensor import make_fx

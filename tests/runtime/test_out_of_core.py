@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 
-from numba_scan import argsort, cumsum, linear_recurrence, nancumsum, scan, sort, sort_by_key
+from numba_scan import (
+    argsort,
+    cumsum,
+    linear_recurrence,
+    matrix_recurrence,
+    nancumsum,
+    scan,
+    sort,
+    sort_by_key,
+)
 from numba_scan.functions.scan import LONGEST_WHOLE_SCAN
 from tests.cpu.harness import swapped, unaligned
 from tests.sort.inputs import DISTRIBUTIONS, assert_same_bits, awkward, expected_order
@@ -139,6 +148,21 @@ def test_the_carry_of_16_bit_floats_has_32_bits(size):
 
 
 @real_gpu_only
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_indices_count_through_all_the_pieces(size, dtype):
+    x = small_numbers(size).cumsum().astype(dtype)
+    found = scan(x, "maximum", return_indices=True, device="cuda")
+    np.testing.assert_array_equal(found, scan(x, "maximum", return_indices=True, device="cpu"))
+
+
+@pytest.mark.slow
+def test_matrix_recurrence(size):
+    swap, b = np.array([[0, 1], [-1, 0]], "f4"), small_numbers((size // 2, 2))
+    found = matrix_recurrence(swap, b, initial=[1, 2], device="cuda")
+    np.testing.assert_array_equal(found, matrix_recurrence(swap, b, initial=[1, 2], device="cpu"))
+
+
 def test_recurrence(size):
     b = small_numbers(size)
     signs = np.resize(np.float32([1, -1]), size)

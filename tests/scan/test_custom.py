@@ -324,7 +324,7 @@ def test_a_function_that_cannot_be_compiled(place, arrays, function, cause):
     assert (place.get(out[0]) == -1).all()
 
 
-def add_eight(a, b):
+def add_ten(a, b):
     return (
         a[0] + b[0],
         a[1] + b[1],
@@ -334,6 +334,8 @@ def add_eight(a, b):
         a[5] + b[5],
         a[6] + b[6],
         a[7] + b[7],
+        a[8] + b[8],
+        a[9] + b[9],
     )
 
 
@@ -343,8 +345,8 @@ def test_the_widest_tuple_at_full_size(gpu, rng, shape):
     if not gpu.is_real:
         gpu.use_full_tiles()
         gpu.pretend(architecture=75)  # the least shared memory
-    x = [whole_numbers(rng, shape, "c16") for _ in range(8)]
-    got = scan(tuple(map(gpu.put, x)), add_eight, axis=0, method="lookback")
+    x = [whole_numbers(rng, shape, "c16") for _ in range(10)]
+    got = scan(tuple(map(gpu.put, x)), add_ten, axis=0, method="lookback")
     assert_same(np.stack([gpu.get(part) for part in got]), np.cumsum(x, 1))
     with pytest.raises(TypeError, match="too wide"):
-        scan(tuple(map(gpu.put, [*x, x[0]])), add_eight)
+        scan(tuple(map(gpu.put, [*x, x[0]])), add_ten)

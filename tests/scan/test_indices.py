@@ -1,6 +1,7 @@
 """Maxima and minima with `return_indices`, in `scan` and `reduce`."""
 
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -40,6 +41,15 @@ def test_reductions_agree_with_argmax(place, rng, axis):
     found = place(reduce, x, "maximum", axis=axis, offsets=offsets, return_indices=True)
     firsts = [a + x.take(range(a, b), axis).argmax(axis) for a, b in pairwise(offsets)]
     check(found, np.maximum.reduceat(x, offsets[:-1], axis), np.stack(firsts, axis))
+
+
+@pytest.mark.slow
+def test_narrow_indices_of_an_array_with_more_elements_than_they_could_count(interpreter, rng):
+    """As JAX's are, in an array of over 2^31."""
+    x = rng.permuted(np.tile(np.arange(100, dtype="f4"), (400, 1)), axis=1)
+    with mock.patch.object(interpreter.adapter, "widen", lambda dtype: np.dtype(np.int16)):
+        _, indices = reduce(interpreter.put(x), "maximum", return_indices=True)
+    np.testing.assert_array_equal(interpreter.get(indices), x.argmax(1).astype("i2"), strict=True)
 
 
 def test_nan_ties_and_zeros():

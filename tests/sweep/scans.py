@@ -14,9 +14,9 @@ from tests.sweep.operators import OPERATORS, Operation, compose, cut, keys_of, r
 from tests.sweep.stage import COMPLEX, DTYPES, EITHER, FLOATS, LAYOUTS, METHODS, TIMES, around
 from tests.sweep.tables import Table
 
-_OWNED = ["long rows", "short rows", "many columns", "packed columns"]
-_LINES = {
-    "lines": ["one row", "rows", "columns", *_OWNED],
+OWNED = ["long rows", "short rows", "many columns", "packed columns"]
+LINES = {
+    "lines": ["one row", "rows", "columns", *OWNED],
     "size": ["short", "a tile", "tiles", "long"],
     "layout": LAYOUTS,
     "method": METHODS,
@@ -39,7 +39,8 @@ def owned_shapes(tuned, lines):
         return [((heavy, shortest // 32 * 32 + 32), 1), ((light + 5, shortest + 33), 1)]
     if lines == "many columns":
         return [((shortest, heavy // 64 * 64 + 64), 0), ((light // 80 + 1, shortest + 91, 80), 1)]
-    return [(((light // 256 + 1) * tuned.piece + 7, 256), 0)]
+    width = -(-light // tuned.counted_pieces // 32) * 32
+    return [(((tuned.counted_pieces + 1) * tuned.piece + 7, width), 0)]
 
 
 def sweep_shapes(stage, rng, lines, size, check):
@@ -48,7 +49,7 @@ def sweep_shapes(stage, rng, lines, size, check):
     A tile's size depends on nearly every option, so it is read from the plan of the first call.
     """
     tuned = tuning.scan_tuning(stage.architecture)
-    if lines in _OWNED:
+    if lines in OWNED:
         for shape, axis in owned_shapes(tuned, lines):
             check(shape, axis)
         return
@@ -154,19 +155,19 @@ def check_scan(stage, rng, op, dtype, cast, ends, reverse, initial, segments, ou
     sweep_shapes(stage, rng, how["lines"], how["size"], check)
 
 
-def _adds_nothing(case):
+def adds_nothing(case):
     """Lines with one owner have their own sizes, and no method."""
     is_other = case.size not in ("short", None) or case.method not in (METHODS[0], None)
     # Rows have an owner only if the state is wide.
     is_wide = case.op in ("multiply", "logaddexp", None) and case.dtype in (*FLOATS, *COMPLEX, None)
-    return case.lines in _OWNED and (is_other or ("rows" in case.lines and not is_wide))
+    return case.lines in OWNED and (is_other or ("rows" in case.lines and not is_wide))
 
 
 def clash(case):
     needs_initial = case.op in ("custom", "tuple") and case.ends in ("exclusive", "include_initial")
     return (
         operators.clash(case)
-        or _adds_nothing(case)
+        or adds_nothing(case)
         or (case.ends == "include_initial" and case.segments in ("offsets", "keys"))
         or (needs_initial and case.initial == "none")
     )
@@ -246,7 +247,7 @@ def check_backward_pass(stage, rng, dtype, factors, reverse, initial, segments, 
 
 _DROP_INS = ["cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod"]
 _RECURRENCE = {"dtype": FLOATS + COMPLEX, "factors": ["array", "broadcast", "scalar"]}
-_RECURRENCE |= _SEGMENTS | _INITIAL | _LINES
+_RECURRENCE |= _SEGMENTS | _INITIAL | LINES
 TABLES = {
     "scan": Table(
         check_scan,
@@ -254,7 +255,7 @@ TABLES = {
         | {"ends": ["inclusive", "exclusive", "include_initial"]}
         | _SEGMENTS
         | _INITIAL
-        | _LINES
+        | LINES
         | _OUT,
         clash,
         complete=("ends", "reverse", "initial", "segments", "lines", "method"),
@@ -263,14 +264,14 @@ TABLES = {
         check_drop_in,
         {"name": _DROP_INS, "dtype": [each for each in DTYPES if each not in TIMES]}
         | {"flattens": EITHER}
-        | _LINES
+        | LINES
         | _OUT,
-        _adds_nothing,
+        adds_nothing,
     ),
     "linear_recurrence": Table(
         check_recurrence,
         _RECURRENCE | _OUT,
-        _adds_nothing,
+        adds_nothing,
         complete=("initial", "segments", "lines", "method"),
     ),
     "backward": Table(
@@ -278,7 +279,7 @@ TABLES = {
         # Only the frameworks call it, and their arrays are never byte-swapped.
         _RECURRENCE | {"results": ["adjoint", "products", "gated"], "layout": LAYOUTS[:-1]},
         lambda case: (
-            _adds_nothing(case)
+            adds_nothing(case)
             or (case.segments == "keys" and case.initial == "array")
             or (case.results == "gated" and case.factors == "scalar")
         ),

@@ -13,11 +13,11 @@ pytest.importorskip("numba_cuda", reason="the sizes come from the GPU's tunings"
 
 from numba_scan.cuda.runtime import compiler, driver
 from tests.machine_code import abandoned_barriers, disassemble
-from tests.sweep import groups, indices, scans, sorts
+from tests.sweep import groups, indices, scans, sorts, vectors
 from tests.sweep.stage import Stage
 from tests.sweep.tables import Table, cases
 
-TABLES = scans.TABLES | groups.TABLES | indices.TABLES | sorts.TABLES
+TABLES = scans.TABLES | groups.TABLES | indices.TABLES | sorts.TABLES | vectors.TABLES
 # A GPU runs them all. Compiling takes seconds for each, so the other two run only one in so many.
 _ONE_IN = {"real_gpu": 1, "interpreter": 25, "cpu": 10}
 

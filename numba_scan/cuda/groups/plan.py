@@ -107,10 +107,18 @@ def _reduce_rows(plan: Recorder, job: Reduction) -> None:
             [*map(by_rows, x)] for x in (job.sources, written, job.initial)
         ]
         flat = job._replace(sources=sources, targets=targets, initial=initial)
-        _launch_rows(plan, flat, rows, length)
-        if job.operator.ties and rows > 1 and length:
-            period = plan.duplicate(plan.constant(np.array(length)))
-            plan.map(_within_row, targets[-1], targets[-1], period)
+        (_launch_indexed_rows if job.operator.ties and rows > 1 else _launch_rows)(
+            plan, flat, rows, length
+        )
+
+
+def _launch_indexed_rows(plan: Recorder, job: Reduction, rows: int, length: int) -> None:
+    """The kernel's indices count through all the rows, so the result's type may be too narrow."""
+    (values, indices), operator = job.targets, job.operator
+    counted = plan.empty(operator.dtypes[1], indices.size)
+    operator = operator._replace(targets=(operator.targets[0], counted.dtype))
+    _launch_rows(plan, job._replace(operator=operator, targets=[values, counted]), rows, length)
+    plan.map(_within_row, indices, counted, plan.duplicate(plan.constant(np.array(length or 1))))
 
 
 def _within_row(index: Any, length: Any) -> Any:
@@ -165,8 +173,7 @@ def _launch_columns(plan: Recorder, job: Reduction) -> None:
     spec = ColumnsSpec(operator, _offset_dtype(job), batch, lookback, architecture)
 
     columns, threads, (shortest, longest) = outer * inner, lookback.threads, tuned.strips
-    enough = tuned.waves * plan.gpu.multiprocessors * lookback.blocks_per_sm * threads
-    strip = min(max((length + room) * columns // enough, shortest), longest)
+    strip = min(max((length + room) * columns // tuned.enough_threads, shortest), longest)
     size, groups = job.sources[0].dtype.itemsize, -(-(length + room) // strip)
     widest = min(max(tuned.column_bytes // size, 32, threads // groups // 32 * 32), threads)
     width = even_width(columns, widest, max(SECTOR_BYTES // size, 1))

@@ -21,7 +21,7 @@ class GroupsTuning(NamedTuple):
     column_bytes: int = 128  # the width of a tile, unless the array has too few rows to fill it
     loaded_words: int = 16  # that a thread has in flight
     strips: tuple[int, int] = (32, 256)  # the fewest and the most steps that a thread takes
-    waves: int = 4  # strips are shortened until there are enough tiles to fill the GPU so often
+    enough_threads: int = 1 << 19  # strips are shortened until they have work for so many
     patience: int = 8  # a tile takes so much longer than a scan's, and the spin limit with it
 
 

@@ -12,6 +12,7 @@ import numba
 from numba import cuda
 
 from numba_scan.cuda import _compat
+from numba_scan.cuda.runtime import ufuncs
 
 
 def translate(
@@ -24,6 +25,7 @@ def translate(
         _compat.targeting(capability),
         _compat.without_nrt(),
         _compat.local_types_obeyed(),
+        _compat.more_ufuncs(ufuncs.REAL, ufuncs.COMPLEX),
         _compat.modules_in_order(),
         # The rest only save time.
         _collector_paused(),

@@ -57,7 +57,8 @@ def column_tile(
     algebra: Algebra, shape: ColumnShape, has_initial: bool, tuning: ScanTuning
 ) -> TileCode:
     State, Target = algebra.State, algebra.Target
-    lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
+    lift, append, combine = algebra.lift, algebra.append, algebra.combine
+    lower_at = algebra.lower_at
     THREADS, SEGMENTED, RESIDENT = tuning.threads, shape.segmented, shape.direction != 0
     locate, share_of = layouts.column_layout(shape)
     moves = (resident_moves if RESIDENT else layouts.register_moves)(algebra, shape, THREADS)
@@ -203,7 +204,7 @@ def column_tile(
                 result = add_prefix(levels, levels.totals[thread_index()], is_reached)
             if is_exclusive and at_head:
                 previous = initial_at(arrays, strip, row)
-            results[index] = lower(previous if is_exclusive else result)
+            results[index] = lower_at(previous if is_exclusive else result, element)
             previous = result
         return Progress(state, previous, is_reached)
 

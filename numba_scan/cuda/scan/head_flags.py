@@ -1,6 +1,6 @@
 """Makes *head flags*: a bit for each position along a scan, set where a segment starts.
 
-With head flags, the scan's work is the same for any mix of segment lengths.
+With head flags, a tile's work is the same for any mix of segment lengths.
 """
 
 from typing import NamedTuple

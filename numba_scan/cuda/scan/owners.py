@@ -10,7 +10,7 @@ from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx.words import register_count
 from numba_scan.cuda.scan.row_layout import RowShape
 from numba_scan.cuda.scan.serial import WARP, SerialGrid, SerialShape
-from numba_scan.cuda.scan.tiling import Tiling, constant_along_lines, cut_for_a_warp
+from numba_scan.cuda.scan.tiling import MOST_REGISTERS, Tiling, constant_along_lines, cut_for_a_warp
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operators.algebra import Operator, algebra
@@ -24,7 +24,9 @@ def for_warps(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Ti
     rows, length, inner = problem.shape
     if inner > 1 or rows < tuning.fewest_walked_rows or length < WARP:
         return None
-    if not _has_wide_state(problem.operator, architecture):
+    if not _has_wide_state(problem.operator, architecture) or _is_too_wide(
+        problem.operator, architecture
+    ):
         return None
     tiling = cut_for_a_warp(problem, tuning, architecture)
     assert isinstance(tiling.shape, RowShape)
@@ -37,25 +39,37 @@ def for_threads(
 ) -> tuple[SerialShape, SerialGrid] | None:
     """The shape and the grid, if `serial.py` suits the scan."""
     operator, (outer, length, inner) = problem.operator, problem.shape
-    lines, is_rows = outer * inner, inner == 1
+    words = _element_words(operator, architecture)
+    chunk, transposed = min(max(tuning.chunk_words // words, 1), _LONGEST_CHUNK), False
+    if not _is_too_wide(operator, architecture):
+        if not _fills_the_gpu(problem, tuning):
+            return None
+        if inner == 1:
+            suits = _has_wide_state(operator, architecture) and chunk >= WARP
+            chunk, transposed = WARP, True
+        else:  # owners drift apart, so no two may share a sector
+            row_bytes = inner * min(dtype.itemsize for dtype in operator.targets)
+            suits = row_bytes > SECTOR_BYTES and row_bytes % SECTOR_BYTES == 0
+        if not suits:
+            return None
+    broadcast, lines = constant_along_lines(problem.sources), outer * inner
+    piece = tuning.piece if problem.heads and not transposed else length
+    grid = SerialGrid(lines, length, inner, -(-lines // WARP), piece)
+    return SerialShape(chunk, problem.heads != 0, transposed, broadcast), grid
+
+
+def _fills_the_gpu(problem: ScanProblem, tuning: ScanTuning) -> bool:
+    """Whether it does so with one thread for each line, or for each piece of a column."""
+    operator, (outer, length, inner) = problem.operator, problem.shape
     # Segments differ in length, so it takes twice as many of them to keep the GPU busy.
-    owners = 1 if is_rows else max(min(problem.segments // 2, length // tuning.piece), 1)
-    is_heavy = bool(operator.function or operator.transform) or operator.name == "logaddexp"
-    if lines * owners < tuning.fewest_serial_lines[is_heavy]:
-        return None
-    chunk = min(
-        max(tuning.chunk_words // _element_words(operator, architecture), 1), _LONGEST_CHUNK
+    pieces = (
+        1
+        if inner == 1
+        else max(min(problem.segments // 2, length // tuning.piece, tuning.counted_pieces), 1)
     )
-    if is_rows:
-        suits, chunk = _has_wide_state(operator, architecture) and chunk >= WARP, WARP
-    else:  # owners drift apart, so no two may share a sector
-        row_bytes = inner * min(dtype.itemsize for dtype in operator.targets)
-        suits = row_bytes > SECTOR_BYTES and row_bytes % SECTOR_BYTES == 0
-    if not suits or length < tuning.shortest_serial_line:
-        return None
-    shape = SerialShape(chunk, problem.heads != 0, is_rows, constant_along_lines(problem.sources))
-    piece = tuning.piece if problem.heads and not is_rows else length
-    return shape, SerialGrid(lines, length, inner, -(-lines // WARP), piece)
+    is_heavy = bool(operator.function or operator.transform) or operator.name == "logaddexp"
+    has_enough = outer * inner * pieces >= tuning.fewest_serial_lines[is_heavy]
+    return has_enough and length >= tuning.shortest_serial_line
 
 
 @functools.lru_cache(256)
@@ -67,6 +81,13 @@ def _element_words(operator: Operator, architecture: int) -> int:
 
 @functools.lru_cache(256)
 def _has_wide_state(operator: Operator, architecture: int) -> bool:
-    """Whether it is wider than an element. If not, the look-back takes rows at a copy's speed."""
+    """Whether it is wider than a result. If not, the look-back takes rows at a copy's speed."""
+    rules = algebra(operator, dialect(architecture))
+    return register_count(rules.State) > register_count(rules.Target)
+
+
+@functools.lru_cache(256)
+def _is_too_wide(operator: Operator, architecture: int) -> bool:
+    """Whether it has matrices that no tile could hold. A thread that owns a line needs none."""
     state = algebra(operator, dialect(architecture)).State
-    return register_count(state) > _element_words(operator, architecture)
+    return operator.maps_vectors and register_count(state) > MOST_REGISTERS

@@ -116,5 +116,7 @@ def _prefetch(problem: ScanProblem, tiling: Tiling) -> Prefetch:
     else:
         elements = problem.sources[0].size // tiling.blocks
     ahead = distance // (traffic * elements)
-    blocks = max(tiling.blocks - ahead - 1, 0) if ahead else 0
+    # The last tile may be partial. Going backwards, rounding to 16 bytes reaches into that one.
+    spared = 1 + (min(steps) < 0)
+    blocks = max(tiling.blocks - ahead - spared, 0) if ahead else 0
     return Prefetch(tuple(steps), ahead, blocks, elements, int(pins))

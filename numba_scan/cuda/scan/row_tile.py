@@ -40,7 +40,8 @@ class WarpPrefix(NamedTuple):
 
 def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanTuning) -> TileCode:
     State, Target = algebra.State, algebra.Target
-    lift, append, combine, lower = algebra.lift, algebra.append, algebra.combine, algebra.lower
+    lift, append, combine = algebra.lift, algebra.append, algebra.combine
+    lower_at = algebra.lower_at
     span_of, first_position, rows_crossed, load_heads, find_heads, load_tile, store_round = (
         row_layout(algebra, shape, tuning.threads, has_policy=tuning.prefetch_bytes > 0)
     )
@@ -162,13 +163,13 @@ def row_tile(algebra: Algebra, shape: RowShape, has_initial: bool, tuning: ScanT
                 previous = carried if thread & 31 else previous
             for index in unrolled(VECTOR):
                 item = first + index
-                at_head, result = is_head(heads, item), states[item]
+                at_head, result, held = is_head(heads, item), states[item], items.elements[item]
                 if index < FIRST_NESTED:
-                    held = opaque(items.elements[item])
+                    held = opaque(held)
                     result = begin(arrays, span, item, held) if at_head else append(previous, held)
                 if is_exclusive and at_head:
                     previous = initial_at(arrays, span, item)
-                results[index] = lower(previous if is_exclusive else result)
+                results[index] = lower_at(previous if is_exclusive else result, held)
                 previous = result
             store_round(arrays, span, start, turn, results)
 

@@ -183,7 +183,7 @@ def _chunk_scanner(rules: Algebra, shape: SerialShape, start: Start) -> Compiled
     A float sum starts afresh in each chunk, and adds the result `before` the chunk to each of its
     own. That rounds less than one long sum would, and never steps down either.
     """
-    lift, append, combine, lower = rules.lift, rules.append, rules.combine, rules.lower
+    lift, append, combine, lower_at = rules.lift, rules.append, rules.combine, rules.lower_at
     read_initial, NESTED = steps.initial_reader(rules), rules.nested
     unconditional = steps.condition_remover(rules)
     CHUNK, SEGMENTED, _, BROADCAST = shape
@@ -222,7 +222,7 @@ def _chunk_scanner(rules: Algebra, shape: SerialShape, start: Start) -> Compiled
                 else:
                     state = append(state, value)
                 result = combine(before, state) if NESTED else state
-                results[item] = lower(previous if EXCLUSIVE else result)
+                results[item] = lower_at(previous if EXCLUSIVE else result, value)
                 previous = result
         return Progress(state, previous)
 

@@ -24,7 +24,7 @@ from numba_scan.cuda.tuning import SECTOR_BYTES, hardware
 from numba_scan.operators.algebra import Operator, algebra
 
 _MOST_ITEMS = 64  # where a thread keeps its items' head flags in one 64-bit mask
-_MOST_REGISTERS = 32  # of one state
+MOST_REGISTERS = 40  # of one state
 _SMALL_STATE = 5  # registers. With more, a full block would spill its temporaries.
 _SHORT_COLUMN_ITEMS = 16  # enough loads in flight, where there is no look-back to pay for
 _MOST_PREFETCHED_ACROSS = 64  # column tiles side by side
@@ -144,10 +144,10 @@ def _capacity(
 
 def fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
     """Shared memory holds a few states for each thread, so wide states get fewer of both."""
-    if registers > _MOST_REGISTERS:
+    if registers > MOST_REGISTERS:
         raise TypeError(
             f"a tuple that fills {registers} 32-bit registers is too wide for the GPU, "
-            f"which takes {_MOST_REGISTERS}; scan fewer arrays at once"
+            f"which takes {MOST_REGISTERS}; scan fewer arrays at once"
         )
     threads = min(tuning.threads, _floor_power(256 * _SMALL_STATE // registers))
     return tuning._replace(

@@ -42,7 +42,9 @@ class ScanTuning(NamedTuple):
     shortest_serial_line: int = 96
     chunk_words: int = 80  # the registers that it fills with one chunk. It holds two.
     piece: int = 512  # the positions in which the segments of one owner start
-
+    # One segment may hold nearly all the elements, and leave all but its own owners idle. So no
+    # more pieces than this count towards `fewest_serial_lines`, which limits how slow that can be.
+    counted_pieces: int = 12
     window: int = 128  # the predecessors that a look-back reads at once; at most `threads`
     column_window: int = 64  # the same for column tiles
     resident_window: int = 128  # and for resident ones

@@ -17,6 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from numba_scan.core.rules import Batch, NoDerivativeError, Point, Value, Values
 from numba_scan.dispatch.jax.namespace import XP
 from numba_scan.dispatch.jax.primitive import CALL, StaticCall, gathered
+from numba_scan.operators.snapshot import Snapshot
 
 # Its arguments are a call's arrays, its results, and a tangent for each array that is `moving`.
 # It returns a tangent for each result that is a float.
@@ -94,8 +95,11 @@ def _batch_call(arrays: Values, axes: Sequence[int | None], *, call: StaticCall)
 
 
 def _jvp_of_call(arrays: Values, tangents: Values, *, call: StaticCall) -> Any:
-    results, tangents = CALL.bind(*arrays, call=call), _as_arrays(tangents)
+    tangents = _as_arrays(tangents)
     moving = tuple([type(each) is not ad.Zero and _is_float(each) for each in tangents])
+    if any(moving) and Snapshot in map(type, call.options):
+        call.primitive.check_derivative(call.operands(_as_arrays(arrays), 0), call.options)
+    results = CALL.bind(*arrays, call=call)
     floats, zeros = [_is_float(x) for x in results], [_zero_tangent(x) for x in results]
     if not (any(moving) and any(floats)):
         return results, zeros

@@ -30,6 +30,7 @@ class _Differentiable(_compat.SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, task: tuple[Call, Run, bool], *inputs: Any) -> tuple[Tensor, ...]:
         call, run, may_go_backward = task
+        call.check_derivative()
         results = tuple(run(call))
         values, wanted = [*inputs, *results], ctx.needs_input_grad[1:]
         ctx.primitive, ctx.options, ctx.input_count = call.primitive, call.options, len(inputs)

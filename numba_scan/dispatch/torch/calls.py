@@ -15,6 +15,7 @@ from numba_scan.dispatch import eager
 from numba_scan.dispatch.planning import device_of
 from numba_scan.interop import NUMBERS, Operand, describe
 from numba_scan.interop.torch import ADAPTER, _compat, layout_of, torch_dtype
+from numba_scan.operators.snapshot import Snapshot
 
 NUMBER_TYPES = (bool, int, float, complex)
 
@@ -46,6 +47,10 @@ class Call(NamedTuple):
         return [
             Layout(dtype, restored(shape), restored(strides)) for dtype, shape, strides in layouts
         ]
+
+    def check_derivative(self) -> None:
+        if Snapshot in map(type, self.options):
+            self.primitive.check_derivative(list(map(_operand, self.inputs)), self.options)
 
     def empty_results(self) -> list[Tensor]:
         """Uninitialised tensors with the shapes, strides and device that `run` gives."""

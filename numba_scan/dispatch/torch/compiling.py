@@ -9,10 +9,55 @@ from torch import Tensor
 
 from numba_scan.core.array import HOST
 from numba_scan.core.primitive import PRIMITIVES, Device, Primitive
-from numba_scan.dispatch.torch import operators
+from numba_scan.dispatch.torch import encoding, operators
 from numba_scan.dispatch.torch.calls import NUMBER_TYPES, Call, as_tensors
+from numba_scan.interop.torch._dynamo_compat import comptime, guarded
 
 _CONSTANTS = (*NUMBER_TYPES, str, torch.dtype, type, np.dtype)
+
+
+class Function(NamedTuple):
+    """What stands for a `Snapshot` while Dynamo traces, since a graph cannot hold one."""
+
+    name: str
+
+
+_found: list[str] = []  # passes a name from `comptime`, which returns nothing, to the traced code
+
+
+def resolve(resolver: Callable[[Any], Any], function: Any) -> Any:
+    """`resolver(function)`, which is a name or a `Snapshot`, with no break in the graph.
+
+    An exported program could not hold the function, so there the break is an error.
+    """
+    if not torch.compiler.is_exporting():
+        comptime(_resolve_while_tracing)
+        name = _take_found()
+        if name:
+            return Function(name) if name.startswith("Snapshot") else name
+    return between_graphs(resolver, function)
+
+
+def _resolve_while_tracing(context: Any) -> None:
+    resolver = context.get_local("resolver").as_python_constant()
+    try:
+        found = guarded(context, "function", resolver)
+    except Exception:  # the call between two graphs does without, or raises it again
+        found = ""
+    _found.append(found if isinstance(found, str) else encoding.name_function(found, keep=True))
+
+
+@torch.compiler.assume_constant_result
+def _take_found() -> str:
+    return _found.pop()
+
+
+def with_functions(options: Any) -> Any:
+    """`options`, with a `Snapshot` again for each `Function`. A graph makes those plain tuples."""
+    named = {name: getattr(options, name, None) for name in ("op", "transform")}
+    return options._replace(
+        **{name: encoding.named_function(x[0]) for name, x in named.items() if isinstance(x, tuple)}
+    )
 
 
 def apply(
@@ -33,23 +78,33 @@ def apply(
         and isinstance(inputs[primitive.like(list(map(_outline, inputs)), options, 0)], Tensor)
     )
     if not fits_in_graph:
-        return between_graphs(uncompiled, primitive, inputs, options, outs, device, stream)
+        return between_graphs(
+            with_real_options, uncompiled, primitive, inputs, options, outs, device, stream
+        )
     inputs = tuple([torch.as_tensor(x) if isinstance(x, np.ndarray) else x for x in inputs])
     return _in_graph(primitive.name, inputs, _without_numpy(tuple(options)), device)
 
 
 @torch.compiler.disable(
-    reason="numba_scan with a Python function, out=, stream= or no size=, or that must pass size="
+    reason="numba_scan with out=, stream=, a Python function to export, or that must pass size="
 )
 def between_graphs(function: Any, *arguments: Any) -> Any:
     return function(*arguments)
+
+
+def with_real_options(
+    apply: Callable[..., Any], primitive: Primitive[Any], inputs: Any, options: Any, *rest: Any
+) -> Any:
+    return apply(primitive, inputs, with_functions(options), *rest)
 
 
 @torch.compiler.allow_in_graph
 def _in_graph(name: str, inputs: tuple[Any, ...], fields: tuple[Any, ...], device: Device) -> Any:
     """The compiler's next stage runs this on fake tensors, and records the operator."""
     primitive = PRIMITIVES[name]
-    call = Call(primitive, as_tensors(inputs), primitive.options_type(*fields), device)
+    call = Call(
+        primitive, as_tensors(inputs), with_functions(primitive.options_type(*fields)), device
+    )
     return tuple(operators.apply(call))
 
 

@@ -37,6 +37,18 @@ class Arguments(NamedTuple):
     call: str
 
 
+def name_function(function: Snapshot, keep: bool) -> str:
+    """The name holds a digest of all that it reads, so no cache of programs mixes two up."""
+    _FUNCTIONS[repr(function)] = function
+    if keep:
+        _TRACED_FUNCTIONS.add(function)
+    return repr(function)
+
+
+def named_function(name: str) -> Snapshot:
+    return _FUNCTIONS[name]
+
+
 def encode(call: Call) -> Arguments:
     tensors: list[Tensor] = []
     sizes: list[Any] = []
@@ -60,10 +72,7 @@ def encode(call: Call) -> Arguments:
         if isinstance(value, tuple):
             return list(map(describe, value))
         if isinstance(value, Snapshot):
-            _FUNCTIONS[repr(value)] = value
-            if _compat.is_traced():
-                _TRACED_FUNCTIONS.add(value)
-            return {"function": repr(value)}
+            return {"function": name_function(value, keep=_compat.is_traced())}
         if value is None or isinstance(value, bool | int | float | str):
             return value
         return {"dtype": dtypes.name(ADAPTER.numpy_dtype(value))}

@@ -1,6 +1,6 @@
 """The steps that the rules of scans and recurrences share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Lines(NamedTuple):
         if self.offsets is not None and start.ndim:
             start = self.sums(xp.full(x.shape, 0, x), start)  # each segment gets its own
         moved = self._replace(offsets=None, keys=None).previous(x)
-        return xp.where(self._is_head(x), start, moved)
+        return xp.where(self.is_head(x), start, moved)
 
     def following(self, x: Value) -> Value:
         """With `at_heads`, the transpose of `previous`."""
@@ -101,7 +101,7 @@ class Lines(NamedTuple):
                 initial_shape(x.shape, axis, 1 if self.keys is not None else count), 0, x
             )
         if self.keys is not None:  # all segments share one initial value
-            return xp.sum(xp.where(self._is_head(x), self._product(arrays), 0), (axis,))
+            return xp.sum(xp.where(self.is_head(x), self._product(arrays), 0), (axis,))
         if count is None:
             heads = [sliced(each, axis, length - 1 if self.reverse else 0, 1) for each in arrays]
             return self._product(heads).reshape(initial_shape(x.shape, axis, None))
@@ -120,7 +120,7 @@ class Lines(NamedTuple):
     def _product(self, arrays: Values) -> Value:
         return arrays[0] if len(arrays) == 1 else self.scale(arrays[1], arrays[0])
 
-    def _is_head(self, x: Value) -> Value:
+    def is_head(self, x: Value) -> Value:
         ones = self.xp.broadcast_to(self.xp.asarray(1, FLOAT32, x), (x.shape[self.axis],))
         return self._along(self._replace(axis=0).sums(ones, exclusive=True) == 0, x)
 
@@ -128,14 +128,14 @@ class Lines(NamedTuple):
         return vector.reshape(resized((1,) * x.ndim, self.axis, vector.shape[0]))
 
 
-def lines_of(at: Point[ScanOptions] | Point[RecurrenceOptions], gated: bool) -> Lines:
-    """Those of a call whose last inputs are `initial`, `offsets` and `keys`.
+def lines_of(at: Point[Any], gated: bool, initial_count: int = 1) -> Lines:
+    """Those of a call whose last inputs are so many initial values, `offsets` and `keys`.
 
     Only offsets can say which entry of `initial` a segment takes, so keys may be turned into them.
     """
-    (initial, offsets, keys), ndim = at.inputs[-3:], at.results[0].ndim
+    (*initial, offsets, keys), ndim = at.inputs[-2 - initial_count :], at.results[0].ndim
     xp, axis, method = at.xp, (at.options.axis or 0) % ndim, at.options.method
-    count = entries_along(axis, ndim, [getattr(initial, "shape", ())])
+    count = entries_along(axis, ndim, [getattr(value, "shape", ()) for value in initial])
     if keys is not None and count != 1:
         offsets, keys = offsets_of_runs(xp, keys, count, method), None
     return Lines(xp, axis, at.options.reverse, method, offsets, keys, gated)

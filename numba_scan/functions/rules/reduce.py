@@ -7,16 +7,19 @@ the first. Any other total changes by a weighted sum of its operands' changes.
 from collections.abc import Sequence
 
 from numba_scan.core.picking import PickingPrimitive
-from numba_scan.core.rules import NoDerivativeError, Point, Value, Values, resized, sliced
-from numba_scan.functions.operands import OperatorOptions
+from numba_scan.core.primitive import present
+from numba_scan.core.rules import Point, Value, Values, resized, sliced
 from numba_scan.functions.reduce import REDUCE, ReduceOptions
+from numba_scan.functions.rules import custom
 from numba_scan.functions.rules.lines import Lines, offsets_of_runs, shares_of_log_sum, total
 from numba_scan.functions.runs import REDUCE_BY_KEY, ReduceByKeyOptions
 from numba_scan.operators.builtin import EXTREMES
+from numba_scan.operators.snapshot import Snapshot
 
 
 def saves(at: Point[ReduceOptions], wanted: Sequence[bool]) -> Values:
-    _check_operator("reduce", at.options)
+    if custom.has_function(at.options):
+        return [*at.inputs, *at.results]
     if at.options.indices:
         return at.results[1:]
     if at.options.op == "add":
@@ -25,7 +28,10 @@ def saves(at: Point[ReduceOptions], wanted: Sequence[bool]) -> Values:
 
 
 def jvp(at: Point[ReduceOptions], tangents: Values) -> Values:
-    _check_operator("reduce", at.options)
+    if isinstance(at.options.op, Snapshot):
+        return custom.reduce_jvp(at, tangents)
+    if at.options.transform:
+        return custom.jvp_after_transform(jvp, at, tangents)
     (xp, (x, _, _), (y, *indices), options), (dx, dinitial, _) = at, tangents
     dx = xp.full(x.shape, 0, y) if dx is None else xp.asarray(dx, xp.dtype(y), y)
     if options.op in EXTREMES:
@@ -39,7 +45,10 @@ def jvp(at: Point[ReduceOptions], tangents: Values) -> Values:
 
 
 def vjp(at: Point[ReduceOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
-    _check_operator("reduce", at.options)
+    if isinstance(at.options.op, Snapshot):
+        return custom.reduce_vjp(at, cotangents, wanted)
+    if at.options.transform:
+        return custom.vjp_after_transform(vjp, at, cotangents, wanted)
     x, g = at.inputs[0], cotangents[0]
     if at.options.op in EXTREMES:
         return [*_put_back(at, g), None]
@@ -109,52 +118,53 @@ def _lines(at: Point[ReduceOptions]) -> Lines:
     return Lines(xp, options.axis % x.ndim, False, options.method, offsets, None)
 
 
-def _check_operator(name: str, options: OperatorOptions) -> None:
-    if options.transform:
-        raise NoDerivativeError(f"{name} with transform= has no derivative; transform x before it")
-    if not isinstance(options.op, str):
-        raise NoDerivativeError(f"{name} has a derivative only with a built-in operator")
-
-
 # `reduce_by_key` takes the rules above, with the offsets of its runs.
 
 
 def by_key_saves(at: Point[ReduceByKeyOptions], wanted: Sequence[bool]) -> Values:
-    return at.inputs if any(wanted[1:]) and at.options.op != "add" else at.inputs[:1]
+    is_sum = at.options.op == "add" and not at.options.transform
+    return at.inputs if any(wanted[1:]) and not is_sum else at.inputs[:1]
 
 
 def by_key_jvp(at: Point[ReduceByKeyOptions], tangents: Values) -> Values:
-    found, totals = list(PickingPrimitive.jvp(REDUCE_BY_KEY, at, tangents)), at.results[1]
-    if any(tangent is not None for tangent in tangents[1:]):
-        (dy,) = jvp(_by_offsets(at, totals), (tangents[1], None, None))
-        found[1] = sliced(dy, 0, 0, totals.shape[0])
+    found, size = list(PickingPrimitive.jvp(REDUCE_BY_KEY, at, tangents)), at.results[0].shape[0]
+    if present(tangents[1:]):
+        moved = jvp(_by_offsets(at), [*tangents[1:], *[None] * len(tangents)])
+        found[1 : 1 + len(moved)] = [dy if dy is None else sliced(dy, 0, 0, size) for dy in moved]
     return found
 
 
 def by_key_vjp(at: Point[ReduceByKeyOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
-    xp, g, found = at.xp, cotangents[1], [None] * len(wanted)
+    xp, found, count = at.xp, [None] * len(wanted), len(wanted) - 1
     if wanted[0]:
         found = list(PickingPrimitive.vjp(REDUCE_BY_KEY, at, cotangents, wanted))
-    if any(wanted[1:]) and any(cotangent is not None for cotangent in cotangents[1:]):
-        point, x = _by_offsets(at, g), at.inputs[1]
-        padded = xp.concat([g, xp.full(resized(g.shape, 0, 1), 0, g)], 0)
-        found[1] = vjp(point, [padded], (True, False, False))[0]
-        if at.options.op in ("multiply", "logaddexp"):  # a weight that is left out may be NaN
-            is_kept = xp.arange(x.shape[0], g) < point.inputs[2][-2]
-            found[1] = xp.where(is_kept.reshape((-1, *[1] * (x.ndim - 1))), found[1], 0)
+    if not (any(wanted[1:]) and present(cotangents[1:])):
+        return found
+    point = _by_offsets(at)
+    padded = [
+        g if g is None else xp.concat([g, xp.full(resized(g.shape, 0, 1), 0, g)], 0)
+        for g in cotangents[1 : 1 + len(point.results)]
+    ]
+    found[1:] = vjp(point, padded, [*wanted[1:], *[False] * (count + 1)])[:count]
+    if at.options.op in ("multiply", "logaddexp"):  # a weight that is left out may be NaN
+        y, length = point.results[0], at.inputs[0].shape[0]
+        is_kept = xp.arange(length, y) < point.inputs[-1][-2]
+        is_kept = is_kept.reshape(resized((1,) * y.ndim, 0, length))
+        found[1:] = [each if each is None else xp.where(is_kept, each, 0) for each in found[1:]]
     return found
 
 
-def _by_offsets(at: Point[ReduceByKeyOptions], like: Value) -> Point[ReduceOptions]:
+def _by_offsets(at: Point[ReduceByKeyOptions]) -> Point[ReduceOptions]:
     """The same call of `reduce`, with one more segment for the runs that have no room."""
-    _check_operator("reduce_by_key", at.options)
-    xp, (keys, x), size = at.xp, at.inputs, like.shape[0]
-    offsets = offsets_of_runs(xp, keys, size, at.options.method)
-    inputs = x, None, xp.concat([offsets, xp.full((1,), x.shape[0], offsets)], 0)
-    options = ReduceOptions(at.options.op, 0, at.options.dtypes, at.options.method)
-    if options.op == "logaddexp":  # the only rule that reads the totals
+    xp, (keys, *x), (firsts, *totals, _), (_, _, method, op, wanted, tuples, transform) = at
+    offsets = offsets_of_runs(xp, keys, firsts.shape[0], method)
+    offsets = xp.concat([offsets, xp.full((1,), keys.shape[0], offsets)], 0)
+    inputs = *x, *[None] * len(x), offsets
+    options = ReduceOptions(op, 0, wanted, method, tuples, transform)
+    if op == "logaddexp":  # the only rule that reads the totals
         return Point(xp, inputs, xp.apply(REDUCE, inputs, options), options)
-    return Point(xp, inputs, [xp.full(resized(like.shape, 0, size + 1), 0, like)], options)
+    outlines = [xp.full(resized(y.shape, 0, firsts.shape[0] + 1), 0, y) for y in totals]
+    return Point(xp, inputs, outlines, options)
 
 
 REDUCE.define(jvp=jvp, vjp=vjp, saves=saves)

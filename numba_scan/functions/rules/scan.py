@@ -12,15 +12,17 @@ import math
 from collections.abc import Sequence
 
 from numba_scan.core import dtypes
-from numba_scan.core.rules import Batch, NoDerivativeError, Point, Value, Values, batch_lines
-from numba_scan.functions.rules import recurrence
+from numba_scan.core.rules import Batch, Point, Value, Values, batch_lines
+from numba_scan.functions.rules import custom, recurrence
 from numba_scan.functions.rules.lines import Lines, lines_of, shares_of_log_sum
 from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.operators import builtin
+from numba_scan.operators.snapshot import Snapshot
 
 
 def saves(at: Point[ScanOptions], wanted: Sequence[bool]) -> Values:
-    _check_operator(at.options)
+    if custom.has_function(at.options):
+        return [*at.inputs, *at.results]
     x, _, offsets, keys = at.inputs
     if at.options.op == "add":
         return [x, offsets, keys] if at.options.skip_nan else [offsets, keys]
@@ -30,6 +32,10 @@ def saves(at: Point[ScanOptions], wanted: Sequence[bool]) -> Values:
 def jvp(at: Point[ScanOptions], tangents: Values) -> Values:
     if at.options.indices:
         return [*jvp(_without_indices(at), tangents), None]
+    if isinstance(at.options.op, Snapshot):
+        return custom.scan_jvp(at, tangents)
+    if at.options.transform:
+        return custom.jvp_after_transform(jvp, at, tangents)
     lines = _lines(at)
     (xp, (x, initial, offsets, keys), (y,), options), (dx, dinitial, _, _) = at, tangents
     dx = xp.full(x.shape, 0, y) if dx is None else xp.asarray(dx, xp.dtype(y), y)
@@ -49,7 +55,11 @@ def jvp(at: Point[ScanOptions], tangents: Values) -> Values:
 
 
 def vjp(at: Point[ScanOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
+    if isinstance(at.options.op, Snapshot):
+        return custom.scan_vjp(at, cotangents, wanted)
     at = _without_indices(at)
+    if at.options.transform:
+        return custom.vjp_after_transform(vjp, at, cotangents, wanted)
     lines, xp, x, options = _lines(at), at.xp, at.inputs[0], at.options
     rule = _sum_gradients if options.op == "add" else _other_gradients
     to_x, to_initial = rule(lines, at, cotangents[0], wanted[1])
@@ -133,23 +143,11 @@ def batch(calls: Batch[ScanOptions]) -> Values | None:
     return batch_lines(SCAN, calls, arrays=count, initial=count)
 
 
-def _check_operator(options: ScanOptions) -> None:
-    if options.transform:
-        raise NoDerivativeError("a scan with transform= has no derivative; transform x before it")
-    if not isinstance(options.op, str):
-        raise NoDerivativeError(
-            "a scan with a custom operator has no derivative, so nothing before it could be "
-            "trained. Express it with a built-in operator or linear_recurrence, or give it a "
-            "derivative of your own (torch.autograd.Function, jax.custom_vjp)"
-        )
-
-
 def _without_indices(at: Point[ScanOptions]) -> Point[ScanOptions]:
     return at._replace(results=at.results[:1], options=at.options._replace(indices=False))
 
 
 def _lines(at: Point[ScanOptions]) -> Lines:
-    _check_operator(at.options)
     return lines_of(at, gated=at.options.op in builtin.EXTREMES)
 
 
