@@ -22,6 +22,8 @@ from numba_scan.core.rules import Point
 from numba_scan.dispatch.eager import EXACT
 from numba_scan.dispatch.planning import symbolic_call
 from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
+from numba_scan.functions.sort_primitive import SORT, SortOptions
+from numba_scan.functions.topk import TOPK, TopkOptions
 from numba_scan.interop import ADAPTERS, describe
 
 _BOOL = np.dtype(bool)
@@ -95,6 +97,15 @@ def _matrix_recurrence(s: Sample, **where: Any) -> None:
 def _topk(s: Sample, **where: Any) -> None:
     for k in 1, 8, 50, 300, 2000, 20_000, 200_000, 10**7:
         ns.topk(s.x, min(k, s.length), axis=s.axis, **where)
+        as_in_pytorch = TopkOptions(min(k, s.length), s.axis, True, "auto", nan_is_greatest=True)
+        dispatch.apply(TOPK, (s.x,), as_in_pytorch, (), where.get("device"), None)
+
+
+def _sort(s: Sample, **where: Any) -> None:
+    ns.sort(s.x, s.axis, **where)
+    ns.sort(s.x, s.axis, return_indices=True, **where)
+    as_in_pytorch = SortOptions(s.axis, True, None, "auto", indices=True, nan_is_greatest=True)
+    dispatch.apply(SORT, (s.x, None), as_in_pytorch, (), where.get("device"), None)
 
 
 def _unique(s: Sample, **where: Any) -> None:
@@ -128,9 +139,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "run_length_encode": lambda s, **where: ns.run_length_encode(s.line(s.x.dtype), **where),
     "scan": _scan,
     "searchsorted": lambda s, **where: ns.searchsorted(s.line(s.x.dtype), s.x, **where),
-    "sort": lambda s, **where: [
-        ns.sort(s.x, s.axis, return_indices=wanted, **where) for wanted in (False, True)
-    ],
+    "sort": _sort,
     "sort_by_key": lambda s, **where: ns.sort_by_key(s.x, s.x, axis=s.axis, **where),
     "topk": _topk,
     "unique": _unique,

@@ -1,6 +1,6 @@
 """The GPU back end: which algorithm does each operation of a `Planner`."""
 
-from numba_scan.cuda.groups import plan as groups
+from numba_scan.cuda.groups import compaction_plan, reduction_plan
 from numba_scan.cuda.lexsort import plan as lexsorts
 from numba_scan.cuda.move import copies
 from numba_scan.cuda.move import plan as moves
@@ -23,8 +23,8 @@ class GpuPlanner(Recorder):
     head_flags = head_flags.head_flags
     scan = scans.scan
     finish_adjoint = adjoint.finish_adjoint
-    compact = groups.compact
-    reduce = groups.reduce
+    compact = compaction_plan.compact
+    reduce = reduction_plan.reduce
 
     sort = sorts.sort
     lexsort = lexsorts.lexsort

@@ -5,7 +5,6 @@ return more or fewer numbers than it takes, so the shorter groups are then fille
 """
 
 import functools
-import sys
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, Protocol
 
@@ -18,19 +17,15 @@ from numba_scan.core.errors import UnsupportedInputError
 from numba_scan.core.layout import Layout, Shape, broadcast_shapes, memory_order
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Group, Item, Layouts, present
-from numba_scan.dispatch import resolved
 from numba_scan.functions.arguments import as_dtype, as_pair, refuse_columns
 from numba_scan.interop import Adapter, Operand
 from numba_scan.operations.sorts import check_index_dtype, check_out_dtype, refuse_own_order
 from numba_scan.operators import builtin, differentiability
 from numba_scan.operators.algebra import Operator
-from numba_scan.operators.builtin import EXTREMES, UFUNCS
+from numba_scan.operators.builtin import EXTREMES
 from numba_scan.operators.derivative import Step, floats
-from numba_scan.operators.snapshot import Snapshot, snapshot
+from numba_scan.operators.snapshot import Snapshot
 from numba_scan.operators.transform import in_precision, operand_dtypes
-
-_NAMES = {key: name for name, ufunc in UFUNCS.items() for key in (name, ufunc)}
-_ALIASES = {"mul": "multiply"}
 
 
 class OperatorOptions(Protocol):
@@ -61,41 +56,6 @@ class Inputs(NamedTuple, Generic[Item]):
 def named(inputs: Sequence[Item | None], options: OperatorOptions) -> Inputs[Item]:
     count = len(options.dtypes)
     return Inputs(present(inputs[:count]), inputs[count : 2 * count], *inputs[2 * count :])
-
-
-def resolve_op(op: Any) -> str | Snapshot:
-    """The name of a built-in operator, or a snapshot of the user's function."""
-    if isinstance(op, (str, np.ufunc)):
-        if op not in _NAMES:
-            raise ValueError(
-                f"op must be one of {', '.join(UFUNCS)}, or a Python function, not {op!r}"
-            )
-        return _NAMES[op]
-    if not (callable(op) or isinstance(op, Snapshot)):
-        raise TypeError(f"op must be a name, a NumPy ufunc or a function, not {type(op).__name__}")
-    return resolved(_name_or_snapshot, op)
-
-
-def _name_or_snapshot(op: Any) -> str | Snapshot:
-    """Python's `operator.add` and the frameworks' own functions stand for built-in operators."""
-    name = getattr(op, "__name__", "")
-    if (own := _ALIASES.get(name, name)) in UFUNCS:
-        libraries = map(sys.modules.get, ("operator", "torch", "jax.numpy", "jax.lax", "cupy"))
-        if any(getattr(library, name, None) is op for library in libraries):
-            return own
-    return snapshot(op)
-
-
-def resolve_transform(transform: Any) -> Snapshot | None:
-    if transform is None:
-        return None
-    if not callable(transform):
-        raise TypeError(f"transform must be a function, not {type(transform).__name__}")
-    return resolved(_transform_snapshot, transform)
-
-
-def _transform_snapshot(transform: Any) -> Snapshot:
-    return snapshot(transform if hasattr(transform, "__code__") else lambda x: transform(x))
 
 
 def as_groups(

@@ -16,6 +16,7 @@ from numba_scan.dispatch import apply
 from numba_scan.dispatch.recall import recalling
 from numba_scan.functions import operands
 from numba_scan.functions.arguments import resolve_method
+from numba_scan.functions.operators import resolve_op, resolve_transform
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.indices import with_indices
 from numba_scan.operations.initial import check_initial, initial_shape
@@ -62,7 +63,7 @@ def reduce(
         >>> reduce([3, 1, 2, 5, 5], "maximum", offsets=[0, 2, 5], return_indices=True)
         (array([3, 5]), array([0, 3]))
     """
-    chosen, mapped = operands.resolve_op(op), operands.resolve_transform(transform)
+    chosen, mapped = resolve_op(op), resolve_transform(transform)
     arrays, starts, wanted, outs, tuples = operands.as_groups(
         x, chosen, mapped, initial, dtype, None if return_indices else out
     )

@@ -17,6 +17,7 @@ from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions import operands, sizes
 from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.compress import check_elements, kept_by
+from numba_scan.functions.operators import resolve_op, resolve_transform
 from numba_scan.functions.sizes import Fill
 from numba_scan.interop import Operand
 from numba_scan.operations.associativity import check_associativity
@@ -80,7 +81,7 @@ def reduce_by_key(
         >>> reduce_by_key([7, 7, 2, 7], [1.0, 2.0, 3.0, 4.0])
         (array([7, 2, 7]), array([3., 3., 4.]))
     """
-    chosen, mapped = operands.resolve_op(op), operands.resolve_transform(transform)
+    chosen, mapped = resolve_op(op), resolve_transform(transform)
     arrays, _, wanted, _, tuples = operands.as_groups(x, chosen, mapped, None, dtype, None)
     sizing = sizes.resolve_size(size), sizes.resolve_fill(fill_value), resolve_method(method)
     options = ReduceByKeyOptions(*sizing, chosen, wanted, tuples, mapped)

@@ -18,6 +18,7 @@ from numba_scan.dispatch import apply
 from numba_scan.dispatch.recall import recalling
 from numba_scan.functions import numpy_scans, operands
 from numba_scan.functions.arguments import resolve_method
+from numba_scan.functions.operators import resolve_op, resolve_transform
 from numba_scan.interop.columns import has_missing_values
 from numba_scan.interop.host import library_of
 from numba_scan.operations.associativity import check_associativity
@@ -99,7 +100,7 @@ def scan(
         >>> scan([3, 1, 3, 4], "maximum", return_indices=True)
         (array([3, 3, 3, 4]), array([0, 0, 2, 3]))
     """
-    chosen, mapped = operands.resolve_op(op), operands.resolve_transform(transform)
+    chosen, mapped = resolve_op(op), resolve_transform(transform)
     arrays, starts, wanted, outs, tuples = operands.as_groups(
         x, chosen, mapped, initial, dtype, None if return_indices else out
     )

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import hardware
 
 
@@ -32,4 +33,12 @@ def groups_tuning(architecture: int) -> GroupsTuning:
     blocks = min(hardware(architecture).threads // GroupsTuning().threads, 4)  # not measured
     return GroupsTuning(
         compaction_blocks=blocks, reduction_blocks=blocks, column_blocks=blocks, prefetches=False
+    )
+
+
+@functools.lru_cache(256)
+def for_lookback(scans: ScanTuning, tuned: GroupsTuning, blocks_per_sm: int) -> ScanTuning:
+    window = min(scans.window, tuned.window)
+    return scans._replace(
+        threads=tuned.threads, blocks_per_sm=blocks_per_sm, window=window, prefetch_bytes=0
     )

@@ -21,12 +21,10 @@ _LONGEST_CHUNK = 64
 
 def for_warps(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling | None:
     """The tiles of a row, if `row_walk.py` suits the scan."""
-    rows, length, inner = problem.shape
+    operator, (rows, length, inner) = problem.operator, problem.shape
     if inner > 1 or rows < tuning.fewest_walked_rows or length < WARP:
         return None
-    if not _has_wide_state(problem.operator, architecture) or _is_too_wide(
-        problem.operator, architecture
-    ):
+    if not _has_wide_state(operator, architecture) or _is_too_wide(operator, architecture):
         return None
     tiling = cut_for_a_warp(problem, tuning, architecture)
     assert isinstance(tiling.shape, RowShape)
@@ -62,11 +60,8 @@ def _fills_the_gpu(problem: ScanProblem, tuning: ScanTuning) -> bool:
     """Whether it does so with one thread for each line, or for each piece of a column."""
     operator, (outer, length, inner) = problem.operator, problem.shape
     # Segments differ in length, so it takes twice as many of them to keep the GPU busy.
-    pieces = (
-        1
-        if inner == 1
-        else max(min(problem.segments // 2, length // tuning.piece, tuning.counted_pieces), 1)
-    )
+    pieces = min(problem.segments // 2, length // tuning.piece, tuning.counted_pieces)
+    pieces = max(pieces, 1) if inner > 1 else 1
     is_heavy = bool(operator.function or operator.transform) or operator.name == "logaddexp"
     has_enough = outer * inner * pieces >= tuning.fewest_serial_lines[is_heavy]
     return has_enough and length >= tuning.shortest_serial_line

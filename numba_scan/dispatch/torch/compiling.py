@@ -30,12 +30,11 @@ def resolve(resolver: Callable[[Any], Any], function: Any) -> Any:
 
     An exported program could not hold the function, so there the break is an error.
     """
-    if not torch.compiler.is_exporting():
-        comptime(_resolve_while_tracing)
-        name = _take_found()
-        if name:
-            return Function(name) if name.startswith("Snapshot") else name
-    return between_graphs(resolver, function)
+    comptime(_resolve_while_tracing)
+    name = _take_found()
+    if not name:
+        return between_graphs(resolver, function)
+    return Function(name) if name.startswith("Snapshot") else name
 
 
 def _resolve_while_tracing(context: Any) -> None:
@@ -43,6 +42,8 @@ def _resolve_while_tracing(context: Any) -> None:
     try:
         found = guarded(context, "function", resolver)
     except Exception:  # the call between two graphs does without, or raises it again
+        found = ""
+    if torch.compiler.is_exporting() and not isinstance(found, str):
         found = ""
     _found.append(found if isinstance(found, str) else encoding.name_function(found, keep=True))
 

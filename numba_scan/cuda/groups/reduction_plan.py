@@ -1,4 +1,4 @@
-"""Plans the launches of compactions and reductions."""
+"""Plans the launches of reductions."""
 
 import contextlib
 import functools
@@ -11,13 +11,13 @@ from numba_scan.core import dtypes
 from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense, memory_order, merge_axes
-from numba_scan.core.problems import BAD_OFFSETS, Compaction, Reduction
+from numba_scan.core.problems import BAD_OFFSETS, Reduction
 from numba_scan.cuda.arguments import Report, address_of, addresses_and_strides, lines, vector
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.groups import merge_path, tuning
 from numba_scan.cuda.groups.by_key import ByKeyArrays, ByKeySpec
 from numba_scan.cuda.groups.columns import ColumnsArrays, ColumnsGrid, ColumnsSpec
-from numba_scan.cuda.groups.compaction import CompactionArrays, CompactionSpec
+from numba_scan.cuda.groups.compaction_plan import as_flags, readable
 from numba_scan.cuda.groups.merge_path import PathSpec, Segments
 from numba_scan.cuda.groups.reduction import ReductionArrays, ReductionSpec
 from numba_scan.cuda.ptx.words import register_count
@@ -31,36 +31,6 @@ from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operations.reduction import by_offsets_of_runs
 from numba_scan.operations.scans import flattened
 from numba_scan.operators.algebra import Operator, algebra
-
-
-def compact(plan: Recorder, job: Compaction) -> None:
-    if not job.flags.size:
-        plan.fill(job.length)
-        return
-    architecture = plan.gpu.architecture
-    tuned = tuning.groups_tuning(architecture)
-    flags, *sources = [_readable(plan, array) for array in (job.flags, *job.sources)]
-    spec = CompactionSpec(
-        _as_flags(flags.dtype),
-        job.runs,
-        job.equal_nan and dtypes.kind(flags.dtype) in "fcmM",
-        tuple([_as_bits(source.dtype.itemsize) for source in sources]),
-        job.length.dtype,
-        flags.size >= 2**31,
-        tuned.prefetches and flags.dtype.itemsize > 1,  # a few bytes arrive sooner unasked
-        _lookback(scan_tunings.scan_tuning(architecture), tuned, tuned.compaction_blocks),
-        architecture,
-    )
-    window = min(spec.tuning.window, tuned.window // (2 if sources and not job.runs else 1))
-    arrays = CompactionArrays(
-        *addresses_and_strides(sources),
-        addresses_and_strides(job.targets)[0],
-        vector(flags),
-        job.size,
-        *map(address_of, (job.length, job.indices, job.counts, job.offsets)),
-    )
-    tiles = -(-flags.size // (32 * tuned.threads))
-    launch_tiles(plan, spec, job.method, arrays, Grid(tiles, window))
 
 
 def reduce(plan: Recorder, job: Reduction) -> None:
@@ -107,9 +77,8 @@ def _reduce_rows(plan: Recorder, job: Reduction) -> None:
             [*map(by_rows, x)] for x in (job.sources, written, job.initial)
         ]
         flat = job._replace(sources=sources, targets=targets, initial=initial)
-        (_launch_indexed_rows if job.operator.ties and rows > 1 else _launch_rows)(
-            plan, flat, rows, length
-        )
+        launch = _launch_indexed_rows if job.operator.ties and rows > 1 else _launch_rows
+        launch(plan, flat, rows, length)
 
 
 def _launch_indexed_rows(plan: Recorder, job: Reduction, rows: int, length: int) -> None:
@@ -161,8 +130,10 @@ def _reduce_columns(plan: Recorder, job: Reduction) -> None:
         return array.view(Layout(array.dtype, (outer, length, inner), (down, along, across)))
 
     with _targets(plan, job, order, collapses) as written:
-        groups = [[*map(by_columns, x)] for x in (job.sources, written, job.initial)]
-        _launch_columns(plan, job._replace(sources=groups[0], targets=groups[1], initial=groups[2]))
+        sources, targets, initial = [
+            [*map(by_columns, x)] for x in (job.sources, written, job.initial)
+        ]
+        _launch_columns(plan, job._replace(sources=sources, targets=targets, initial=initial))
 
 
 def _launch_columns(plan: Recorder, job: Reduction) -> None:
@@ -174,6 +145,7 @@ def _launch_columns(plan: Recorder, job: Reduction) -> None:
 
     columns, threads, (shortest, longest) = outer * inner, lookback.threads, tuned.strips
     strip = min(max((length + room) * columns // tuned.enough_threads, shortest), longest)
+    # A tile is as wide as a warp's load, or wider if its groups would not all have a strip.
     size, groups = job.sources[0].dtype.itemsize, -(-(length + room) // strip)
     widest = min(max(tuned.column_bytes // size, 32, threads // groups // 32 * 32), threads)
     width = even_width(columns, widest, max(SECTOR_BYTES // size, 1))
@@ -217,8 +189,8 @@ def _offset_dtype(job: Reduction) -> DType:
 
 def _reduce_by_key(plan: Recorder, job: Reduction) -> None:
     assert job.keys and job.firsts and job.length
-    architecture, operator, keys = plan.gpu.architecture, job.operator, _readable(plan, job.keys)
-    tuned, key = tuning.groups_tuning(architecture), _as_flags(keys.dtype)
+    architecture, operator, keys = plan.gpu.architecture, job.operator, readable(plan, job.keys)
+    tuned, key = tuning.groups_tuning(architecture), as_flags(keys.dtype)
     is_long = keys.size >= 2**31
     strip, lookback = _strips(operator, tuned, scan_tunings.scan_tuning(architecture), architecture)
     spec = ByKeySpec(
@@ -239,21 +211,13 @@ def _reduce_by_key(plan: Recorder, job: Reduction) -> None:
 
 
 @functools.lru_cache(256)
-def _lookback(scans: ScanTuning, tuned: tuning.GroupsTuning, blocks_per_sm: int) -> ScanTuning:
-    window = min(scans.window, tuned.window)
-    return scans._replace(
-        threads=tuned.threads, blocks_per_sm=blocks_per_sm, window=window, prefetch_bytes=0
-    )
-
-
-@functools.lru_cache(256)
 def _strips(
     operator: Operator, tuned: tuning.GroupsTuning, scans: ScanTuning, architecture: int
 ) -> tuple[int, ScanTuning]:
     """A reduction's elements for each thread, and its tuning."""
     words = register_count(algebra(operator, dialect(architecture)).State)
     blocks = tuned.reduction_blocks if words == 1 else max(tuned.reduction_blocks // 2, 1)
-    lookback = fit_state(_lookback(scans, tuned, blocks), words)
+    lookback = fit_state(tuning.for_lookback(scans, tuned, blocks), words)
     # A state of several parts may be padded, to at most twice its size.
     strip = max(tuned.state_words // (words if words <= 2 else 2 * words) - 1, 1) | 1
     return strip, lookback
@@ -267,24 +231,9 @@ def _batches(
     rules = algebra(operator, dialect(architecture))
     words = register_count(rules.State)
     blocks = tuned.column_blocks if words <= 2 else max(tuned.column_blocks // 2, 1)
-    lookback = fit_state(_lookback(scans, tuned, blocks), words)
+    lookback = fit_state(tuning.for_lookback(scans, tuned, blocks), words)
     patient = lookback._replace(
         spin_limit=scans.spin_limit * tuned.patience,
         short_spin_limit=scans.short_spin_limit * tuned.patience,
     )
     return max(tuned.loaded_words // register_count(rules.Source), 1), patient
-
-
-def _readable(plan: Recorder, array: Array) -> Array:
-    if not dtypes.is_supported(dtypes.native(array.dtype)):
-        raise TypeError(f"the GPU cannot take arrays of dtype {dtypes.name(array.dtype)}")
-    return plan.readable(array)
-
-
-def _as_bits(size: int) -> DType:
-    """One dtype for all elements of a size that are only moved, so that they share a kernel."""
-    return np.dtype("c16" if size == 16 else f"u{size}")
-
-
-def _as_flags(dtype: DType) -> DType:
-    return _as_bits(dtype.itemsize) if dtype.kind in "iu" else dtype
