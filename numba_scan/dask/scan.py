@@ -41,7 +41,10 @@ def scan(call: ChunkedCall) -> list[da.Array]:
             )
         return map_rows(call)
     sources, initial = call.inputs[:count], call.inputs[count:-2]
-    if len({tuple(np.nan_to_num(getattr(x, "shape", ()), nan=-1)) for x in sources}) > 1:
+    shapes = [getattr(source, "shape", ()) for source in sources]
+    if len({tuple(np.nan_to_num(shape, nan=-1)) for shape in shapes}) > 1:
+        if any(np.isnan(shape).any() for shape in shapes):
+            raise ValueError(f"cannot broadcast arrays of unknown size: {chunked.UNKNOWN_SIZES}")
         sources = da.broadcast_arrays(*sources)
     if options.axis is None:
         sources = [chunked.flatten(source) for source in sources]

@@ -41,7 +41,7 @@ class DerivativeOptions(NamedTuple):
     passes_on: bool = False  # see `Derivative`
 
 
-class Inputs(NamedTuple, Generic[Item]):
+class DerivativeInputs(NamedTuple, Generic[Item]):
     """The arrays broadcast together. One that is None is zeros."""
 
     previous: Sequence[Item | None]  # for each result, the one before it or the initial value
@@ -57,11 +57,13 @@ class Inputs(NamedTuple, Generic[Item]):
         return *previous, *x, *seeds, has_previous, *initial, offsets, keys
 
 
-def _named(inputs: Sequence[Item | None], options: DerivativeOptions) -> Inputs[Item]:
+def _named(inputs: Sequence[Item | None], options: DerivativeOptions) -> DerivativeInputs[Item]:
     count = len(options.dtypes)
     first_seed, flag = count + options.arrays, len(inputs) - count - 3
     x, seeds = present(inputs[count:first_seed]), inputs[first_seed:flag]
-    return Inputs(inputs[:count], x, seeds, inputs[flag], inputs[flag + 1 : -2], *inputs[-2:])
+    return DerivativeInputs(
+        inputs[:count], x, seeds, inputs[flag], inputs[flag + 1 : -2], *inputs[-2:]
+    )
 
 
 def _derivative(x: Sequence[Any], options: DerivativeOptions) -> Derivative:

@@ -91,6 +91,8 @@ class MatrixRecurrencePrimitive(Primitive[MatrixOptions]):
         if not 1 <= b.shape[-1] <= _LARGEST:
             raise ValueError(f"b's last axis must have 1 to {_LARGEST} entries, not {b.shape[-1]}")
         shape = *broadcast_shapes(A.shape[:-2], b.shape[:-1]), b.shape[-1]
+        if len(shape) == 1:
+            raise ValueError("A or b needs an axis for the steps, before those of one step")
         axis = normalize_axis_index(options.axis, len(shape))
         if axis == len(shape) - 1:
             raise ValueError(f"axis {options.axis} is the last, which holds each vector's entries")

@@ -74,6 +74,8 @@ def as_groups(
         raise ValueError("cannot scan an empty tuple of arrays")
     if any(array is None for array in arrays):
         raise TypeError("cannot scan None")
+    if tuples and any(type(array) in (bool, int, float, complex) for array in arrays):
+        raise TypeError("a number in a tuple has no dtype or device; make it an array with no axes")
 
     groups = [arrays]
     for name, value in {"initial": initial, "dtype": dtype, "out": out}.items():

@@ -1,6 +1,7 @@
 """The arguments `op` and `transform`: each becomes a name, or a snapshot of a user's function."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,4 +46,5 @@ def resolve_transform(transform: Any) -> Snapshot | None:
 
 
 def _transform_snapshot(transform: Any) -> Snapshot:
-    return snapshot(transform if hasattr(transform, "__code__") else lambda x: transform(x))
+    is_library_function = not (hasattr(transform, "__code__") or isinstance(transform, partial))
+    return snapshot((lambda x: transform(x)) if is_library_function else transform)

@@ -75,7 +75,12 @@ def short_errors(function: Snapshot | None, role: str = "operator") -> Iterator[
         lines = [line.strip() for line in re.sub(r"\x1b\[\d*m", "", str(error)).splitlines()]
         lines = [x for x in lines if x and not x.startswith("Failed in ")] or [repr(error)]
         cause = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
-        raise TypeError(f"Numba cannot compile the {role} {function.name}: {cause[:240]}") from None
+        cause = cause[:240]
+        if "Cannot determine Numba type" in cause:
+            cause += (
+                ". It can read numbers and NumPy's arrays. Pass a tensor in the tuple of arrays"
+            )
+        raise TypeError(f"Numba cannot compile the {role} {function.name}: {cause}") from None
 
 
 def _is_the_compilers(error: Exception) -> bool:

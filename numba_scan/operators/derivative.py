@@ -36,7 +36,13 @@ from numba_scan.operators.dual import (
     to_components,
     value_of,
 )
-from numba_scan.operators.matrices import AffineMap, transposed, vector_plus, vector_times
+from numba_scan.operators.matrices import (
+    CAREFULLY,
+    AffineMap,
+    transposed,
+    vector_plus,
+    vector_times,
+)
 from numba_scan.operators.snapshot import Snapshot
 
 ONE = np.float32(1)
@@ -174,7 +180,13 @@ def derivative_code(
     read = jit(lambda stored: (jacobian(stored), read_seeds(stored[FIRST_SEED:-1])))
 
     if not BACKWARD:
-        advance = jit(lambda dy, element: vector_times(dy + element[1], transposed(element[0]), 1))
+
+        @jit
+        def advance(dy: Any, element: Any) -> Any:
+            jacobian, dx = element
+            both = dy + dx  # the two tuples, end to end
+            return vector_times(both, transposed(jacobian), CAREFULLY)
+
         matrix = jit(lambda element: transposed(element[0])[:SIZE])
         maps = AffineMap(Vector, matrix, jit(lambda element: advance(ZEROS, element)), advance)
         return DerivativeCode(maps, read, read_initial, write, None)
@@ -182,7 +194,7 @@ def derivative_code(
     @jit
     def pulled_back(passed: Any, element: Any) -> Any:
         """What it passes on, and then the gradient of `x`."""
-        return vector_times(vector_plus(passed, element[1]), element[0], 1)
+        return vector_times(vector_plus(passed, element[1]), element[0], CAREFULLY)
 
     advance = jit(lambda passed, element: pulled_back(passed, element)[:SIZE])
     matrix = jit(lambda element: transposed(transposed(element[0])[:SIZE]))

@@ -18,7 +18,13 @@ from numba_scan.operators.dialect import Dialect
 from numba_scan.operators.snapshot import Snapshot
 
 _LIBRARIES = Path(__file__).parents[1], Path(numba.__file__).parent
-_CAUSES = r">>> (\w+)\(", r"Unknown attribute '(\w+)'", r"Casting \S+.* to (\w+)"
+# The ways in which Numba's report names an operation.
+_CAUSES = (
+    r">>> (\w+)\(",
+    r"(?:Unknown attribute|Untyped global name) '(\w+)'",
+    r"Casting \S+.* to (\w+)",
+    r"(\w+) has no signature",
+)
 
 
 @functools.lru_cache(256)

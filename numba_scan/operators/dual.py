@@ -91,6 +91,18 @@ def value_of(code: Code, x: ir.Value) -> ir.Value:
     return _parts(code, code.types["x"], x)[0]
 
 
+def _as_precise(value: Kind, other: Kind) -> Kind:
+    is_double = other in (types.float64, types.complex128)
+    wider = {types.float32: types.float64, types.complex64: types.complex128}
+    return wider.get(value, value) if is_double else value
+
+
+@intrinsic(_as_precise)
+def as_precise_as(code: Code, value: ir.Value, other: ir.Value) -> ir.Value:
+    """`value`, in double precision if it is a float and `other` has that."""
+    return code.context.cast(code.builder, value, code.types["value"], code.result)
+
+
 @intrinsic(lambda value, partials, operands, row: Dual(value, row))
 def chained(
     code: Code, value: ir.Value, partials: ir.Value, operands: ir.Value, row: Kind

@@ -8,17 +8,23 @@ import cmath
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
-from numba.extending import overload, overload_attribute, overload_method, register_jitable
+from numba.extending import (
+    lower_builtin,
+    overload,
+    overload_attribute,
+    overload_method,
+    register_jitable,
+)
 
 from numba_scan.core.lowering import Kind
-from numba_scan.operators.dual import Dual, chained, value_of, value_type
+from numba_scan.operators.dual import Dual, as_precise_as, chained, value_of, value_type
 from numba_scan.operators.snapshot import Jit
 
 Rule = Callable[..., Any]
@@ -31,8 +37,9 @@ _INLINED = {"error_model": "numpy", "forceinline": True}
 
 
 def _power(x: Any, z: Any, y: Any) -> Any:
-    by_base = np.float32(z != 0) * z * x ** (z - (z != 0))
-    return by_base, y * np.log(x * ONE + np.float32(y == 0))
+    """Where `z` or `y` is 0, so is a partial. The plain formulas would give 0 times infinity."""
+    by_base = z * x ** (z - 1) if z != 0 else ZERO
+    return by_base, y * np.log(x * ONE) if y != 0 else ZERO
 
 
 def _chosen(x: Any, z: Any, y: Any) -> Any:
@@ -69,8 +76,8 @@ UNARY: dict[str, Rule] = {
     "sin": lambda x, y: np.cos(x),
     "cos": lambda x, y: -np.sin(x),
     "tan": lambda x, y: ONE + y * y,
-    "asin arcsin": lambda x, y: ONE / np.sqrt(ONE - x * x),
-    "acos arccos": lambda x, y: -ONE / np.sqrt(ONE - x * x),
+    "asin arcsin": lambda x, y: ONE / np.cos(y),
+    "acos arccos": lambda x, y: -ONE / np.sin(y),
     "atan arctan": lambda x, y: ONE / (ONE + x * x),
     "sinh": lambda x, y: np.cosh(x),
     "cosh": lambda x, y: np.sinh(x),
@@ -123,16 +130,13 @@ def _unary(function: Any, rule: Rule | None) -> None:
     @overload(function, jit_options=_INLINED, strict=False)
     def choose(a: Kind) -> Any:
         Row = _row(a)
+        if Row is None or (function is np.sign and isinstance(a.value, types.Complex)):
+            return None  # the sign of a complex number is not stepwise
 
         def smooth(a: Any) -> Any:
             y = function(value_of(a))
             return chained(y, (partial(value_of(a), y),), (a,), Row)
 
-        is_stepwise = rule is None and not (
-            function is np.sign and len(getattr(a, "slopes", ())) > 1
-        )
-        if Row is None or not (rule or is_stepwise):
-            return None
         return smooth if rule else lambda a: function(value_of(a))
 
 
@@ -145,7 +149,8 @@ def _binary(function: Any, rule: Rule | None) -> None:
 
         def smooth(a: Any, b: Any) -> Any:
             y = function(value_of(a), value_of(b))
-            return chained(y, partials(value_of(a), value_of(b), y), (a, b), Row)
+            x, z = as_precise_as(value_of(a), y), as_precise_as(value_of(b), y)
+            return chained(y, partials(x, z, y), (a, b), Row)
 
         if Row is None:
             return None
@@ -198,34 +203,56 @@ overload_attribute(Dual, "real", jit_options=_INLINED, strict=False)(_real)
 overload_attribute(Dual, "imag", jit_options=_INLINED, strict=False)(_imaginary)
 
 
-# A cast such as `np.float32(x)` calls a type, and Numba lets no one add a rule to those. So the
-# user's function gets other functions under their names.
+def _is(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+    """Numba would compare the operands' types, and so tell a dual from an equal number."""
+    return context.compile_internal(
+        builder, lambda a, b: value_of(a) is value_of(b), signature, operands
+    )
 
 
-@functools.cache
-def _cast_to(to: Kind) -> Callable[[Any], Any]:
-    def cast(x: Any) -> Any: ...
+for _kinds in (Dual, Dual), (Dual, types.Number), (types.Number, Dual):
+    lower_builtin(operator.is_, *_kinds)(_is)
 
-    @overload(cast, jit_options=_INLINED, strict=False)
+
+# Some names can have no rule. A cast such as `np.float32(x)` calls a type, and a test such as
+# `np.isscalar(x)` takes any type already, and would answer for the dual in place of its value. So
+# a user's function gets *stand-ins* under those names.
+
+
+def _stand_in(original: Any) -> Callable[[Any], Any]:
+    def stand_in(x: Any) -> Any: ...
+
+    @overload(stand_in, jit_options=_INLINED, strict=False)
     def choose(x: Kind) -> Any:
         Row = _row(x)
-        if Row is None or not isinstance(to, types.Float | types.Complex):
-            return lambda x: to(value_of(x))
-        return lambda x: chained(to(value_of(x)), (ONE,), (x,), Row)
+        if Row is None:
+            return lambda x: original(x)
+        if isinstance(original, types.Float | types.Complex):
+            return lambda x: chained(original(value_of(x)), (ONE,), (x,), Row)
+        return lambda x: original(value_of(x))
 
-    return cast
+    return stand_in
+
+
+_NUMBERS = {numba.from_dtype(np.dtype(code)): np.dtype(code).type for code in "?bBhHiIlLfdFD"}
+_TESTS = np.isscalar, np.iscomplexobj, np.isrealobj
+_STAND_INS: dict[Any, Any] = {test: _stand_in(test) for test in _TESTS}
+for _number, _numpys in _NUMBERS.items():
+    _STAND_INS[_number] = _STAND_INS[_numpys] = _stand_in(_number)
+# These look at a type too, and mean nothing for a dual. Numba refuses a name that is an `object`.
+_REFUSED = dict.fromkeys(("hasattr", "getattr", "str", "repr"), object())
 
 
 def _for_duals(value: Any) -> Any:
-    if isinstance(value, type) and issubclass(value, np.number):
-        return _cast_to(numba.from_dtype(np.dtype(value)))
-    if isinstance(value, types.Number):
-        return _cast_to(value)
-    return _with_casts(value) if value is np or value is numba else value
+    if any(value is library for library in (np, numba, types)):
+        return _with_stand_ins(value)
+    return (
+        _STAND_INS.get(value, value) if callable(value) and isinstance(value, Hashable) else value
+    )
 
 
 @functools.cache
-def _with_casts(library: ModuleType) -> ModuleType:
+def _with_stand_ins(library: ModuleType) -> ModuleType:
     module = ModuleType(library.__name__)
     vars(module)["__getattr__"] = lambda name: _for_duals(getattr(library, name))
     return module
@@ -237,7 +264,8 @@ def for_duals(jit: Jit) -> Jit:
 
     def compile_copy(function: FunctionType) -> Any:
         names = function.__globals__
-        names.update({name: _for_duals(value) for name, value in names.items()})
+        names.update(_REFUSED | {name: _for_duals(value) for name, value in names.items()})
+        function.__defaults__ = tuple(map(_for_duals, function.__defaults__ or ())) or None
         for cell in function.__closure__ or ():
             cell.cell_contents = _for_duals(cell.cell_contents)
         return jit(function)

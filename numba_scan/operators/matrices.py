@@ -16,6 +16,8 @@ from numba_scan.core.pointers import intrinsic
 from numba_scan.operators.builtin import Carrying, Semigroup
 from numba_scan.operators.dialect import Compiled, Dialect
 
+PLAINLY, CAREFULLY = 0, 1  # the values of `is_careful`, which must be constants
+
 
 def matrix_type(number: Kind, rows: int, columns: int) -> Kind:
     return types.UniTuple(types.UniTuple(number, columns), rows)
@@ -119,7 +121,7 @@ def vector_maps(maps: AffineMap, dialect: Dialect, regrouped: bool) -> tuple[Sem
     seed = jit(lambda vector: (UNUSED, vector))
 
     def compose(left: Any, right: Any) -> Any:
-        vector = vector_plus(vector_times(left[1], right[0], 1), right[1])
+        vector = vector_plus(vector_times(left[1], right[0], CAREFULLY), right[1])
         return matrix_times(left[0], right[0]), vector
 
     def append(left: Any, element: Any) -> Any:
@@ -143,7 +145,7 @@ def matrix_steps(number: Kind, size: int, dialect: Dialect) -> AffineMap:
     jit, SIZE, ENTRIES = dialect.jit, size, size * size
 
     def step(vector: Any, element: Any) -> Any:
-        return vector_plus(vector_times(vector, square(element, SIZE), 0), element[ENTRIES:])
+        return vector_plus(vector_times(vector, square(element, SIZE), PLAINLY), element[ENTRIES:])
 
     matrix, constant = jit(lambda element: square(element, SIZE)), jit(lambda x: x[ENTRIES:])
     return AffineMap(types.UniTuple(number, size), matrix, constant, jit(step))

@@ -18,7 +18,7 @@ import sys
 import uuid
 import weakref
 from collections.abc import Callable, Hashable, Iterable
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,13 @@ class Snapshot:
             self._compiled[jit] = self._frozen.thaw(jit)
         return self._compiled[jit]
 
+    @functools.cached_property
+    def reads_arrays(self) -> bool:
+        def has_array(node: Any) -> bool:
+            return type(node) is _Array or (isinstance(node, tuple) and any(map(has_array, node)))
+
+        return has_array(self._frozen)
+
     def __repr__(self) -> str:
         """This goes into the key of the disk cache."""
         return f"Snapshot({self._digest})"
@@ -65,6 +72,11 @@ def snapshot(function: Any) -> Snapshot:
     """`function` as it is now. It may be a snapshot already."""
     if type(function) is Snapshot:
         return function
+    if isinstance(function, MethodType | functools.partial):
+        raise TypeError(
+            "an operator or a transform must be a plain function, not a method or a partial; "
+            "write a def or a lambda, and pass the arrays that it needs in the tuple"
+        )
     frozen = _freeze(function, (), 0)
     if not isinstance(frozen, _Function):
         frozen = _freeze_function(lambda left, right: function(left, right), 0)

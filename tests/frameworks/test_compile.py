@@ -5,6 +5,7 @@ import itertools
 import operator
 import subprocess
 import sys
+import types
 from types import ModuleType
 
 import numpy as np
@@ -195,6 +196,35 @@ def test_a_global_that_the_compiled_code_sets_is_seen(monkeypatch):
 
     monkeypatch.setitem(globals(), "STEP", 1.0)
     assert torch.compile(function, backend="eager")(torch.ones(3, dtype=torch.float64))[-1] == 9
+
+
+@pytest.mark.slow
+def test_a_module_or_an_array_that_the_compiled_code_changes_is_seen():
+    settings, table, x = types.ModuleType("settings"), np.ones(1), torch.ones(2).double()
+    settings.step = 1.0
+
+    def sets_attribute(x):
+        settings.step = 3.0
+        return scan(x, lambda a, b: a + b + settings.step)
+
+    def sets_element(x):
+        table[0] = 3.0
+        return scan(x, lambda a, b: a + b + table[0])
+
+    for function in (sets_attribute, sets_element):
+        assert torch.compile(function, backend="eager")(x).tolist() == [1, 5]
+
+
+@pytest.mark.slow
+def test_a_python_operator_may_read_what_the_compiled_code_works_out():
+    def function(x, number):
+        step, pair = number + len(x), (number, 1.0)
+        return scan(x, lambda a, b: a + b + step + pair[0])
+
+    program = compiled(function, backend="eager")
+    for length, number in [(2, 1.0), (2, 2.0), (3, 4.0), (4, 4.0)]:
+        x = torch.ones(length, dtype=torch.float64)
+        assert program(x, number).tolist() == function(x, number).tolist()
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import cmath
 import math
 import operator
+from functools import partial
 from itertools import pairwise
 
 import numba
@@ -16,6 +17,7 @@ from numba_scan.functions.derivative import DERIVATIVE, DerivativeOptions
 from numba_scan.operators.snapshot import snapshot
 from tests.frameworks.operators import OPERATORS, affine, matrix_product, running_softmax, sample
 from tests.places import Place
+from tests.processes import run_python
 from tests.sort.checks import slow
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -303,6 +305,44 @@ def test_each_function_of_duals_on_a_gpu(gpu, group):
         np.testing.assert_allclose(Place(gpu)(gradients, *given), gradients(*given), rtol=1e-6)
 
 
+def squared_magnitude(z):
+    return z.real**2 + z.imag**2 if np.iscomplexobj(z) else z * z
+
+
+def weight_of_the_larger(left, right):
+    top = max(left[0], right[0])
+    return top, left[1] if top is left[0] else right[1]
+
+
+@pytest.mark.slow
+def test_questions_about_a_number_are_answered_for_its_value(random):
+    check(lambda z: scan(z, transform=lambda v: squared_magnitude(v)), *random("c", 3))
+    check(lambda x: scan(x, transform=lambda v: v * v if np.isscalar(v) else 0.0), *random("r", 3))
+    check(lambda *x: scan(x, weight_of_the_larger), *random("rr", 6))
+    with pytest.raises(NoDerivativeError, match="differentiate hasattr"):
+        scan(*random("r", 3), transform=lambda v: v if hasattr(v, "imag") else 0.0)
+
+
+@pytest.mark.slow
+def test_on_a_branch_cut_and_beside_single_precision():
+    x = torch.tensor([2.0], dtype=torch.float64, requires_grad=True)
+    for inverse in (cmath.asin, cmath.acos):
+        check(lambda x, f=inverse: scan(x, transform=lambda v: f(complex(v, 0.0)).imag), x)
+    assert torch.autograd.grad(scan(x, transform=lambda v: v / np.float32(3)), x)[0] == 1 / 3
+
+
+@pytest.mark.slow
+def test_a_cast_may_be_the_first_thing_that_a_process_differentiates(tmp_path):
+    program = """
+        import numba, numba_scan, numpy as np, torch
+        x = torch.ones(2, requires_grad=True)
+        cast = lambda v, to=np.float64: v * np.float32(2) + to(v) + numba.types.float32(v)
+        numba_scan.scan(x, transform=cast).sum().backward()
+        assert x.grad.tolist() == [8, 4]
+    """
+    run_python(program, NUMBA_SCAN_CACHE_DIR=str(tmp_path))
+
+
 # What has no derivative
 def with_gamma(x):
     return 2 * math.gamma(x)
@@ -333,3 +373,16 @@ def test_a_tensor_that_the_operator_closes_over_is_refused():
     weight = torch.ones((), requires_grad=True)
     with pytest.raises(TypeError, match="pass that in the tuple"):
         scan(torch.ones(3), lambda a, b: a + b + weight)
+    layer = torch.nn.Linear(1, 1)
+    with pytest.raises(TypeError, match="Pass a tensor in the tuple"):
+        scan(torch.ones(3), lambda a, b: a + b + layer.bias)
+
+
+def test_methods_partials_and_bare_numbers_are_refused():
+    x = torch.ones(3)
+    for function in (torch.nn.Identity().forward, partial(affine)):
+        for role in ("op", "transform"):
+            with pytest.raises(TypeError, match="must be a plain function"):
+                scan(x, **{role: function})
+    with pytest.raises(TypeError, match="make it an array with no axes"):
+        scan((0.5, x), affine)

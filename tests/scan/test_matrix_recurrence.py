@@ -61,6 +61,7 @@ def test_views_and_other_byte_orders(rng):
         ([(3, 3), (5, 2)], {}, r"A needs shape"),
         ([(4, 2, 2), (5, 2)], {}, "cannot broadcast"),
         ([(2, 2), (5, 2)], {"axis": -1}, "is the last"),
+        ([(2, 2), (2,)], {}, "an axis for the steps"),
         ([(9, 9), (5, 9)], {}, "1 to 8 entries"),
         ([(2, 2), (5, 2)], {"initial": [1, 2, 3]}, "initial has shape"),
     ],

@@ -11,7 +11,7 @@ from numba_scan.core.array import HOST
 from numba_scan.core.primitive import PRIMITIVES, Device, Primitive
 from numba_scan.dispatch.torch import encoding, operators
 from numba_scan.dispatch.torch.calls import NUMBER_TYPES, Call, as_tensors
-from numba_scan.interop.torch._dynamo_compat import comptime, guarded
+from numba_scan.interop.torch._dynamo_compat import comptime, guarded, uses_numpy_arrays
 
 _CONSTANTS = (*NUMBER_TYPES, str, torch.dtype, type, np.dtype)
 
@@ -22,35 +22,44 @@ class Function(NamedTuple):
     name: str
 
 
-_found: list[str] = []  # passes a name from `comptime`, which returns nothing, to the traced code
+# Passes a result from `comptime`, which returns nothing, to the traced code: whether it is a user's
+# function, and its name. There is no name if the graph must break.
+_found: list[tuple[bool, str]] = []
 
 
 def resolve(resolver: Callable[[Any], Any], function: Any) -> Any:
-    """`resolver(function)`, which is a name or a `Snapshot`, with no break in the graph.
-
-    An exported program could not hold the function, so there the break is an error.
-    """
+    """`resolver(function)`, which is a name or a `Snapshot`, with no break in the graph."""
     comptime(_resolve_while_tracing)
-    name = _take_found()
+    is_users, name = _take_found()
     if not name:
-        return between_graphs(resolver, function)
-    return Function(name) if name.startswith("Snapshot") else name
+        return _resolve_between_graphs(resolver, function)
+    return Function(name) if is_users else name
 
 
 def _resolve_while_tracing(context: Any) -> None:
-    resolver = context.get_local("resolver").as_python_constant()
     try:
-        found = guarded(context, "function", resolver)
+        found = guarded(context, "function", context.get_local("resolver").as_python_constant())
     except Exception:  # the call between two graphs does without, or raises it again
         found = ""
-    if torch.compiler.is_exporting() and not isinstance(found, str):
-        found = ""
-    _found.append(found if isinstance(found, str) else encoding.name_function(found, keep=True))
+    if isinstance(found, str):
+        _found.append((False, found))
+    elif torch.compiler.is_exporting() or (found.reads_arrays and uses_numpy_arrays(context)):
+        _found.append((True, ""))
+    else:
+        _found.append((True, encoding.name_function(found, keep=True)))
 
 
 @torch.compiler.assume_constant_result
-def _take_found() -> str:
+def _take_found() -> tuple[bool, str]:
     return _found.pop()
+
+
+@torch.compiler.disable(
+    reason="numba_scan with a Python function to export, or with one that is no plain function, "
+    "reads a tensor, or reads a variable or an array that the compiled code may change"
+)
+def _resolve_between_graphs(resolver: Callable[[Any], Any], function: Any) -> Any:
+    return resolver(function)
 
 
 def with_functions(options: Any) -> Any:
@@ -86,9 +95,7 @@ def apply(
     return _in_graph(primitive.name, inputs, _without_numpy(tuple(options)), device)
 
 
-@torch.compiler.disable(
-    reason="numba_scan with out=, stream=, a Python function to export, or that must pass size="
-)
+@torch.compiler.disable(reason="numba_scan with out= or stream=, or that must pass size=")
 def between_graphs(function: Any, *arguments: Any) -> Any:
     return function(*arguments)
 

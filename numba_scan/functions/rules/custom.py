@@ -2,6 +2,9 @@
 
 With a user's operator, a scan's derivative is one call of `DERIVATIVE`, and a reduction is the last
 result of a scan. With a built-in operator, that one's own rule goes between the transform's.
+
+The inputs of `scan` and `reduce` are a group of arrays, a group of initial values, and the
+segments. Both groups are as long as `options.dtypes`, and are filled up with None.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +15,7 @@ from numba_scan.core import dtypes
 from numba_scan.core.layout import Shape, broadcast_shapes
 from numba_scan.core.rules import Point, Value, Values, sliced
 from numba_scan.functions import operands
-from numba_scan.functions.derivative import DERIVATIVE, DerivativeOptions, Inputs
+from numba_scan.functions.derivative import DERIVATIVE, DerivativeInputs, DerivativeOptions
 from numba_scan.functions.reduce import ReduceOptions
 from numba_scan.functions.rules.lines import Lines, lines_of, total
 from numba_scan.functions.scan import SCAN, ScanOptions
@@ -73,7 +76,9 @@ def _differentiate(
         None if start is None else xp.asarray(start, xp.dtype(y), y)
         for start, y in zip_longest(dinitial, results)
     ]
-    inputs = Inputs(previous, _arrays(at), seeds, has_previous, starts, lines.offsets, lines.keys)
+    inputs = DerivativeInputs(
+        previous, _arrays(at), seeds, has_previous, starts, lines.offsets, lines.keys
+    )
     return xp.apply(DERIVATIVE, inputs.flat(), _options(at, options.op, lines.reverse, **which))
 
 
@@ -160,7 +165,7 @@ def _on_operands(at: Point[Any]) -> Point[Any]:
 
 
 def _through_transform(at: Point[Any], seeds: Values, backward: bool) -> Values:
-    inputs = Inputs([None], _arrays(at), seeds, None, [None], None, None)
+    inputs = DerivativeInputs([None], _arrays(at), seeds, None, [None], None, None)
     return at.xp.apply(DERIVATIVE, inputs.flat(), _options(at, None, False, backward=backward))
 
 

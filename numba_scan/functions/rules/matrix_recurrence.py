@@ -37,7 +37,8 @@ def vjp(at: Point[MatrixOptions], cotangents: Values, wanted: Sequence[bool]) ->
     passed = _solve(lines.opposite, A, xp.full(g.shape, _times(A, g, opposite), g), None, opposite)
     to_A, to_b = None, g + lines.following(passed)
     if wanted[0]:
-        rows, columns = (to_b, lines.previous(h, initial))[:: -1 if options.transposed else 1]
+        previous = lines.previous(h, initial)
+        rows, columns = (previous, to_b) if options.transposed else (to_b, previous)
         to_A = rows[..., :, None] * columns[..., None, :]
     return [to_A, to_b, lines.at_heads(passed) if wanted[2] else None, None, None]
 

@@ -10,12 +10,23 @@ from typing import Any
 
 from torch._dynamo import guards, variables
 from torch._dynamo.comptime import comptime
-from torch._dynamo.source import GlobalStateSource
+from torch._dynamo.source import GlobalStateSource, NumpyTensorSource
 from torch._dynamo.variables.functions import NestedUserFunctionVariable
 
 __all__ = ["comptime"]
 
 Recipe = Callable[[Sequence[Any]], Any]  # makes a value from those that some sources give
+
+
+def _tracer(context: Any) -> Any:
+    return context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+
+
+def uses_numpy_arrays(context: Any) -> bool:
+    """Whether the code traced so far does, in which case it may have written to one."""
+    return any(
+        isinstance(x, NumpyTensorSource) for x in _tracer(context).output.input_source_to_var
+    )
 
 
 def guarded(context: Any, name: str, summary: Callable[[Any], Any]) -> Any:
@@ -24,9 +35,9 @@ def guarded(context: Any, name: str, summary: Callable[[Any], Any]) -> Any:
     The compiled code is reused only while that summary stays the same. Dynamo's own guards would
     not do, as it guards only what it has traced.
     """
-    tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    tracer = _tracer(context)
     changed = tracer.output.side_effects.store_attr_mutations
-    kinds = variables.NewGlobalVariable, variables.CellVariable
+    kinds = variables.NewGlobalVariable, variables.CellVariable, variables.PythonModuleVariable
     if any(isinstance(each, kinds) and each.source for each in changed):
         raise NotImplementedError("Dynamo has put off a change to a variable that it may read")
     sources: list[str] = []
@@ -52,14 +63,19 @@ def _recipe(tracer: Any, variable: Any, sources: list[str]) -> Recipe:
         name, index = variable.source.name, len(sources)
         sources.append(name() if callable(name) else name)
         return lambda values: values[index]
-    if not isinstance(variable, NestedUserFunctionVariable):
-        constant = variable.guard_as_python_constant()
-        return lambda values: constant
 
-    # The traced code defines this function itself.
     def recipes(parts: Any) -> list[Recipe]:
         return [_recipe(tracer, part, sources) for part in parts]
 
+    if type(variable) is variables.TupleVariable:
+        members = recipes(variable.items)
+        return lambda values: tuple([each(values) for each in members])
+    if not isinstance(variable, NestedUserFunctionVariable):
+        is_symbolic = isinstance(variable, variables.SymNodeVariable)  # Dynamo guards these itself
+        constant = variable.evaluate_expr() if is_symbolic else variable.as_python_constant()
+        return lambda values: constant
+
+    # The traced code defines this function itself.
     cells = variable.closure.items if variable.closure else ()
     closure = recipes(map(tracer.output.side_effects.load_cell, cells))
     defaults = recipes(variable.defaults.items if variable.defaults else ())
