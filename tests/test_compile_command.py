@@ -42,7 +42,8 @@ def test_an_unknown_name_gets_the_known_ones(arguments, known, capsys):
 @pytest.mark.parametrize("dtype", common_calls.DTYPES)
 def test_each_call_can_be_planned_in_each_dtype(dtype, monkeypatch):
     monkeypatch.setattr(common_calls, "_LENGTHS", [1, 1000, 10**7])
-    refused = {"linear_recurrence", "quantile"}
+    is_float = "float" in dtype or "complex" in dtype
+    refused = {"quantile"} if is_float else {"linear_recurrence", "matrix_recurrence", "quantile"}
     assert all(
         common_calls.gpu_kernels(name, dtype, 80) for name in common_calls.CALLS.keys() - refused
     )
