@@ -18,7 +18,7 @@ from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.groups.merge_path import Segments, Span, path_code
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import advance, load_each, registers, shared, store_each
+from numba_scan.cuda.ptx.memory import advance, load_each, offset, registers, shared, store_each
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque
 from numba_scan.cuda.scan.column_groups import GroupTotals, group_scanner
@@ -121,7 +121,21 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
     State, combine, lower, THREADS = rules.State, rules.combine, rules.lower, spec.tuning.threads
     _, bounds, span_of, check = path_code(spec.offset)
     fold_rows, scan_groups = _row_folder(rules, spec.batch), group_scanner(rules, has_heads=True)
-    read_initial = initial_reader(rules)
+    read_initial, Source, BATCH = initial_reader(rules), rules.Source, spec.batch
+    lift, append, ROOM = rules.lift, rules.append, spec.batch * THREADS
+    # A loop cannot index registers. A row that is a batch by itself might not fit shared memory.
+    STEP = THREADS if BATCH > 1 else 0  # from one row of a batch to the next
+    in_shared_memory = device(lambda: offset(shared(Source, ROOM), thread_index()))
+    own_batch = in_shared_memory if BATCH > 1 else device(lambda: registers(Source, 1))
+    @device
+    def load_batch(source: Lines, strip: Strip, first: int64, end: int64, elements: Any) -> None:
+        """The last row before `end` is read again to fill the batch."""
+        if first < end:
+            addresses, count = element(source, strip.column[0], first, strip.column[1]), int32(end - first)
+            for row in unrolled(BATCH):
+                elements[row] = load_each(addresses, Source)
+                if row + 1 < count:
+                    addresses = advance(addresses, source.along, 1)
 
     @device
     def split(arrays: ColumnsArrays, span: Span, group: int32) -> Any:
@@ -184,27 +198,47 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
         return total if totals.has_head[above] else combine(prefixes[lane], total)
 
     @device
+    def store_total(
+        arrays: ColumnsArrays, strip: Strip, segment: int64, total: Any, is_empty: bool
+    ) -> None:
+        outer, inner = strip.column
+        if is_empty or arrays.initial.start.seeded:
+            start = read_initial(arrays.initial, outer, segment, inner)
+            total = start if is_empty else combine(start, total)
+        store_each(element(arrays.target, outer, segment, inner), lower(total))
+
+    @device
     def finish(
         arrays: ColumnsArrays, tile: Tile, items: Items, partial: Any, prefixes: Any
     ) -> None:
+        """Rows are loaded in whole batches, however short the segments are."""
         (totals, span, strip), segments = partial, arrays.segments
-        outer, inner = strip.column
+        batch, arriving = own_batch(), registers(Source, BATCH)
+        segment, row, loaded = strip.segment, strip.top, strip.top
+        last = min(max(start_of(arrays, span, strip.tail_segment), row), strip.bottom)
+        load_batch(arrays.source, strip, row, last, arriving)
         cuda.syncthreads()  # for `totals`
-        for segment in range(strip.segment, strip.tail_segment):
-            start, end = bounds(segments, segment)
-            check(segments, span, segment, start, end, arrays.report)
-            first, last = max(start, strip.top), min(end, strip.bottom)
-            if first < last:
-                total = fold_rows(arrays.source, strip, first, last)
-                if start < strip.top:
-                    total = combine(total_above(arrays.grid, totals, prefixes), total)
-            elif start < end:  # its marker is all that this strip has of it
-                total = total_above(arrays.grid, totals, prefixes)
-            else:
-                total = read_initial(arrays.initial, outer, segment, inner)
-            if start < end and arrays.initial.start.seeded:
-                total = combine(read_initial(arrays.initial, outer, segment, inner), total)
-            store_each(element(arrays.target, outer, segment, inner), lower(total))
+        total, is_begun = items.states[0], False
+        if segment < strip.tail_segment and start_of(arrays, span, segment) < row:
+            total, is_begun = total_above(arrays.grid, totals, prefixes), True
+        while segment < strip.tail_segment:
+            first, loaded = loaded, min(loaded + BATCH, last)
+            for index in unrolled(BATCH):
+                batch[index * STEP] = arriving[index]
+            load_batch(arrays.source, strip, loaded, last, arriving)
+            is_complete = True
+            while is_complete and segment < strip.tail_segment:
+                start, end = bounds(segments, segment)
+                index, stop = int32(row - first), int32(max(min(end, loaded), row) - first)
+                if index < stop and not is_begun:
+                    total, is_begun, index = lift(batch[index * STEP]), True, int32(index + 1)
+                while index < stop:
+                    total, index = append(total, batch[index * STEP]), int32(index + 1)
+                row, is_complete = first + stop, min(end, last) <= loaded
+                if is_complete:
+                    check(segments, span, segment, start, end, arrays.report)
+                    store_total(arrays, strip, segment, total, not is_begun)
+                    segment, is_begun = segment + 1, False
 
     source, target = no_lines(len(rules.Source)), no_lines(len(rules.Target))
     example = ColumnsArrays(source, target, no_initial(spec.operator))

@@ -100,9 +100,9 @@ def atomic_reference(code: Code, address: int64, kind: Kind) -> ir.Value:
 # bytes, at an address that is a multiple of its size.
 
 
-def _size(kind: types.Type) -> int:
+def size_of(kind: types.Type) -> int:
     if isinstance(kind, types.UniTuple):
-        return kind.count * _size(kind.dtype)
+        return kind.count * size_of(kind.dtype)
     return kind.bitwidth // 8
 
 
@@ -121,13 +121,13 @@ def _to_registers(builder: ir.IRBuilder, value: ir.Value) -> list[ir.Value]:
     return [value] if value.type == ir.IntType(64) else pack(builder, value)
 
 
-def _load(code: Code, address: ir.Value, kind: Kind, qualifiers: str = "") -> ir.Value:
+def emit_load(code: Code, address: ir.Value, kind: Kind, qualifiers: str = "") -> ir.Value:
     builder, element = code.builder, code.llvm(kind)
     if kind in POSITION_TYPES.values():
-        return builder.trunc(builder.udiv(address, address.type(_size(kind))), element)
+        return builder.trunc(builder.udiv(address, address.type(size_of(kind))), element)
     if not qualifiers and not isinstance(kind, types.UniTuple):  # the optimiser understands this
-        return builder.load(_global_pointer(builder, address, element), align=_size(kind))
-    suffix, names, outputs = _operands(_size(kind), 0)
+        return builder.load(_global_pointer(builder, address, element), align=size_of(kind))
+    suffix, names, outputs = _operands(size_of(kind), 0)
     text = f"ld{qualifiers or '.global'}.{suffix} {names}, [${len(outputs)}];"
     return _from_registers(builder, emit(builder, text, outputs, [address]), element)
 
@@ -137,9 +137,9 @@ def _store(
 ) -> None:
     builder = code.builder
     if not qualifiers and not isinstance(kind, types.UniTuple):
-        builder.store(value, _global_pointer(builder, address, value.type), align=_size(kind))
+        builder.store(value, _global_pointer(builder, address, value.type), align=size_of(kind))
         return
-    suffix, names, _ = _operands(_size(kind), 1)
+    suffix, names, _ = _operands(size_of(kind), 1)
     text = f"st{qualifiers or '.global'}.{suffix} [$0], {names};"
     emit(builder, text, [], [address, *_to_registers(builder, value)])
 
@@ -147,7 +147,7 @@ def _store(
 def _loader(qualifiers: str = "") -> Any:
     @intrinsic(lambda address, kind: kind)
     def load(code: Code, address: int64, kind: Kind) -> ir.Value:
-        return _load(code, address, kind, qualifiers)
+        return emit_load(code, address, kind, qualifiers)
 
     return load
 
@@ -174,7 +174,7 @@ def load_if(code: Code, wanted: types.boolean, address: int64, otherwise: ir.Val
 
     It needs no branch, which would keep a thread's loads from being in flight together.
     """
-    suffix, names, outputs = _operands(_size(code.result), 0)
+    suffix, names, outputs = _operands(size_of(code.result), 0)
     builder, count = code.builder, len(outputs)
     moves = "".join(f"mov.b{kind.width} ${n}, ${count + 2 + n}; " for n, kind in enumerate(outputs))
     text = (
@@ -188,7 +188,7 @@ def load_if(code: Code, wanted: types.boolean, address: int64, otherwise: ir.Val
 @intrinsic()
 def store_if(code: Code, wanted: types.boolean, address: int64, value: ir.Value) -> None:
     """`store(address, value)` if `wanted`, likewise with no branch."""
-    suffix, names, _ = _operands(_size(code.types["value"]), 2)
+    suffix, names, _ = _operands(size_of(code.types["value"]), 2)
     text = f"{{ .reg .pred p; setp.ne.u32 p, $0, 0; @p st.global.{suffix} [$1], {names}; }}"
     inputs = [code.builder.zext(wanted, WORD), address, *_to_registers(code.builder, value)]
     emit(code.builder, text, [], inputs)
@@ -209,7 +209,7 @@ def advance(code: Code, addresses: ir.Value, strides: ir.Value, count: int64) ->
 def load_each(code: Code, addresses: ir.Value, kinds: Kind) -> ir.Value:
     """One element of each array, as a tuple of type `kinds`."""
     pairs = zip(code.members(addresses), kinds, strict=True)
-    return code.as_result([_load(code, address, kind) for address, kind in pairs])
+    return code.as_result([emit_load(code, address, kind) for address, kind in pairs])
 
 
 @intrinsic()
@@ -253,7 +253,7 @@ def load_vectors(
             continue
         address, size = builder.extract_value(addresses, field), count * kind.bitwidth // 8
         if kind in POSITION_TYPES.values():
-            first = _load(code, address, kind)
+            first = emit_load(code, address, kind)
             values = [builder.add(first, first.type(index)) for index in range(count)]
         else:
             (suffix, names), outputs = _vector_operands(size, 0), [WORD] * -(-size // 4)

@@ -4,19 +4,22 @@ As with tiles, the choice never depends on addresses, on the method or on the GP
 """
 
 import functools
+from collections.abc import Sequence
 
+from numba_scan.core.array import Array
 from numba_scan.core.problems import ScanProblem
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.ptx.words import register_count
 from numba_scan.cuda.scan.row_layout import RowShape
-from numba_scan.cuda.scan.serial import WARP, SerialGrid, SerialShape
-from numba_scan.cuda.scan.tiling import MOST_REGISTERS, Tiling, constant_along_lines, cut_for_a_warp
+from numba_scan.cuda.scan.serial import WARP
+from numba_scan.cuda.scan.serial_tile import SerialGrid, SerialShape
+from numba_scan.cuda.scan.tiling import MOST_REGISTERS, Tiling, constant_along_lines, cut_for_a_warp, floor_power
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operators.algebra import Operator, algebra
 
 _LEAST_FILLED = 0.75  # the share of a warp's tiles that its row must fill
-_LONGEST_CHUNK = 64
+_LONGEST_BATCH = 16
 
 
 def for_warps(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> Tiling | None:
@@ -37,23 +40,66 @@ def for_threads(
 ) -> tuple[SerialShape, SerialGrid] | None:
     """The shape and the grid, if `serial.py` suits the scan."""
     operator, (outer, length, inner) = problem.operator, problem.shape
-    words = _element_words(operator, architecture)
-    chunk, transposed = min(max(tuning.chunk_words // words, 1), _LONGEST_CHUNK), False
     if not _is_too_wide(operator, architecture):
         if not _fills_the_gpu(problem, tuning):
             return None
-        if inner == 1:
-            suits = _has_wide_state(operator, architecture) and chunk >= WARP
-            chunk, transposed = WARP, True
-        else:  # owners drift apart, so no two may share a sector
-            row_bytes = inner * min(dtype.itemsize for dtype in operator.targets)
-            suits = row_bytes > SECTOR_BYTES and row_bytes % SECTOR_BYTES == 0
-        if not suits:
+        # Blocks drift apart, so no two may share a sector of a column tile.
+        row_bytes = inner * min(dtype.itemsize for dtype in operator.targets)
+        fills_sectors = row_bytes > SECTOR_BYTES and row_bytes % SECTOR_BYTES == 0
+        if not (fills_sectors if inner > 1 else _has_wide_state(operator, architecture)):
             return None
-    broadcast, lines = constant_along_lines(problem.sources), outer * inner
-    piece = tuning.piece if problem.heads and not transposed else length
-    grid = SerialGrid(lines, length, inner, -(-lines // WARP), piece)
-    return SerialShape(chunk, problem.heads != 0, transposed, broadcast), grid
+    shape, lines = _serial_shape(problem, tuning), outer * inner
+    piece = tuning.piece if problem.heads and inner > 1 else length
+    return shape, SerialGrid(lines, length, inner, -(-lines // shape.lines), piece)
+
+
+def with_rising_columns(problem: ScanProblem) -> ScanProblem:
+    """A reversed scan has its columns flipped too. A vector needs them in memory's order."""
+
+    def flipped(arrays: Sequence[Array]) -> list[Array]:
+        return [array.flipped(2) if array.shape else array for array in arrays]
+
+    if problem.targets[0].strides[2] >= 0:
+        return problem
+    sources, targets, initial = map(flipped, (problem.sources, problem.targets, problem.initial))
+    return problem._replace(sources=sources, targets=targets, initial=initial)
+
+
+def _serial_shape(problem: ScanProblem, tuning: ScanTuning) -> SerialShape:
+    operator, is_rows = problem.operator, problem.shape[2] == 1
+    broadcast = constant_along_lines(problem.sources)
+    read = [source for index, source in enumerate(problem.sources) if not broadcast >> index & 1]
+    sizes = [array.dtype.itemsize for array in (*read, *problem.targets)]
+    lines = WARP
+    if not is_rows:  # the wider a tile is, the better for DRAM, if there are still enough blocks
+        lines = floor_power(problem.shape[0] * problem.shape[2] // tuning.enough_serial_blocks)
+        lines = min(max(lines, tuning.column_bytes // max(sizes), WARP), tuning.movers, 128)
+    elements = max(floor_power(tuning.serial_bytes // sum(sizes)), WARP)
+    lines = min(lines, elements)
+    chunk = min(elements // lines, tuning.longest_chunks[is_rows])
+    words = sum(-(-source.dtype.itemsize // 4) for source in read)
+    batch = min(floor_power(tuning.batch_words // max(words, 1)), chunk, _LONGEST_BATCH)
+    vector = 1 if is_rows else min(16 // max(sizes), chunk)
+    if not _has_vectors([*read, *problem.targets], vector):
+        vector = 1
+    # A gap of one bank after each row puts the owners' elements on different banks.
+    pitch = chunk + (chunk > 1) * max(4 // min(sizes), 1) if is_rows else 0
+    movers = min(tuning.movers, lines * chunk // vector)
+    return SerialShape(lines, movers, chunk, batch, vector, pitch, problem.heads != 0, broadcast)
+
+
+def _has_vectors(arrays: Sequence[Array], vector: int) -> bool:
+    """Whether so many columns can be moved together. That changes no bit of any result."""
+    for array in arrays:
+        size, (outer, along, inner) = array.dtype.itemsize, array.strides
+        if inner != size or (array.address | outer | along | array.shape[2] * size) % (vector * size):
+            return False
+    return True
+
+
+def _is_heavy(operator: Operator) -> bool:
+    """Whether an owner takes long over each element, so that it needs company to fill the time."""
+    return bool(operator.function or operator.transform) or operator.name == "logaddexp"
 
 
 def _fills_the_gpu(problem: ScanProblem, tuning: ScanTuning) -> bool:
@@ -62,16 +108,8 @@ def _fills_the_gpu(problem: ScanProblem, tuning: ScanTuning) -> bool:
     # Segments differ in length, so it takes twice as many of them to keep the GPU busy.
     pieces = min(problem.segments // 2, length // tuning.piece, tuning.counted_pieces)
     pieces = max(pieces, 1) if inner > 1 else 1
-    is_heavy = bool(operator.function or operator.transform) or operator.name == "logaddexp"
-    has_enough = outer * inner * pieces >= tuning.fewest_serial_lines[is_heavy]
+    has_enough = outer * inner * pieces >= tuning.fewest_serial_lines[_is_heavy(operator)]
     return has_enough and length >= tuning.shortest_serial_line
-
-
-@functools.lru_cache(256)
-def _element_words(operator: Operator, architecture: int) -> int:
-    """The registers that an element or its result takes."""
-    rules = algebra(operator, dialect(architecture))
-    return max(register_count(rules.Source), register_count(rules.Target))
 
 
 @functools.lru_cache(256)

@@ -1,11 +1,10 @@
 """Very many lines: a thread *owns* each one, and scans it from left to right, as a loop would.
 
 Nothing is regrouped, so a product needs no exponent of its own, and a recurrence takes one
-multiply-add for each element. A thread takes its line a *chunk* at a time, and loads the next chunk
-while it scans this one. A block is a single warp, and waits for no other.
-
-Down columns, neighbouring threads load neighbouring elements. Along rows they would not, so the
-warp loads a chunk of each of its 32 rows together, and *transposes* them through shared memory.
+multiply-add for each element. That is so little work that a few owners keep up with all that a
+multiprocessor can load. They could not also issue those loads, though. So a block has other warps,
+which move each tile through shared memory, as `serial_tile.py` explains. The next tile is on its way
+while the owners scan this one. No block waits for another.
 
 Segments make more owners. The axis is cut into *pieces* of one length, and a piece's owner scans
 the segments that start in it, to their ends.
@@ -13,40 +12,26 @@ the segments that start in it, to their ends.
 
 from typing import Any, NamedTuple
 
-from numba import cuda, int32, int64, uint64
+from numba import cuda, int32, int64, uint32
 
-from numba_scan.cuda.arguments import Lines, element
+from numba_scan.cuda.arguments import element
 from numba_scan.cuda.dialect import dialect, stream_waiter
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import ballot, lowest_bit
-from numba_scan.cuda.ptx.memory import (
-    advance,
-    load_each,
-    load_vectors,
-    offset,
-    registers,
-    shared,
-    store_each,
-)
+from numba_scan.cuda.ptx.memory import load_each, registers
+from numba_scan.cuda.ptx.planes import read_planes, write_planes
 from numba_scan.cuda.ptx.unroll import unrolled
-from numba_scan.cuda.ptx.words import blend, opaque, reinterpret, shuffle
+from numba_scan.cuda.ptx.words import blend, reinterpret, shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.scan import elements as steps
 from numba_scan.cuda.scan.elements import Arrays, Initial, Start, load_flags
+from numba_scan.cuda.scan.serial_tile import SerialGrid, SerialShape, Stage, moves
 from numba_scan.cuda.tuning import hardware
 from numba_scan.operators.algebra import Algebra, Operator, algebra
 from numba_scan.operators.dialect import Compiled
 
 WARP = 32
-_PITCH = WARP + 1  # of the rows in shared memory, so that a column of them lies on different banks
-
-
-class SerialShape(NamedTuple):
-    chunk: int  # at most 64, as its head flags fill one mask. It is 32 if `transposed`.
-    segmented: bool
-    transposed: bool
-    broadcast: int  # a bit for each source that is one value along a whole line
 
 
 class SerialSpec(NamedTuple):
@@ -56,44 +41,27 @@ class SerialSpec(NamedTuple):
     architecture: int
 
 
-class SerialGrid(NamedTuple):
-    lines: int = 0  # numbered through (outer, inner)
-    length: int = 0
-    inner: int = 0
-    warps: int = 0  # for each piece
-    piece: int = 0  # its length
-
-
 class Owner(NamedTuple):
-    """A thread's line, and the range of it that the whole warp scans."""
+    """A thread's line."""
 
     outer: int
     inner: int
-    lines: int  # that the warp has. A lane beyond those scans nothing.
-    start: int
-    end: int
+    stage_index: int  # of its first element in a tile
+    constants: Any  # the sources that are one value along it
 
 
 class Progress(NamedTuple):
     state: Any
     previous: Any  # the last result
-
-
-class Moves(NamedTuple):
-    """A chunk's way: from memory to `arriving`, on to `elements`, and from `results` to memory."""
-
-    allocate: Compiled  # () -> this thread's `elements` and `results`
-    load: Compiled  # (source, owner, the chunk's position, arriving)
-    receive: Compiled  # (arriving, elements)
-    store: Compiled  # (target, owner, the chunk's position, results)
+    before: Any  # for a float sum, the last result before the chunk
 
 
 @device
 def next_head(heads: int64, position: int64, limit: int64) -> int64:
-    """The first head from `position` on, or `limit`. The warp reads 1,024 flags at a time."""
+    """The first head from `position` on, or `limit`. Each warp reads 1,024 flags at a time."""
     found = limit
     while position < found:
-        flags = load_flags(heads, min(position + 32 * thread_index(), limit))
+        flags = load_flags(heads, min(position + 32 * (thread_index() % WARP), limit))
         lane = lowest_bit(ballot(flags))
         first = position + 32 * lane + lowest_bit(shuffle(flags, lane))
         if lane < WARP:
@@ -102,92 +70,18 @@ def next_head(heads: int64, position: int64, limit: int64) -> int64:
     return found
 
 
-def _moves(rules: Algebra, shape: SerialShape, architecture: int) -> Moves:
-    Source, Target, (CHUNK, _, TRANSPOSED, BROADCAST) = rules.Source, rules.Target, shape
-    # A warp's load is short for DRAM, so L2 fetches more, which the next warp or chunk then finds.
-    FETCHED = 256 if architecture >= 80 else 128
-
-    @device
-    def share_of(arrays: Lines, owner: Owner, position: int64) -> Any:
-        """What this thread moves of a chunk: the first addresses, the steps, and how many."""
-        lane, length = thread_index(), int32(min(owner.end - position, CHUNK))
-        if TRANSPOSED:  # one position of each of the warp's rows
-            first = element(arrays, owner.outer - lane, position + lane, 0)
-            return first, arrays.outer, int32(owner.lines if lane < length else 0)
-        first = element(arrays, owner.outer, position, owner.inner)
-        return first, arrays.along, int32(length if lane < owner.lines else 0)
-
-    @device
-    def load_some(addresses: Any, strides: Any, count: int32, arriving: Any) -> None:
-        for item in unrolled(CHUNK):
-            if item < count:
-                load_vectors(addresses, offset(arriving, item), 1, BROADCAST, 0, FETCHED, None)
-            addresses = opaque(advance(addresses, strides, 1))
-
-    @device
-    def load(source: Lines, owner: Owner, position: int64, arriving: Any) -> None:
-        addresses, strides, count = share_of(source, owner, position)
-        if count == CHUNK:  # the usual case gets its own code, with no tests
-            load_some(addresses, strides, CHUNK, arriving)
-        elif count > 0:
-            load_some(addresses, strides, count, arriving)
-
-    @device
-    def across(own: Any, item: int64) -> Any:
-        """Where the thread finds its `item`th element to move. `own` is the chunk that it scans."""
-        if TRANSPOSED:
-            return offset(offset(own, thread_index() * (1 - _PITCH)), item * _PITCH)
-        return offset(own, item)
-
-    @device
-    def receive(arriving: Any, elements: Any) -> None:
-        for item in unrolled(CHUNK):
-            across(elements, item)[0] = arriving[item]
-        if TRANSPOSED:
-            cuda.syncwarp()
-
-    @device
-    def store_some(addresses: Any, strides: Any, count: int32, results: Any) -> None:
-        for item in unrolled(CHUNK):
-            if item < count:
-                store_each(addresses, across(results, item)[0])
-            addresses = opaque(advance(addresses, strides, 1))
-
-    @device
-    def store(target: Lines, owner: Owner, position: int64, results: Any) -> None:
-        if TRANSPOSED:
-            cuda.syncwarp()
-        addresses, strides, count = share_of(target, owner, position)
-        if count == CHUNK:
-            store_some(addresses, strides, CHUNK, results)
-        elif count > 0:
-            store_some(addresses, strides, count, results)
-
-    @device
-    def in_registers() -> Any:
-        return registers(Source, CHUNK), registers(Target, CHUNK)
-
-    STAGE = WARP * _PITCH
-
-    @device
-    def in_shared_memory() -> Any:
-        own = int32(thread_index() * _PITCH)
-        return offset(shared(Source, STAGE), own), offset(shared(Target, STAGE), own)
-
-    return Moves(in_shared_memory if TRANSPOSED else in_registers, load, receive, store)
-
-
 def _chunk_scanner(rules: Algebra, shape: SerialShape, start: Start) -> Compiled:
-    """Make `scan_chunk`, which turns the first `count` elements into results.
+    """Make `scan_chunk`, which turns the first `count` elements of an owner into results.
 
     A float sum starts afresh in each chunk, and adds the result `before` the chunk to each of its
     own. That rounds less than one long sum would, and never steps down either.
     """
     lift, append, combine, lower_at = rules.lift, rules.append, rules.combine, rules.lower_at
-    read_initial, NESTED = steps.initial_reader(rules), rules.nested
+    read_initial, NESTED, Source = steps.initial_reader(rules), rules.nested, rules.Source
     unconditional = steps.condition_remover(rules)
-    CHUNK, SEGMENTED, _, BROADCAST = shape
+    BATCH, SEGMENTED, BROADCAST = shape.batch, shape.segmented, shape.broadcast
     START, SEEDED, EXCLUSIVE = start, start.seeded, start.exclusive
+    STEP = 1 if shape.pitch else shape.lines  # in the stage, from one element of a line to the next
 
     @device
     def initial_at(arrays: Arrays, owner: Owner, position: int64) -> Any:
@@ -196,35 +90,53 @@ def _chunk_scanner(rules: Algebra, shape: SerialShape, start: Start) -> Compiled
         return read_initial(initial, owner.outer, position, owner.inner)
 
     @device
-    def scan_chunk(
+    def scan_batch(
         arrays: Arrays,
         owner: Owner,
-        position: int64,
+        stage: Stage,
+        chunk: int64,
+        first: int32,
         count: int32,
-        heads: uint64,
+        heads: uint32,
         progress: Progress,
-        constants: Any,
-        elements: Any,
-        results: Any,
     ) -> Progress:
-        state, previous = progress
-        before = previous
-        for item in unrolled(CHUNK):
+        state, previous, before = progress
+        elements, index = registers(Source, BATCH), int32(owner.stage_index + first * STEP)
+        for item in unrolled(BATCH):
+            elements[item] = read_planes(stage.elements, index + item * STEP, Source, BROADCAST)
+        for item in unrolled(BATCH):
             if item < count:
-                value = blend(elements[item], constants, BROADCAST)
-                if (SEGMENTED or item == 0) and (heads >> uint64(item)) & uint64(1) != 0:
+                value = blend(elements[item], owner.constants, BROADCAST)
+                if (SEGMENTED or item == 0) and (heads >> item) & 1 != 0:
                     if SEEDED or EXCLUSIVE:
-                        previous = initial_at(arrays, owner, position + item)
+                        previous = initial_at(arrays, owner, chunk + first + item)
                     state = append(previous, value) if SEEDED else lift(value)
                     before, _ = unconditional(before, False)
-                elif NESTED and item == 0:
-                    state = lift(value)
+                elif NESTED and item == 0 and first == 0:
+                    state, before = lift(value), previous
                 else:
                     state = append(state, value)
                 result = combine(before, state) if NESTED else state
-                results[item] = lower_at(previous if EXCLUSIVE else result, value)
+                stored = lower_at(previous if EXCLUSIVE else result, value)
+                write_planes(stage.results, index + item * STEP, stored, 0)
                 previous = result
-        return Progress(state, previous)
+        return Progress(state, previous, before)
+
+    @device
+    def scan_chunk(
+        arrays: Arrays, owner: Owner, stage: Stage, chunk: int64, count: int32, done: Progress
+    ) -> Progress:
+        first = int32(0)
+        while first < count:
+            heads, left = uint32(chunk == 0 and first == 0), int32(count - first)
+            if SEGMENTED:
+                heads |= uint32(stage.heads[first >> 5] >> (first & 31) & (1 << BATCH) - 1)
+            if left >= BATCH and heads == 0:  # the usual case gets its own code, with no tests
+                done = scan_batch(arrays, owner, stage, chunk, first, BATCH, uint32(0), done)
+            else:
+                done = scan_batch(arrays, owner, stage, chunk, first, left, heads, done)
+            first = int32(first + BATCH)
+        return done
 
     return scan_chunk
 
@@ -232,62 +144,60 @@ def _chunk_scanner(rules: Algebra, shape: SerialShape, start: Start) -> Compiled
 def build(spec: SerialSpec) -> Kernel:
     operator, shape, start, architecture = spec
     rules = algebra(operator, dialect(architecture), False)
-    allocate, load, receive, store = _moves(rules, shape, architecture)
+    Arriving, ITEMS, shared_bytes, make_stage, find_mover, load, receive, store = moves(rules, shape)
     scan_chunk, store_initial = _chunk_scanner(rules, shape, start), steps.initial_storer(rules)
     Source, State, wait_for_stream = rules.Source, rules.State, stream_waiter(architecture)
-    CHUNK, SEGMENTED, _, BROADCAST = shape
+    LINES, MOVERS, CHUNK, _, _, PITCH, SEGMENTED, BROADCAST = shape
 
     @device
-    def find_owner(arrays: Arrays) -> Owner:
+    def find_range(arrays: Arrays, piece: int64) -> Any:
+        """Where the segments that start in a piece of the axis start and end."""
         grid = arrays.grid
-        piece, warp = divide(int64(cuda.blockIdx.x), grid.warps)
-        outer, inner = divide(warp * WARP + thread_index(), grid.inner)
-        start, end = int64(0), grid.length
-        if SEGMENTED:
-            limit = min((piece + 1) * grid.piece, end)
-            start = next_head(arrays.heads, piece * grid.piece, limit) if piece else start
-            end = next_head(arrays.heads, limit, end) if start < limit else start
-        return Owner(outer, inner, int32(min(grid.lines - warp * WARP, WARP)), start, end)
+        if not SEGMENTED:
+            return int64(0), grid.length
+        limit = min((piece + 1) * grid.piece, grid.length)
+        start = next_head(arrays.heads, piece * grid.piece, limit) if piece else int64(0)
+        return start, next_head(arrays.heads, limit, grid.length) if start < limit else start
 
     @device
-    def load_constants(arrays: Arrays, owner: Owner) -> Any:
+    def find_owner(arrays: Arrays, line: int64, start: int64, is_owner: bool) -> Owner:
+        outer, inner = divide(line, arrays.grid.inner)
         constants = reinterpret(arrays.scalars.bits, Source)
-        has_elements = thread_index() < owner.lines and owner.start < owner.end
-        if BROADCAST and has_elements and not arrays.scalars.are_given:
-            addresses = element(arrays.source, owner.outer, owner.start, owner.inner)
-            constants = load_each(addresses, Source)
-        return constants
-
-    @device
-    def find_heads(arrays: Arrays, position: int64) -> uint64:
-        heads = uint64(position == 0)
-        if SEGMENTED and position >= 0:
-            for word in unrolled((CHUNK + 31) // 32):
-                heads |= uint64(load_flags(arrays.heads, position + 32 * word)) << uint64(32 * word)
-        return heads & (uint64(int64(-1)) >> uint64(64 - CHUNK))
+        if BROADCAST and is_owner and not arrays.scalars.are_given:
+            constants = load_each(element(arrays.source, outer, start, inner), Source)
+        return Owner(outer, inner, int32(thread_index() * (PITCH or 1)), constants)
 
     @cuda.jit
     def scan_serially(arrays: Arrays) -> None:
-        arriving, (elements, results) = registers(Source, CHUNK), allocate()
+        grid, thread, stage = arrays.grid, thread_index(), make_stage()
+        piece, block = divide(int64(cuda.blockIdx.x), grid.blocks)
         wait_for_stream()
-        owner = find_owner(arrays)
-        constants, unset = load_constants(arrays, owner), registers(State, 1)[0]
-        done = Progress(unset, unset)  # the first element is a head
-        for position in range(owner.start - CHUNK, owner.end, CHUNK):  # the first turn only loads
-            heads = find_heads(arrays, position)
-            receive(arriving, elements)
-            load(arrays.source, owner, position + CHUNK, arriving)
-            count = int32(min(owner.end - position, CHUNK))
-            if position < owner.start or thread_index() >= owner.lines:
-                count = int32(0)
-            chunk = constants, elements, results
-            if count == CHUNK and heads == 0:
-                done = scan_chunk(arrays, owner, position, CHUNK, uint64(0), done, *chunk)
-            elif count > 0:
-                done = scan_chunk(arrays, owner, position, count, heads, done, *chunk)
-            if position >= owner.start:
-                store(arrays.target, owner, position, results)
+        start, end = find_range(arrays, piece)
+        is_owner = thread < min(grid.lines - block * LINES, LINES) and start < end
+        owner = find_owner(arrays, block * LINES + thread, start, is_owner)
+        is_mover, mover, word = thread >= LINES, find_mover(grid, block * LINES), thread - LINES
+        arriving, heads, unset = registers(Arriving, ITEMS), uint32(0), registers(State, 1)[0]
+        done = Progress(unset, unset, unset)  # the first element is a head
+        # A turn scans one chunk. The first only loads, and the last only stores.
+        for chunk in range(start - CHUNK, end + CHUNK, CHUNK):
+            if is_mover:
+                if chunk > start:
+                    store(arrays.target, mover, chunk - CHUNK, end, stage)
+                if start <= chunk < end:
+                    receive(arriving, mover, stage)
+                    if SEGMENTED and 32 * word < CHUNK:
+                        stage.heads[word] = heads
+            cuda.syncthreads()
+            if is_mover:
+                load(arrays.source, mover, chunk + CHUNK, end, arriving)
+                if SEGMENTED and 32 * word < min(end - chunk - CHUNK, CHUNK):
+                    heads = load_flags(arrays.heads, chunk + CHUNK + 32 * word)
+            elif is_owner and start <= chunk:
+                count = int32(min(end - chunk, CHUNK))
+                done = scan_chunk(arrays, owner, stage, chunk, count, done)
+            cuda.syncthreads()
         store_initial(arrays.initial, arrays.target)
 
     example = steps.example_arrays(operator, SerialGrid())
-    return Kernel(scan_serially, (example,), WARP, starts_early=hardware(architecture).starts_early)
+    starts_early = hardware(architecture).starts_early
+    return Kernel(scan_serially, (example,), LINES + MOVERS, 1, shared_bytes, starts_early)

@@ -84,8 +84,8 @@ def cut_for_a_warp(problem: ScanProblem, tuning: ScanTuning, architecture: int) 
 
     sources, targets = [[*map(first_row, x)] for x in (problem.sources, problem.targets)]
     broadcast = constant_along_lines(sources)
-    capacity = _capacity(problem.operator, _for_a_warp(tuning), architecture, broadcast)
-    items = max(_floor_power(min(capacity.row_items, tuning.walked_items)), capacity.vector)
+    capacity = _capacity(problem.operator, _for_a_warp(tuning, targets[0].dtype.itemsize), architecture, broadcast)
+    items = max(floor_power(min(capacity.row_items, tuning.walked_items)), capacity.vector)
     row = problem._replace(sources=sources, targets=targets)
     return _along_rows(row, capacity._replace(row_items=items), broadcast)
 
@@ -96,11 +96,11 @@ def constant_along_lines(sources: Sequence[Array]) -> int:
 
 
 @functools.lru_cache(64)
-def _for_a_warp(tuning: ScanTuning) -> ScanTuning:
+def _for_a_warp(tuning: ScanTuning, result_bytes: int) -> ScanTuning:
     return tuning._replace(
         threads=32,
         blocks_per_sm=tuning.walking_warps,
-        long_vector_bytes=tuning.walked_vector_bytes,
+        long_vector_bytes=min(tuning.walked_vector * result_bytes, 64),
         prefetch_bytes=0,
     )
 
@@ -133,10 +133,10 @@ def _capacity(
     vector = 16 // widest
     if registers > held:  # a wide state is costly to pass between lanes, so do it less often
         results = sum(dtype.itemsize for dtype in operator.targets)
-        vector = max(vector, min(_floor_power(tuning.long_vector_bytes // results), 16))
+        vector = max(vector, min(floor_power(tuning.long_vector_bytes // results), 16))
         if registers > 2 * held:
-            vector = max(vector, min(_floor_power(2 * tuning.long_vector_bytes // results), 8))
-    vector = min(vector, _floor_power(row_items))
+            vector = max(vector, min(floor_power(2 * tuning.long_vector_bytes // results), 8))
+    vector = min(vector, floor_power(row_items))
     fits_resident = tuning.resident_items > 0 and len(rules.Source) <= 4
     fits_resident &= {*rules.Source, *rules.Target} == {uint16}
     return Capacity(tuning, row_items, vector, column_items, staged_items, fits_resident, widest)
@@ -149,7 +149,7 @@ def fit_state(tuning: ScanTuning, registers: int) -> ScanTuning:
             f"a tuple that fills {registers} 32-bit registers is too wide for the GPU, "
             f"which takes {MOST_REGISTERS}; scan fewer arrays at once"
         )
-    threads = min(tuning.threads, _floor_power(256 * _SMALL_STATE // registers))
+    threads = min(tuning.threads, floor_power(256 * _SMALL_STATE // registers))
     return tuning._replace(
         threads=threads,
         window=min(tuning.window, threads),
@@ -314,5 +314,5 @@ def _ceil(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
-def _floor_power(number: int) -> int:
+def floor_power(number: int) -> int:
     return 1 << max(number, 1).bit_length() - 1

@@ -33,14 +33,18 @@ class ScanTuning(NamedTuple):
     resident_blocks_per_sm: int = 3  # and one fewer of the large ones
 
     # Lines that have one owner each. A warp owns a row if there are `fewest_walked_rows`.
-    fewest_walked_rows: int = 2048
-    walked_items: int = 32  # the most that a lane holds of a tile
-    walked_vector_bytes: int = 64  # in place of `long_vector_bytes`
-    walking_warps: int = 16  # on a multiprocessor
+    fewest_walked_rows: int = 1024
+    walked_items: int = 16  # the most that a lane holds of a tile
+    walked_vector: int = 16  # the results in place of `long_vector_bytes`
+    walking_warps: int = 24  # on a multiprocessor
     # A thread owns a line if there are so many: for a light operator, and for any other.
     fewest_serial_lines: tuple[int, int] = (12 << 10, 48 << 10)
-    shortest_serial_line: int = 96
-    chunk_words: int = 80  # the registers that it fills with one chunk. It holds two.
+    shortest_serial_line: int = 64
+    movers: int = 128  # the threads that load and store for a block's owners, and the most of those
+    enough_serial_blocks: int = 192
+    serial_bytes: int = 48 << 10  # the most that a tile's elements and results take
+    longest_chunks: tuple[int, int] = (128, 64)  # of columns, and of rows: at most `movers`
+    batch_words: int = 32  # the registers that an owner fills with elements at a time
     piece: int = 512  # the positions in which the segments of one owner start
     # One segment may hold nearly all the elements, and leave all but its own owners idle. So no
     # more pieces than this count towards `fewest_serial_lines`, which limits how slow that can be.
