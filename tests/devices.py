@@ -60,7 +60,16 @@ SMALL_TILES = {
     "search": {"tree_from": 200, "near": 300},
     "move": {"blocks_per_sm": 1, "buckets_from": 1000, "bucket_bits": 9},
     "sort": tiles.SMALL,
+    "sample": {
+        "shapes": (Shape(32, 2, 32, digit_bits=5), Shape(64, 2, 128, digit_bits=7)),
+        "keys_per_thread": 8,
+        "most_selected": 16,
+        "selection_ratio": 8,
+        "shortest_selected": 300,
+    },
     "select": {
+        "segment_shape": Shape(32, 2, 32, digit_bits=5),
+        "enough_segment_blocks": 4,
         "short_shapes": ((4, 32),),
         "tournament_shapes": (Shape(64, 2, 128, digit_bits=7),),
         "descent_rounds": 1,

@@ -30,6 +30,16 @@ EVERY_ARGUMENT = {
     "sort values": lambda bad: ns.sort_by_key(X, bad),
     "sort offsets": lambda bad: ns.sort(X, offsets=bad),
     "topk": lambda bad: ns.topk(bad, 1),
+    "lengths": lambda bad: ns.topk(np.ones((3, 2)), 1, lengths=bad),
+    "nanmedian": lambda bad: ns.nanmedian(bad),
+    "median offsets": lambda bad: ns.median(X, offsets=bad),
+    "logits": lambda bad: ns.sample(bad, 0.5),
+    "temperature": lambda bad: ns.sample(np.ones((3, 2)), 0.5, temperature=bad),
+    "indices": lambda bad: ns.reduce_by_index(bad, X, length=101),
+    "slices": lambda bad: ns.reduce_by_index([0, 0, 1], bad, length=2),
+    "bincount": lambda bad: ns.bincount(bad),
+    "weights": lambda bad: ns.bincount([0, 0, 1], bad),
+    "repeats": lambda bad: ns.repeat(X, bad),
 }
 
 
@@ -105,9 +115,11 @@ def test_numpys_functions_can_be_replaced_by_ours():
         import numpy as np, numba_scan
 
         def answers():
-            for x in (np.array([2, 0, 1]), np.array([2, 0, 1], object), np.arange(3000.0) % 7):
+            for given in (np.array([2, 0, 1]), np.array([2, 0, 1], object), np.arange(3000.0) % 7):
                 for name in sorted(set(numba_scan.__all__) & set(np.__all__) - {"__version__"}):
-                    more = {"compress": [x], "quantile": [0.5], "searchsorted": [1]}.get(name, [])
+                    more = {"compress": [given], "quantile": [0.5], "searchsorted": [1]}
+                    more = (more | {"nanquantile": [0.5], "repeat": [2]}).get(name, [])
+                    x = given.astype(int) if name == "bincount" else given
                     stable = {"stable": True} if name == "argsort" else {}
                     found = getattr(np, name)([x] if name == "lexsort" else x, *more, **stable)
                     yield name, np.asarray(found).tolist()
@@ -117,7 +129,7 @@ def test_numpys_functions_can_be_replaced_by_ours():
             setattr(np, name, getattr(numba_scan, name))
         print(len(before), repr(list(answers())) == repr(before))
     """
-    assert run_python(script) == "45 True\n"
+    assert run_python(script) == "57 True\n"
 
 
 @pytest.mark.parametrize("factor", [0.9999, np.float32(0.9999)], ids=["float", "float32"])

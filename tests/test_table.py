@@ -12,11 +12,14 @@ import pytest
 
 import numba_scan as ns
 from tests.groups.reference import fitted, run_offsets
+from tests.sample.reference import draw
 from tests.scan.reference import expected
 from tests.scan.test_matrix_recurrence import loop as matrix_loop
+from tests.sort.ragged import first_keys
 
 SHAPE = 6, 5
 OFFSETS = [0, 2, 2, 6]
+LENGTHS, INDICES = [5, 0, 1, 2, 4, 2], [2, 0, -1, 2, 2, 0]
 
 
 class Case(NamedTuple):
@@ -43,6 +46,16 @@ def order(x, axis=-1):
 
 def sorted_with(x, values):
     return np.sort(x, 0), np.take_along_axis(values, order(x, 0), 0)
+
+
+def drawn(row, uniform, **options):
+    order, rank, _ = draw(row, uniform, **options)
+    return order[rank]
+
+
+def with_nans(x):
+    """In any library. A negative number has no square root, and comparing drops the derivative."""
+    return x + 0 * (-1.0 * (x > 9.5)) ** 0.5
 
 
 def first_two_runs(keys, x):
@@ -163,13 +176,74 @@ CASES = {
         has_gradient=False,
         on_dask=False,
     ),
+    "topk, offsets": Case(
+        lambda x: ns.topk(x, 3, axis=0, offsets=OFFSETS),
+        lambda x: tuple(
+            each.reshape(5, 3, 3).transpose(1, 2, 0)
+            for each in first_keys([p for row in x.T for p in np.split(row, OFFSETS[1:-1])], 3)
+        ),
+        on_dask=False,
+    ),
+    "topk, lengths": Case(
+        lambda x: ns.topk(x, 2, lengths=LENGTHS),
+        lambda x: first_keys([row[:count] for row, count in zip(x, LENGTHS, strict=True)], 2),
+    ),
+    "sample": Case(
+        lambda x: ns.sample(x / 8, 0.6, top_k=3, top_p=abs(x[:, 0]) / 64 + 0.7).indices,
+        lambda x: np.array(
+            [drawn(row / 8, 0.6, top_k=3, top_p=abs(row[0]) / 64 + 0.7) for row in x]
+        ),
+        has_gradient=False,
+    ),
+    "reduce_by_index": Case(
+        lambda x: ns.reduce_by_index(INDICES, x, length=3, initial=x[0]),
+        lambda x: x[0] + np.stack([x[np.equal(INDICES, n)].sum(0) for n in range(3)]),
+        on_dask=False,
+    ),
+    "reduce_by_index, maximum": Case(
+        lambda x: ns.reduce_by_index(INDICES, x[:, 1], "maximum", length=3, initial=-2.5),
+        lambda x: np.array([x[np.equal(INDICES, n), 1].max(initial=-2.5) for n in range(3)]),
+        on_dask=False,
+    ),
+    "bincount": Case(
+        lambda x: ns.bincount(x[0] > 0.5, length=3),
+        lambda x: np.bincount(x[0] > 0.5, minlength=3),
+        has_gradient=False,
+        on_dask=False,
+    ),
+    "bincount, weights": Case(
+        lambda x: ns.bincount(LENGTHS, x[:, 0], length=4),
+        lambda x: np.bincount(LENGTHS, x[:, 0])[:4],
+        on_dask=False,
+    ),
+    "repeat": Case(
+        lambda x: ns.repeat(x, LENGTHS, 0, size=17, fill_value=2),
+        lambda x: (fitted(np.repeat(x, LENGTHS, 0), 17, 2), np.array(sum(LENGTHS))),
+        on_dask=False,
+    ),
+    "repeat, one count": Case(lambda x: ns.repeat(x, 2), lambda x: np.repeat(x, 2), on_dask=False),
+    "nanmedian": Case(
+        lambda x: ns.nanmedian(with_nans(x), 1), lambda x: np.nanmedian(with_nans(x), 1)
+    ),
+    "nanquantile": Case(
+        lambda x: ns.nanquantile(with_nans(x), [0.25, 0.625], 0),
+        lambda x: np.nanquantile(with_nans(x), np.array([0.25, 0.625], x.dtype), 0),
+    ),
+    "quantile, offsets": Case(
+        lambda x: ns.quantile(x, [0.25, 0.625], 0, offsets=[0, 2, 6]),
+        lambda x: np.stack([np.quantile(part, [0.25, 0.625], 0) for part in (x[:2], x[2:])], 1),
+        on_dask=False,
+    ),
     "median": Case(lambda x: ns.median(x, 0), lambda x: np.median(x, 0)),
     "quantile": Case(
         lambda x: ns.quantile(x, [0.25, 0.625], 1),
         lambda x: np.quantile(x, np.array([0.25, 0.625], x.dtype), 1),
     ),
 }
-pytestmark = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+pytestmark = [
+    pytest.mark.parametrize("case", CASES.values(), ids=CASES),
+    pytest.mark.filterwarnings("ignore:invalid value encountered in (sqrt|power)"),
+]
 ON_GPU = pytest.param("cuda", marks=pytest.mark.cuda)
 
 

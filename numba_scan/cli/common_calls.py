@@ -113,12 +113,23 @@ def _unique(s: Sample, **where: Any) -> None:
         ns.unique(s.x, *wanted, **where)
 
 
+def _bincount(s: Sample, **where: Any) -> None:
+    for length in (100, 100_000) if s.x.dtype.kind in "biu" else ():
+        ns.bincount(s.line(s.x.dtype), length=length, **where)
+
+
+def _sample(s: Sample, **where: Any) -> None:
+    for top_k in (None, 50, 1000) if dtypes.kind(s.x.dtype) == "f" else ():
+        ns.sample(s.x, 0.5, top_k=top_k, **where)
+
+
 def _along(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
     return lambda s, **where: function(s.x, *arguments, axis=s.axis, **where)
 
 
 CALLS: dict[str, Callable[..., Any]] = {
     "argsort": _along(ns.argsort),
+    "bincount": _bincount,
     "compress": lambda s, **where: ns.compress(s.line(_BOOL), s.x, s.axis, **where),
     "cumprod": _along(ns.cumprod),
     "cumsum": _cumsum,
@@ -131,12 +142,20 @@ CALLS: dict[str, Callable[..., Any]] = {
     "median": _along(ns.median),
     "nancumprod": _along(ns.nancumprod),
     "nancumsum": _along(ns.nancumsum),
+    "nanmedian": _along(ns.nanmedian),
+    "nanquantile": _along(ns.nanquantile, 0.3),
     "quantile": _along(ns.quantile, 0.3),
     "reduce": lambda s, **where: [
         ns.reduce(s.x, axis=s.axis, offsets=offsets, **where) for offsets in (None, s.offsets)
     ],
+    "reduce_by_index": lambda s, **where: [
+        ns.reduce_by_index(s.make(INDEX, s.shape[:1]), s.x, length=length, **where)
+        for length in (100, 10_000, 100_000)
+    ],
     "reduce_by_key": lambda s, **where: ns.reduce_by_key(s.make(INDEX, s.shape[:1]), s.x, **where),
+    "repeat": lambda s, **where: ns.repeat(s.x, s.line(INDEX), s.axis, size=s.length, **where),
     "run_length_encode": lambda s, **where: ns.run_length_encode(s.line(s.x.dtype), **where),
+    "sample": _sample,
     "scan": _scan,
     "searchsorted": lambda s, **where: ns.searchsorted(s.line(s.x.dtype), s.x, **where),
     "sort": _sort,
@@ -144,7 +163,16 @@ CALLS: dict[str, Callable[..., Any]] = {
     "topk": _topk,
     "unique": _unique,
 }
-_RARE = "cumulative_prod", "cumulative_sum", "matrix_recurrence", "nancumprod", "nancumsum"
+_RARE = (
+    "cumulative_prod",
+    "cumulative_sum",
+    "matrix_recurrence",
+    "nancumprod",
+    "nancumsum",
+    "nanmedian",
+    "nanquantile",
+    "reduce_by_index",
+)
 COMMON_FUNCTIONS = [name for name in CALLS if name not in _RARE]
 
 
@@ -216,6 +244,6 @@ def run_on_the_cpu(function: str, dtype: str) -> None:
 
 
 def _call(function: str, sample: Sample, **where: Any) -> None:
-    is_refused = function == "quantile" and dtypes.kind(sample.x.dtype) in "bc"
+    is_refused = function.endswith("quantile") and dtypes.kind(sample.x.dtype) in "bc"
     if not is_refused:
         CALLS[function](sample, **where)

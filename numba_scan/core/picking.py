@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from numba_scan.core.layout import Shape
 from numba_scan.core.primitive import Primitive
 from numba_scan.core.rules import Options, Point, Value, Values, resized
 
@@ -21,6 +22,7 @@ class Pick(NamedTuple):
     # Distinct within a row. They broadcast to the result's first axes, and any others travel along.
     indices: Value
     is_picked: Value = None  # in the same shape: false where the result is only padding
+    shape: Shape | None = None  # that the result is viewed in, if it is not its own
 
 
 class PickingPrimitive(Primitive[Options]):
@@ -30,11 +32,13 @@ class PickingPrimitive(Primitive[Options]):
     def jvp(self, at: Point[Options], tangents: Values) -> Values:
         found = [None] * len(at.results)
         for pick in self.picks(at):
-            tangent, shape = tangents[pick.input], at.results[pick.result].shape
+            tangent, shape = tangents[pick.input], _shape(at, pick)
             if tangent is not None and (length := _length(at, pick)) != 0:
                 rows = tangent.reshape(resized(shape, pick.axis, length))
                 picked = at.xp.take_along_axis(rows, _spread(at, pick, pick.indices), pick.axis)
-                found[pick.result] = _without_padding(at, pick, picked)
+                found[pick.result] = _without_padding(at, pick, picked).reshape(
+                    at.results[pick.result].shape
+                )
         return found
 
     def vjp(self, at: Point[Options], cotangents: Values, wanted: Sequence[bool]) -> Values:
@@ -45,21 +49,26 @@ class PickingPrimitive(Primitive[Options]):
                 if (length := _length(at, pick)) == 0:
                     found[pick.input] = at.xp.full(shape, 0, g)
                     continue
-                g, indices = _without_padding(at, pick, g), _spread(at, pick, pick.indices)
+                g = _without_padding(at, pick, g.reshape(_shape(at, pick)))
+                indices = _spread(at, pick, pick.indices)
                 found[pick.input] = at.xp.add_along_axis(g, indices, pick.axis, length).reshape(
                     shape
                 )
         return found
 
 
+def _shape(at: Point[Options], pick: Pick) -> Shape:
+    return pick.shape or at.results[pick.result].shape
+
+
 def _length(at: Point[Options], pick: Pick) -> int:
     """Of the rows that are picked from."""
     shape = at.inputs[pick.input].shape
-    return shape[pick.axis] if len(at.results[pick.result].shape) > 1 else math.prod(shape)
+    return shape[pick.axis] if len(_shape(at, pick)) > 1 else math.prod(shape)
 
 
 def _spread(at: Point[Options], pick: Pick, x: Value) -> Value:
-    shape = at.results[pick.result].shape
+    shape = _shape(at, pick)
     return at.xp.broadcast_to(x.reshape((*x.shape, *[1] * (len(shape) - x.ndim))), shape)
 
 

@@ -16,6 +16,7 @@ from numba_scan.core.dtypes import DType, native
 from numba_scan.core.layout import Layout, dense, dense_like
 from numba_scan.core.plan import FIRST_ARRAY, SYMBOLIC, HostCall, ReadyStep, Slot, aligned, symbol
 from numba_scan.core.problems import Key, Method
+from numba_scan.core.requirement import Requirement
 
 
 class Arena:
@@ -83,11 +84,19 @@ class Planner(ABC):
     def pad(self, target: Array, axis: int, length: Array, fill: np.ndarray) -> None:
         """Write `fill` along `axis`, from the 0-d `length` on."""
 
+    @abstractmethod
+    def expand(self, target: Array, source: Array, ends: Array) -> None:
+        """`repeat`: the copies of `source[i]` end at `target[ends[i]]`, or where the target does.
+
+        All have one axis and are not empty, and `ends` is dense int64. The source may be
+        `positions`. What follows the last end is not written.
+        """
+
     # Scans, and what is built on them. `core/problems.py` explains each job.
 
     @abstractmethod
     def positions(self, length: int, dtype: DType) -> Array:
-        """`arange(length)` in int32 or int64, as a source for `scan` and `reduce` alone."""
+        """`arange(length)` in int32 or int64, as a source for `map`, `scan` and the like."""
 
     @abstractmethod
     def head_flags(self, segments: problems.Segments, reverse: bool) -> int:
@@ -110,8 +119,10 @@ class Planner(ABC):
     @abstractmethod
     def reduce(self, job: problems.Reduction) -> None: ...
 
-    # Ordering
+    @abstractmethod
+    def histogram(self, job: problems.Histogram) -> None: ...
 
+    # Ordering
     @abstractmethod
     def sort(self, job: problems.Sort) -> None: ...
 
@@ -125,10 +136,17 @@ class Planner(ABC):
 
     @abstractmethod
     def topk(self, job: problems.Sort) -> None:
-        """`sort`, for `key_target` and int64 `indices` that have room for only the first keys."""
+        """`sort`, for `key_target` and int64 `indices` that have room for only the first keys.
+
+        With `offsets`, which cut every row, those have a row for each segment. The indices count
+        from its start. Where there are too few keys, the rest are 0, and their indices -1.
+        """
 
     @abstractmethod
     def quantiles(self, job: problems.Quantiles) -> None: ...
+
+    @abstractmethod
+    def sample(self, job: problems.Sampling) -> None: ...
 
     @abstractmethod
     def search(self, job: problems.Search) -> None: ...
@@ -196,6 +214,14 @@ class Planner(ABC):
         Reading from a GPU means waiting for it. So arrays there are inspected only once for a plan,
         not after `subject` has passed, and never while a graph is being captured.
         """
+
+    def require(self, requirement: Requirement, values: Array) -> None:
+        """Raise at once if values on the host are bad. A GPU reports its own at a later call."""
+        self.on_host(requirement.check, values)
+
+    def number(self, value: int) -> Array:
+        """A constant, as a source for `map`."""
+        return self.constant(np.array(value, np.int64))
 
     def fill(self, target: Array, value: np.ndarray | int = 0) -> None:
         """Write one value to every element."""

@@ -32,6 +32,11 @@ def present(inputs: Iterable[Item | None]) -> list[Item]:
     return [each for each in inputs if each is not None]
 
 
+def three(inputs: Sequence[Item | None]) -> tuple[Item | None, ...]:
+    """The inputs of a primitive whose calls leave out the second and the third if both are None."""
+    return (*inputs, None, None)[:3]
+
+
 def _named(name: str) -> "Primitive[Any]":
     return PRIMITIVES[name]
 
@@ -51,6 +56,8 @@ class Primitive(ABC, Generic[Options]):
     options_type: ClassVar[type]
     # Whether a call in place only moves elements, so that stopping halfway would lose some.
     permutes: ClassVar[bool] = False
+    # Whether a result of unknown length has no bound, so that `infer` can only guess its length.
+    guesses_length: ClassVar[bool] = False
 
     def __init__(self) -> None:
         PRIMITIVES[self.name] = self

@@ -7,12 +7,16 @@ from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType, kind
 from numba_scan.core.keys import KeyOrder, key_orders
 from numba_scan.core.layout import Shape
+from numba_scan.core.ranks import Fraction
+from numba_scan.core.requirement import Requirement, is_negative
+from numba_scan.core.sampling import Settings
 from numba_scan.operators.algebra import Operator
 
 Method = Literal["auto", "lookback", "two_pass"]
 # How two keys make a quantile: `near`, `(near + far) / 2`, or `near + (far - near) * weight`.
 Formula = Literal["take", "mean", "lerp"]
 BAD_OFFSETS = "offsets that do not rise from 0 to the length of its axis"
+NEGATIVE_KEY = Requirement(is_negative, "a negative value in x")
 HOST_TILE = 1 << 15  # the elements that the CPU scans from left to right, as NumPy does
 
 
@@ -77,6 +81,9 @@ class Sort(NamedTuple):
     # int32. Those on the host have been checked, but those on a GPU may be anything.
     offsets: Array | None = None
     nan_is_greatest: bool = False  # as in PyTorch. Otherwise it comes last in both directions.
+    lengths: Array | None = (
+        None  # for `topk` alone: how many keys of each row count. They are dense.
+    )
 
     @property
     def nan_first(self) -> bool:
@@ -114,7 +121,11 @@ class RankPair(NamedTuple):
 
 
 class Quantiles(NamedTuple):
-    """Find each of `pairs` in each row of a dense table. A row with a NaN or a NaT gives that."""
+    """Find some quantiles of each row of a dense table. A row with a NaN or a NaT gives that.
+
+    If all rows have the same number of keys, the quantiles are `pairs`. Otherwise the job is
+    *ragged*, and they are `fractions`. A row with no key then gives NaN or NaT.
+    """
 
     keys: Array
     method: Method
@@ -123,6 +134,10 @@ class Quantiles(NamedTuple):
     target: Array  # dense, with shape (pairs, rows)
     # int64 with shape (pairs, 2, rows): where in its row a stable sort finds each near and far key.
     indices: Array | None = None
+    fractions: tuple[Fraction, ...] = ()
+    skips_nan: bool = False
+    offsets: Array | None = None  # as for `Sort`. The segments then take the place of the rows.
+    weights: Array | None = None  # with ragged `indices`: float64, that of each far key
 
     @property
     def lower_ranks(self) -> list[int]:
@@ -172,6 +187,34 @@ class Reduction(NamedTuple):
     keys: Array | None = None
     firsts: Array | None = None  # each run's first key
     length: Array | None = None  # 0-d: the number of runs
+    ends_early: bool = False  # whether the offsets are our own, and leave out what follows the last
+    order: Array | None = None  # if given, the sources are read as `source[order]`, along axis 0
+
+
+class Histogram(NamedTuple):
+    """Count how often each integer occurs, or add up its `weights`. All arrays have one axis.
+
+    The keys are dense. One that has no bin is left out, and a negative one is bad input.
+    """
+
+    keys: Array
+    method: Method
+    bins: Array
+    length: Array  # 0-d: is raised, if need be, to the number of bins that would leave no key out
+    weights: Array | None = None
+
+
+class Sampling(NamedTuple):
+    """Draw one key from each row of a dense table of floats, as the public `sample` explains.
+
+    The other arrays have one entry for each row. A setting may be one value on the host.
+    """
+
+    logits: Array
+    settings: Settings[Array]
+    indices: Array
+    log_probs: Array
+    most_kept: int  # no row's `top_k` is greater
 
 
 class Search(NamedTuple):

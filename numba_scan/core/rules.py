@@ -49,6 +49,13 @@ class Batch(NamedTuple, Generic[Options]):
     def repeated(self, x: Value) -> Value:
         return self.xp.broadcast_to(x, (self.size, *x.shape))
 
+    def for_each_row(self, index: int, ndim: int) -> Value:
+        """An input that broadcasts to `ndim` axes in each call, so that it does for the batch."""
+        x = self.inputs[index]
+        if not self.batched[index]:
+            return x
+        return x.reshape((self.size, *[1] * (ndim + 1 - x.ndim), *x.shape[1:]))
+
     def flattened(self, x: Value) -> Value:
         """A batched array, with one axis for each call."""
         return x.reshape((self.size, math.prod(x.shape[1:])))
@@ -130,6 +137,29 @@ def sliced(x: Value, axis: int, start: int, count: int) -> Value:
 
 def resized(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def as_indices(xp: Namespace, x: Value, like: Value) -> Value:
+    """Integers, in the framework's usual type for indices and on the device of `like`."""
+    return xp.asarray(x, xp.dtype(xp.arange(0, like)), like)
+
+
+def take_rows(xp: Namespace, x: Value, rows: Value) -> Value:
+    """`x[rows]`."""
+    shape = resized(x.shape, 0, rows.shape[0])
+    at = rows.reshape(resized((1,) * x.ndim, 0, rows.shape[0]))
+    return xp.take_along_axis(x, xp.broadcast_to(at, shape), 0)
+
+
+def spread_by_index(xp: Namespace, totals: Value, indices: Value) -> Value:
+    """`totals[indices]`, with 0 for an index that has no total."""
+    indices, length = as_indices(xp, indices, totals), totals.shape[0]
+    is_inside = (indices >= 0) & (indices < length)
+    return take_rows(xp, with_row_of_zeros(xp, totals), xp.where(is_inside, indices, length))
+
+
+def with_row_of_zeros(xp: Namespace, x: Value) -> Value:
+    return xp.concat([x, xp.full(resized(x.shape, 0, 1), 0, x)], 0)
 
 
 def batch_lines(

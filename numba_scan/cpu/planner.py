@@ -14,18 +14,20 @@ from numba_scan.core.layout import dense
 from numba_scan.core.plan import Bindings, Plan, ReadyStep, Slot, replay
 from numba_scan.core.planner import Planner
 from numba_scan.core.problems import Key, Method
-from numba_scan.cpu import moves
+from numba_scan.cpu import counts, moves
 from numba_scan.cpu.moves import compact
 from numba_scan.cpu.numpy_sort import sort_wide_rows
-from numba_scan.cpu.quantile import quantiles
+from numba_scan.cpu.quantile import quantiles, ragged_quantiles
 from numba_scan.cpu.reduction import reduce
+from numba_scan.cpu.sample import sample
 from numba_scan.cpu.scan import finish_adjoint, is_not_worth_compiling, prepare, scan
 from numba_scan.cpu.search import search
 from numba_scan.cpu.segments import heads_from_keys, heads_from_offsets
 from numba_scan.cpu.sort import arrays_of, sort
 from numba_scan.cpu.topk import topk
 from numba_scan.interop.streams import stream_handle
-from numba_scan.operations.reduction import by_offsets_of_runs
+from numba_scan.operations import ragged
+from numba_scan.operations.reduction import by_offsets_of_runs, in_order
 
 
 def _in_memory(size: int) -> np.ndarray:
@@ -62,6 +64,9 @@ class CpuPlanner(Planner):
 
     def pad(self, target: Array, axis: int, length: Array, fill: np.ndarray) -> None:
         self.on_host(partial(moves.pad, fill), target, axis, length)
+
+    def expand(self, target: Array, source: Array, ends: Array) -> None:
+        self.on_host(counts.expand, target, source, ends)
 
     def positions(self, length: int, dtype: DType) -> Array:
         numbers = self.empty(dtype, length)
@@ -101,7 +106,11 @@ class CpuPlanner(Planner):
         if job.keys and not job.offsets:
             by_offsets_of_runs(self, job)
         else:
-            reduce(self, job, self.numpy_allowed)
+            reduce(self, in_order(self, job) if job.order else job, self.numpy_allowed)
+
+    def histogram(self, job: problems.Histogram) -> None:
+        self.require(problems.NEGATIVE_KEY, job.keys)
+        self.on_host(counts.histogram, job.keys, job.weights, job.bins, job.length)
 
     def sort(self, job: problems.Sort) -> None:
         self.on_host(partial(sort, job, self.numpy_allowed), *arrays_of(job))
@@ -120,10 +129,20 @@ class CpuPlanner(Planner):
             is_begun = True
 
     def topk(self, job: problems.Sort) -> None:
+        if job.offsets or job.lengths:
+            (ragged.topk_by_sorting if job.offsets else ragged.topk_by_padding)(self, job)
+            return
         self.on_host(partial(topk, job, self.numpy_allowed), job.keys, job.key_target, job.indices)
 
     def quantiles(self, job: problems.Quantiles) -> None:
-        self.on_host(partial(quantiles, job), job.keys, job.target, job.indices)
+        if job.fractions:
+            results = job.target, job.indices, job.weights
+            self.on_host(partial(ragged_quantiles, job), *ragged.sorted_rows(self, job), *results)
+        else:
+            self.on_host(partial(quantiles, job), job.keys, job.target, job.indices)
+
+    def sample(self, job: problems.Sampling) -> None:
+        self.on_host(sample, job.logits, job.settings, job.indices, job.log_probs)
 
     def search(self, job: problems.Search) -> None:
         side: Any = "right" if job.right else "left"

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from numba_scan.core import dtypes, threads
 from numba_scan.core.dtypes import FLOAT32, DType
-from numba_scan.core.problems import Quantiles, RankPair
+from numba_scan.core.problems import Quantiles
+from numba_scan.core.ranks import pair_at
 
 KEYS_PER_THREAD = 1 << 18
 _KEYS_IN_CACHE = 1 << 16  # so many are copied and partitioned at a time, in whole rows
@@ -36,10 +37,42 @@ def quantiles(job: Quantiles, source: Keys, target: Keys, indices: Keys | None) 
             found, last = _select(keys, job.lower_ranks)
             with np.errstate(all="ignore"):
                 for pair, results in zip(job.pairs, target, strict=True):
-                    values = _combine(job, pair, found[pair.near], found[pair.far])
+                    values = _combine(job, pair.weight, found[pair.near], found[pair.far])
                     dtypes.assign(results[part], np.where(np.isnan(last), last, values))
 
     threads.for_shares(work, rows, min(threads.worthwhile(source.size, KEYS_PER_THREAD), rows))
+
+
+def ragged_quantiles(
+    job: Quantiles,
+    keys: Keys,
+    order: Keys | None,
+    offsets: Keys | None,
+    target: Keys,
+    indices: Keys | None,
+    weights: Keys | None,
+) -> None:
+    """`keys` are sorted, and `order` has their indices."""
+    offsets = np.arange(0, keys.size + 1, keys.shape[1]) if offsets is None else offsets
+    keys, starts, counts = (
+        _cast(keys.ravel(), _computed(keys.dtype)),
+        offsets[:-1],
+        np.diff(offsets),
+    )
+    if job.skips_nan:
+        counts = counts - np.diff(np.searchsorted(np.isnan(keys).nonzero()[0], offsets))
+    last = keys.take(starts + counts - 1, mode="clip")
+    nothing = np.array("NaT" if keys.dtype.kind in "mM" else np.nan, _computed(target.dtype))
+    for number, fraction in enumerate(job.fractions):
+        *ranks, weight = pair_at(fraction.positions(counts))
+        at = starts + np.array(ranks, np.intp)
+        with np.errstate(all="ignore"):
+            values = _combine(job, weight, *keys.take(at, mode="clip"))
+            dtypes.assign(
+                target[number], np.where(counts, np.where(np.isnan(last), last, values), nothing)
+            )
+        if order is not None and indices is not None and weights is not None:
+            indices[number], weights[number] = order.take(at, mode="clip"), weight
 
 
 def _select(keys: Keys, ranks: list[int]) -> tuple[dict[int, Keys], Keys]:
@@ -57,7 +90,7 @@ def _select(keys: Keys, ranks: list[int]) -> tuple[dict[int, Keys], Keys]:
     return found, found[start]
 
 
-def _combine(job: Quantiles, pair: RankPair, near: Keys, far: Keys) -> Keys:
+def _combine(job: Quantiles, weight: Any, near: Keys, far: Keys) -> Keys:
     """NumPy's arithmetic, with each step rounded as it is there.
 
     Where NumPy's sum or difference would not be finite, each key is weighted first.
@@ -66,15 +99,15 @@ def _combine(job: Quantiles, pair: RankPair, near: Keys, far: Keys) -> Keys:
     if job.formula == "take":
         return _rounded(near, target)
     if source.kind in "mM":
-        return _between_times(job, pair, near.view(np.int64), far.view(np.int64)).view(target)
+        return _between_times(job, weight, near.view(np.int64), far.view(np.int64)).view(target)
     if job.formula == "mean":
         return _halfway(*[_cast(keys, _computed(target)) for keys in (near, far)])
     if source.kind in "iu":
         difference = np.where(near <= far, 1, -1) * _rounded(_distance(near, far), target)
     else:
         difference = _rounded(far - near, source)
-    step = _rounded(difference, target) * _rounded(np.array(pair.weight), target)
-    weighted = near * np.float64(1 - pair.weight) + far * np.float64(pair.weight)
+    step = _rounded(difference, target) * _rounded(np.array(weight), target)
+    weighted = near * np.float64(1 - weight) + far * np.float64(weight)
     stepped = _rounded(near, target) + _rounded(step, target)
     return np.where(near == far, near, np.where(np.isfinite(difference), stepped, weighted))
 
@@ -86,11 +119,11 @@ def _halfway(near: Keys, far: Keys) -> Keys:
     return np.where(np.isfinite(middle), middle, first / 2 + second / 2).view(near.dtype)
 
 
-def _between_times(job: Quantiles, pair: RankPair, near: Keys, far: Keys) -> Keys:
+def _between_times(job: Quantiles, weight: Any, near: Keys, far: Keys) -> Keys:
     if job.formula == "mean":
         floor = (near >> 1) + (far >> 1) + (near & far & 1)
         return floor + ((near ^ far) & 1) * (floor < 0)
-    step = (_distance(near, far) * pair.weight).astype(np.uint64).view(np.int64)
+    step = (_distance(near, far) * weight).astype(np.uint64).view(np.int64)
     return np.where(near <= far, near + step, near - step)
 
 

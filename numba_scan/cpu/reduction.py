@@ -25,6 +25,10 @@ def reduce(plan: Planner, job: Reduction, numpy_allowed: bool) -> None:
     scan = Scan(job.operator, axis, job.method, initial=job.initial if job.seeded else ())
     if job.keys:
         scan = scan._replace(keys=job.keys)
+    elif job.offsets and job.ends_early:  # the scan goes on to the end, within the last segment
+        whole = plan.duplicate(job.offsets)
+        plan.fill(whole.sliced(0, whole.size - 1, 1), lead.shape[axis])
+        scan = scan._replace(offsets=whole)
     elif job.offsets:
         scan = scan._replace(offsets=job.offsets)
     else:  # the initial value of a whole row has no axis

@@ -7,9 +7,17 @@ import dask
 import dask.array as da
 import numpy as np
 
-from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, rechunk, without_zeros
-from numba_scan.dask.graph import Graph, leading_chunks_at
-from numba_scan.functions.quantile import reduced_axes
+from numba_scan.core.primitive import three
+from numba_scan.dask.arrays import (
+    UNKNOWN_SIZES,
+    ChunkedCall,
+    rechunk,
+    rechunk_to_broadcast,
+    refuse_segments,
+    without_zeros,
+)
+from numba_scan.dask.graph import Graph, chunks_at, leading_chunks_at
+from numba_scan.functions.quantile_primitive import reduced_axes
 
 
 def map_rows(call: ChunkedCall) -> list[da.Array]:
@@ -20,14 +28,8 @@ def map_rows(call: ChunkedCall) -> list[da.Array]:
     arrays = [value for value in call.inputs if isinstance(value, da.Array)]
     axis %= arrays[0].ndim
 
-    arrays = with_long_rows(arrays, axis, longest_row(arrays[0]))
+    arrays = _in_whole_rows(call, arrays, axis)
     lead = arrays[0]
-    if lead.numblocks[axis] > 1:
-        raise ValueError(
-            f"{name} needs each row in one chunk, but axis {axis} has {lead.shape[axis]:,} "
-            f"elements; if they fit in memory, call rechunk({{{axis}: -1}}) first"
-        )
-
     graph, blocks = Graph(name, arrays, *call.inputs, call.options, call.run), {}
     for index in np.ndindex(lead.numblocks):
         chunks = iter(leading_chunks_at(arrays, index))
@@ -43,8 +45,50 @@ def map_rows(call: ChunkedCall) -> list[da.Array]:
     return graph.arrays(blocks, sizes, call.metas(lead))
 
 
+def topk(call: ChunkedCall) -> list[da.Array]:
+    _, offsets, lengths = three(call.inputs)
+    refuse_segments(offsets)
+    return map_rows(call) if lengths is None else _with_values_per_row(call, call.options.axis)
+
+
+def sample(call: ChunkedCall) -> list[da.Array]:
+    return _with_values_per_row(call, -1)
+
+
+def _with_values_per_row(call: ChunkedCall, axis: int) -> list[da.Array]:
+    """Each array after the first has one value for each of its rows, or broadcasts to that."""
+    keys, *others = call.inputs
+    assert isinstance(keys, da.Array)
+    axis %= keys.ndim
+    (keys,) = _in_whole_rows(call, [keys], axis)
+    rows = *keys.chunks[:axis], *keys.chunks[axis + 1 :]
+    others = [rechunk_to_broadcast(value, rows) for value in others]
+    graph, blocks = Graph(call.primitive.name, [keys, *others], call.options, call.run), {}
+    has_axis = len(call.results[0].shape) == keys.ndim
+    for index in np.ndindex(keys.numblocks):
+        row = *index[:axis], *index[axis + 1 :]
+        inputs = [*chunks_at([keys], index), *chunks_at(others, row)]
+        task = graph.add("rows", index, call.run, call.primitive, inputs, call.options)
+        blocks[index if has_axis else row] = task
+    sizes = (*rows[:axis], (call.results[0].shape[axis],), *rows[axis:]) if has_axis else rows
+    metas = [np.empty_like(meta, shape=(0,) * len(sizes)) for meta in call.metas(keys)]
+    return graph.arrays(blocks, [sizes] * len(metas), metas)
+
+
+def _in_whole_rows(call: ChunkedCall, arrays: Sequence[da.Array], axis: int) -> list[da.Array]:
+    arrays = with_long_rows(arrays, axis, longest_row(arrays[0]))
+    if arrays[0].numblocks[axis] > 1:
+        raise ValueError(
+            f"{call.primitive.name} needs each row in one chunk, but axis {axis} has "
+            f"{arrays[0].shape[axis]:,} elements; if they fit in memory, call "
+            f"rechunk({{{axis}: -1}}) first"
+        )
+    return arrays
+
+
 def quantile(call: ChunkedCall) -> list[da.Array]:
-    (array,), options = call.inputs, call.options
+    (array, _, offsets), options = three(call.inputs), call.options
+    refuse_segments(offsets)
     assert isinstance(array, da.Array)
     reduced = reduced_axes(options, array.ndim)
     if len(reduced) == 1:

@@ -14,15 +14,17 @@ from numba_scan.core.layout import Layout, dense
 from numba_scan.core.primitive import Device, Group, Options, Primitive
 from numba_scan.dask.arrays import UNKNOWN_SIZES, ChunkedCall, Input, Runner
 from numba_scan.dask.chunks import is_cupy, plain
-from numba_scan.dask.rows import map_rows, quantile
+from numba_scan.dask.rows import map_rows, quantile, sample, topk
 from numba_scan.dask.scan import recurrence, scan
 from numba_scan.dask.sorts import lexsort, sort, unique
 from numba_scan.dispatch.planning import device_of
 from numba_scan.functions.lexsort import LEXSORT
-from numba_scan.functions.quantile import QUANTILE
+from numba_scan.functions.quantile_primitive import QUANTILE
 from numba_scan.functions.recurrence import RECURRENCE
+from numba_scan.functions.sample import SAMPLE
 from numba_scan.functions.scan import SCAN
 from numba_scan.functions.sort_primitive import SORT
+from numba_scan.functions.topk import TOPK
 from numba_scan.functions.unique import UNIQUE
 from numba_scan.interop import NUMBERS, Operand, adapter_for, describe
 from numba_scan.interop.numpy import NumpyAdapter, import_dtype
@@ -36,6 +38,8 @@ _ALGORITHMS: dict[Primitive[Any], Callable[[ChunkedCall], Sequence[Any]]] = {
     LEXSORT: lexsort,
     UNIQUE: unique,
     QUANTILE: quantile,
+    TOPK: topk,
+    SAMPLE: sample,
 }
 
 

@@ -5,6 +5,9 @@ other results are cut or padded to it, so all shapes are known in advance. With 
 long as they could ever be, and unwritten past the true length. `apply_sized` then waits for that
 length, and cuts them. NumPy, Dask and most plans for plain GPU arrays make results of the right
 length themselves, and give None for it.
+
+If the length has no bound, the primitive guesses one. Should that be too short, the call is made
+again with the true length as its `size`.
 """
 
 from collections.abc import Sequence
@@ -48,7 +51,8 @@ def apply_sized(
 def _apply_and_cut(
     primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
-    *results, length = apply(primitive, inputs, options, outs or EXACT, device, stream)
+    outs = outs if outs or primitive.guesses_length else EXACT
+    *results, length = apply(primitive, inputs, options, outs, device, stream)
     if length is None:
         return results
     count = _wait_for(length, stream, primitive.name)
@@ -57,6 +61,8 @@ def _apply_and_cut(
         shape = results[index].shape
         if axis is None or count == shape[axis]:
             continue
+        if count > shape[axis]:
+            return apply(primitive, inputs, options._replace(size=count), outs, device, stream)[:-1]
         if axis % len(shape) == 0 and is_worth_a_view(count, shape):
             results[index] = results[index][:count]
         else:

@@ -6,9 +6,11 @@ from typing import Any, get_args
 
 import numpy as np
 
+from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
+from numba_scan.core.layout import Shape
 from numba_scan.core.problems import Method
-from numba_scan.interop import Adapter, adapter_for, describe
+from numba_scan.interop import Adapter, Operand, adapter_for, describe
 from numba_scan.interop.numpy import NumpyAdapter, import_dtype
 
 _METHODS = get_args(Method)
@@ -36,6 +38,13 @@ def as_size(size: Any) -> int:
     return size if type(size).__name__ in ("int", "SymInt") else operator.index(size)
 
 
+def as_count(count: Any, name: str) -> int:
+    count = as_size(count)
+    if count < 0:
+        raise ValueError(f"{name} must not be negative, but is {count}")
+    return count
+
+
 def dimensions(x: Any) -> int:
     if isinstance(x, (int, float, complex)):
         return 0
@@ -49,6 +58,21 @@ def refuse_columns(x: Any, name: str, advice: str) -> None:
     """A tuple of arrays means columns, which `numpy.asarray` would stack and cast to one dtype."""
     if isinstance(x, tuple) and any(not isinstance(part, tuple) and dimensions(part) for part in x):
         raise TypeError(f"{name} is a tuple of arrays; {advice}")
+
+
+def check_per_row(value: Operand, name: str, rows: Shape, integers: bool = False) -> None:
+    """An argument that has one number for all rows, or one for each."""
+    dtype = dtypes.native(value.dtype)
+    is_number = dtypes.is_supported(dtype) and dtypes.kind(dtype) in ("iu" if integers else "iuf")
+    if value.size and not is_number:
+        wanted = "integers" if integers else "real numbers"
+        raise TypeError(f"{name} must be {wanted}, not {dtypes.name(dtype)}")
+    try:
+        value.layout.broadcast_to(rows)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {value.shape}, but needs one value for each row, in shape {rows}"
+        ) from None
 
 
 def check_out_for_numpy(out: Any, shape: tuple[int, ...]) -> None:

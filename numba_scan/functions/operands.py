@@ -117,14 +117,17 @@ def as_returned(results: Sequence[Any], options: OperatorOptions) -> Any:
     return tuple(results) if is_tuple else results[0]
 
 
+def common_shape(arrays: Sequence[Any]) -> Shape:
+    """The shape that some arrays broadcast to."""
+    return functools.reduce(broadcast_shapes, [tuple(array.shape) for array in arrays])
+
+
 def common_layout(sources: Sequence[Operand]) -> tuple[Shape, Sequence[int]]:
     """The shape that some arrays broadcast to, and the order of its axes in the results."""
     if not sources:
         raise TypeError("cannot scan None")
-    shape = sources[0].shape
     try:
-        for source in sources[1:]:
-            shape = broadcast_shapes(shape, source.shape)
+        shape = common_shape(sources)
     except ValueError:
         shapes = " and ".join(str(source.shape) for source in sources)
         raise ValueError(
@@ -135,7 +138,7 @@ def common_layout(sources: Sequence[Operand]) -> tuple[Shape, Sequence[int]]:
 
 
 def broadcast(sources: Sequence[Array]) -> list[Array]:
-    shape = functools.reduce(broadcast_shapes, [source.shape for source in sources])
+    shape = common_shape(sources)
     return [source if source.shape == shape else source.broadcast_to(shape) for source in sources]
 
 

@@ -11,7 +11,7 @@ from numba_scan.core.array import Array
 from numba_scan.core.dtypes import DType
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import present
-from numba_scan.functions.arguments import as_size
+from numba_scan.functions.arguments import as_count
 
 # A `fill_value` with its text, which tells apart values that are equal, such as 0.0 and -0.0. NaN
 # and NaT have only their text, because an option that is not equal to itself never finds its plan.
@@ -52,12 +52,7 @@ def pad_results(
 
 
 def resolve_size(size: Any) -> int | None:
-    if size is None:
-        return None
-    size = as_size(size)
-    if size < 0:
-        raise ValueError(f"size must not be negative, but is {size}")
-    return size
+    return None if size is None else as_count(size, "size")
 
 
 def resolve_fill(value: Any) -> Fill:

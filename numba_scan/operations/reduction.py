@@ -45,7 +45,16 @@ def by_offsets_of_runs(plan: Planner, job: Reduction) -> None:
     runs = Compaction(keys, job.length, size, job.method, True, [keys], [job.firsts])
     plan.compact(runs._replace(offsets=offsets))
     if keys.size:
-        plan_reduction(plan, job._replace(offsets=offsets, keys=keys))
+        plan_reduction(plan, job._replace(offsets=offsets, keys=keys, ends_early=True))
+
+
+def in_order(plan: Planner, job: Reduction) -> Reduction:
+    """The same reduction, of copies of the sources that are in its `order`."""
+    assert job.order
+    copies = [plan.empty(source.dtype, *source.shape) for source in job.sources]
+    for copy, source in zip(copies, job.sources, strict=True):
+        plan.take(copy, source, 0, job.order)
+    return job._replace(sources=copies, order=None)
 
 
 def _readable_as(plan: Planner, value: Array, dtype: np.dtype) -> Array:

@@ -78,7 +78,7 @@ def plan_sort(plan: Planner, job: Sort, axis: int | None) -> None:
             moved.append((values, target, dense(values.dtype, values.shape, order)))
     written = [target for _, target, _ in moved] + ([job.indices] if job.indices else [])
 
-    offsets = job.offsets and _offset_rows(plan, job.offsets, written)
+    offsets = job.offsets and signed_integers(plan, job.offsets, written)
     pairs = [_paired_rows(plan, *each, [keys, *job.values], written) for each in moved]
     source, key_target = (
         pairs.pop(0) if job.key_target else (_apart(plan, keys, key_rows, written), None)
@@ -185,8 +185,8 @@ def _paired_rows(
     return target, target
 
 
-def _offset_rows(plan: Planner, offsets: Array, written: Sequence[Array]) -> Array:
-    """The offsets as dense int64, or on a GPU as the int32 that they are."""
+def signed_integers(plan: Planner, offsets: Array, written: Sequence[Array] = ()) -> Array:
+    """Offsets or lengths as dense int64, or on a GPU as the int32 that they are."""
     dtype, shape, _ = offsets.layout
     stays_narrow = dtype == _NARROW_INDEX and plan.device != HOST
     return _apart(plan, offsets, dense(dtype if stays_narrow else INDEX, shape), written)

@@ -7,7 +7,7 @@ import numba_scan
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import BFLOAT16
 from numba_scan.dispatch import apply
-from numba_scan.functions.quantile import QUANTILE, QuantileOptions, rank_pairs
+from numba_scan.functions.quantile_primitive import QUANTILE, QuantileOptions, rank_pairs
 from tests.groups.reference import call
 from tests.interpreter import ORDERS
 from tests.places import Cpu, Place

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from numba_scan import median, quantile
-from numba_scan.functions.quantile_methods import METHODS
+from numba_scan.core.ranks import METHODS
 from tests.groups.reference import call
 from tests.sort.checks import slow
 

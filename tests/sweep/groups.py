@@ -51,7 +51,7 @@ def sized(rng, room, *results, axis=0):
     return {"size": size}, (*[fitted(each, size, 0, axis) for each in results], np.array(count))
 
 
-def _totals(operation, x, offsets, axis, starts, is_seeded):
+def totals_of(operation, x, offsets, axis, starts, is_seeded):
     """The total of each segment, along the last axis. `starts` is what an empty one gives."""
     heads = np.isin(np.arange(offsets[-1]), offsets)
     values = [np.moveaxis(part, axis, -1) for part in operation.operands(x)]
@@ -77,7 +77,7 @@ def check_reduce(stage, rng, op, dtype, cast, lines, segments, initial, out, siz
             own_shape = result_shape if initial == "array" else ()
             options["initial"], starts = operation.initial(rng, own_shape)
             starts = [np.moveaxis(s.reshape(kept), axis, -1) if s.ndim else s for s in starts]
-        totals = _totals(operation, x, offsets, axis, starts, initial != "none")
+        totals = totals_of(operation, x, offsets, axis, starts, initial != "none")
         want = operation.results(np.moveaxis(t, -1, axis).reshape(result_shape) for t in totals)
         options["out"] = want if out else None
         got = stage.run(ns.reduce, operation.returned(x), operation.op, **options)
@@ -94,7 +94,7 @@ def check_reduce_by_key(stage, rng, op, dtype, cast, keys, columns, room, size, 
     for length in _lengths(stage, size, is_reduction=True):
         x, offsets = operation.sample(rng, (length, *[3] * columns)), cut(rng, length, False)
         labels = keys_of(rng, offsets).astype(keys)
-        totals = _totals(operation, x, offsets, 0, None, False)
+        totals = totals_of(operation, x, offsets, 0, None, False)
         totals = [np.moveaxis(part, -1, 0).astype(operation.dtype) for part in totals]
         options, (firsts, *totals) = sized(rng, room, labels[offsets[:-1]], *totals)
         options |= operation.options | how
@@ -110,7 +110,7 @@ def _flags(rng, dtype, shape):
     return flags
 
 
-def _as_tuple(results):
+def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
@@ -120,14 +120,14 @@ def check_compress(stage, rng, dtype, condition, slices, room, size, **how):
         shape, axis = shapes[slices]
         a, flags = hard_keys(rng, dtype, shape), _flags(rng, condition, length)
         options, want = sized(rng, room, np.compress(flags, a, axis), axis=axis or 0)
-        stage.same_bits(_as_tuple(stage.run(ns.compress, flags, a, axis, **options, **how)), want)
+        stage.same_bits(as_tuple(stage.run(ns.compress, flags, a, axis, **options, **how)), want)
 
 
 def check_flatnonzero(stage, rng, dtype, room, size, **how):
     for length in _lengths(stage, size, is_reduction=False):
         a = _flags(rng, dtype, (2, length // 2) if length % 2 == 0 else length)
         options, want = sized(rng, room, np.flatnonzero(a != np.zeros((), a.dtype)))
-        stage.same(_as_tuple(stage.run(ns.flatnonzero, a, **options, **how)), want)
+        stage.same(as_tuple(stage.run(ns.flatnonzero, a, **options, **how)), want)
 
 
 def check_run_length_encode(stage, rng, dtype, room, size, **how):

@@ -3,11 +3,11 @@
 import numpy as np
 
 import numba_scan as ns
+from numba_scan.core.ranks import METHODS as QUANTILE_METHODS
 from numba_scan.cuda.move import tuning as move_tuning
 from numba_scan.cuda.search import tuning as search_tuning
 from numba_scan.cuda.select import tuning as select_tuning
 from numba_scan.cuda.sort import tuning as sort_tuning
-from numba_scan.functions.quantile_methods import METHODS as QUANTILE_METHODS
 from numba_scan.operations.lexsort import WIDE_ROW
 from tests.groups.reference import fitted, run_offsets
 from tests.sort.checks import sort_with_nan_first, topk_with_nan_first

@@ -13,11 +13,12 @@ pytest.importorskip("numba_cuda", reason="the sizes come from the GPU's tunings"
 
 from numba_scan.cuda.runtime import compiler, driver
 from tests.machine_code import abandoned_barriers, disassemble
-from tests.sweep import groups, indices, scans, sorts, vectors
+from tests.sweep import groups, indices, ragged, scans, sorts, totals, vectors
 from tests.sweep.stage import Stage
 from tests.sweep.tables import Table, cases
 
 TABLES = scans.TABLES | groups.TABLES | indices.TABLES | sorts.TABLES | vectors.TABLES
+TABLES |= ragged.TABLES | totals.TABLES
 # A GPU runs them all. Compiling takes seconds for each, so the other two run only one in so many.
 _ONE_IN = {"real_gpu": 1, "interpreter": 25, "cpu": 10}
 
@@ -61,6 +62,7 @@ def test_case(device, name, case, request, monkeypatch):
 
 def test_every_public_function_is_swept():
     swept = {*TABLES, *TABLES["cumulative"].choices["name"], "argsort", "sort_by_key", "median"}
+    swept |= {"nanmedian", "nanquantile"}
     assert set(numba_scan.__all__) - swept == {"__version__"}
 
 

@@ -18,7 +18,15 @@ from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.groups.merge_path import Segments, Span, path_code
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import advance, load_each, offset, registers, shared, store_each
+from numba_scan.cuda.ptx.memory import (
+    advance,
+    load,
+    load_each,
+    offset,
+    registers,
+    shared,
+    store_each,
+)
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import opaque
 from numba_scan.cuda.scan.column_groups import GroupTotals, group_scanner
@@ -33,6 +41,7 @@ class ColumnsSpec(NamedTuple):
     operator: Operator
     offset: DType
     batch: int  # the rows that a thread loads together
+    has_order: bool
     tuning: ScanTuning
     architecture: int
 
@@ -59,6 +68,7 @@ class ColumnsArrays(NamedTuple):
     grid: ColumnsGrid = ColumnsGrid()
     segments: Segments = Segments()  # of a single row, which stands for every column
     report: Report = Report()
+    order: int = 0  # the address of an int32 for each row of the path, which says where that lies
 
 
 class Strip(NamedTuple):
@@ -84,29 +94,50 @@ def group_and_lane(grid: ColumnsGrid) -> Any:
     return group, int32(thread_index() - group * grid.width)
 
 
-def _row_folder(rules: Algebra, batch: int) -> Compiled:
+def _batch_loader(rules: Algebra, spec: ColumnsSpec) -> Compiled:
+    Source, BATCH, HAS_ORDER = rules.Source, spec.batch, spec.has_order
+
+    @device
+    def load_batch(
+        arrays: ColumnsArrays, strip: Strip, first: int64, count: int32, elements: Any
+    ) -> None:
+        """If `count` is too few, the last row is read again. A branch would make each load wait."""
+        source, (outer, inner) = arrays.source, strip.column
+        addresses, rows = (
+            element(source, outer, 0 if HAS_ORDER else first, inner),
+            registers(int32, BATCH),
+        )
+        if HAS_ORDER:
+            for row in unrolled(BATCH):
+                rows[row] = load(arrays.order + 4 * first + 4 * min(row, count - 1), int32)
+        for row in unrolled(BATCH):
+            if HAS_ORDER:
+                elements[row] = load_each(advance(addresses, source.along, rows[row]), Source)
+            else:
+                elements[row] = load_each(addresses, Source)
+                if row + 1 < count:
+                    addresses = opaque(advance(addresses, source.along, 1))
+
+    return load_batch
+
+
+def _row_folder(rules: Algebra, load_batch: Compiled, batch: int) -> Compiled:
     Source, State, lift, append = rules.Source, rules.State, rules.lift, rules.append
     append_in_batch, BATCH = strip_appender(rules, batch), batch
 
     @device
-    def fold_rows(source: Lines, strip: Strip, first: int64, end: int64) -> Any:
+    def fold_rows(arrays: ColumnsArrays, strip: Strip, first: int64, end: int64) -> Any:
         """The total of the rows from `first` to `end`, of which there is at least one."""
-        addresses = element(source, strip.column[0], first, strip.column[1])
         elements, left, is_begun = registers(Source, BATCH), int32(end - first), False
         total = registers(State, 1)[0]  # the first row sets it
         while left > 0:
-            if left >= BATCH:
-                for row in unrolled(BATCH):
-                    elements[row] = load_each(addresses, Source)
-                    addresses = opaque(advance(addresses, source.along, 1))
+            if left >= BATCH:  # the usual case gets its own code, with no tests
+                load_batch(arrays, strip, end - left, BATCH, elements)
                 total = append(total, elements[0]) if is_begun else lift(elements[0])
                 for row in unrolled(BATCH - 1):
                     total = append_in_batch(total, elements[row + 1], row + 1)
-            else:  # the last row is read again, since a branch would make each load wait
-                for row in unrolled(BATCH):
-                    elements[row] = load_each(addresses, Source)
-                    if row + 1 < left:
-                        addresses = advance(addresses, source.along, 1)
+            else:
+                load_batch(arrays, strip, end - left, left, elements)
                 total = append(total, elements[0]) if is_begun else lift(elements[0])
                 for row in unrolled(BATCH - 1):
                     if row + 1 < left:
@@ -120,22 +151,17 @@ def _row_folder(rules: Algebra, batch: int) -> Compiled:
 def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
     State, combine, lower, THREADS = rules.State, rules.combine, rules.lower, spec.tuning.threads
     _, bounds, span_of, check = path_code(spec.offset)
-    fold_rows, scan_groups = _row_folder(rules, spec.batch), group_scanner(rules, has_heads=True)
+    load_batch = _batch_loader(rules, spec)
+    fold_rows, scan_groups = (
+        _row_folder(rules, load_batch, spec.batch),
+        group_scanner(rules, has_heads=True),
+    )
     read_initial, Source, BATCH = initial_reader(rules), rules.Source, spec.batch
     lift, append, ROOM = rules.lift, rules.append, spec.batch * THREADS
     # A loop cannot index registers. A row that is a batch by itself might not fit shared memory.
     STEP = THREADS if BATCH > 1 else 0  # from one row of a batch to the next
     in_shared_memory = device(lambda: offset(shared(Source, ROOM), thread_index()))
     own_batch = in_shared_memory if BATCH > 1 else device(lambda: registers(Source, 1))
-    @device
-    def load_batch(source: Lines, strip: Strip, first: int64, end: int64, elements: Any) -> None:
-        """The last row before `end` is read again to fill the batch."""
-        if first < end:
-            addresses, count = element(source, strip.column[0], first, strip.column[1]), int32(end - first)
-            for row in unrolled(BATCH):
-                elements[row] = load_each(addresses, Source)
-                if row + 1 < count:
-                    addresses = advance(addresses, source.along, 1)
 
     @device
     def split(arrays: ColumnsArrays, span: Span, group: int32) -> Any:
@@ -179,7 +205,7 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
         # A strip with no tail counts as a head. So does the next, and its value is never used.
         tail, has_head = items.states[0], start >= strip.top or strip.top >= strip.bottom
         if max(start, strip.top) < strip.bottom:
-            tail = fold_rows(arrays.source, strip, max(start, strip.top), strip.bottom)
+            tail = fold_rows(arrays, strip, max(start, strip.top), strip.bottom)
         totals.values[thread], totals.has_head[thread] = tail, uint8(has_head)
         cuda.syncthreads()
         if thread < tile.width:
@@ -216,7 +242,8 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
         batch, arriving = own_batch(), registers(Source, BATCH)
         segment, row, loaded = strip.segment, strip.top, strip.top
         last = min(max(start_of(arrays, span, strip.tail_segment), row), strip.bottom)
-        load_batch(arrays.source, strip, row, last, arriving)
+        if row < last:
+            load_batch(arrays, strip, row, int32(last - row), arriving)
         cuda.syncthreads()  # for `totals`
         total, is_begun = items.states[0], False
         if segment < strip.tail_segment and start_of(arrays, span, segment) < row:
@@ -225,7 +252,8 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
             first, loaded = loaded, min(loaded + BATCH, last)
             for index in unrolled(BATCH):
                 batch[index * STEP] = arriving[index]
-            load_batch(arrays.source, strip, loaded, last, arriving)
+            if loaded < last:
+                load_batch(arrays, strip, loaded, int32(last - loaded), arriving)
             is_complete = True
             while is_complete and segment < strip.tail_segment:
                 start, end = bounds(segments, segment)

@@ -28,7 +28,7 @@ from numba_scan.cuda.scan.launch import Grid, launch_tiles
 from numba_scan.cuda.scan.tiling import even_width, fit_state
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES
-from numba_scan.operations.reduction import by_offsets_of_runs
+from numba_scan.operations.reduction import by_offsets_of_runs, in_order
 from numba_scan.operations.scans import flattened
 from numba_scan.operators.algebra import Operator, algebra
 
@@ -40,7 +40,11 @@ def reduce(plan: Recorder, job: Reduction) -> None:
         return
     order = [axis for axis in memory_order(lead) if lead.shape[axis] > 1 or axis == job.axis]
     job = job._replace(offsets=job.offsets and plan.readable(job.offsets))
-    (_reduce_rows if order[-1] == job.axis or not lead.size else _reduce_columns)(plan, job)
+    is_rows = order[-1] == job.axis or not lead.size
+    if job.order and (is_rows or job.order.dtype != np.int32):
+        reduce(plan, in_order(plan, job))
+    else:
+        (_reduce_rows if is_rows else _reduce_columns)(plan, job)
 
 
 @contextlib.contextmanager
@@ -141,7 +145,7 @@ def _launch_columns(plan: Recorder, job: Reduction) -> None:
     (outer, length, inner), room = job.sources[0].shape, job.targets[0].shape[1]
     tuned, scans = tuning.groups_tuning(architecture), scan_tunings.scan_tuning(architecture)
     batch, lookback = _batches(operator, tuned, scans, architecture)
-    spec = ColumnsSpec(operator, _offset_dtype(job), batch, lookback, architecture)
+    spec = ColumnsSpec(operator, _offset_dtype(job), batch, bool(job.order), lookback, architecture)
 
     columns, threads, (shortest, longest) = outer * inner, lookback.threads, tuned.strips
     strip = min(max((length + room) * columns // tuned.enough_threads, shortest), longest)
@@ -154,7 +158,13 @@ def _launch_columns(plan: Recorder, job: Reduction) -> None:
     tiles, segments, report = _cut_path(plan, job, Segments(1, length, room), grid.groups * strip)
     initial = initial_argument(plan, operator, job.initial, job.seeded)
     arrays = ColumnsArrays(
-        lines(*job.sources), lines(*job.targets), initial, grid, segments, report
+        lines(*job.sources),
+        lines(*job.targets),
+        initial,
+        grid,
+        segments,
+        report,
+        address_of(job.order),
     )
     window = min(lookback.window, grid.groups * lookback.column_reads)
     launch_tiles(
@@ -175,7 +185,7 @@ def _cut_path(
         used=address_of(job.length),
         splits=plan.scratch(8 * (tiles - 1)) if tiles > 1 else 0,
     )
-    report = Report() if job.length else plan.report(BAD_OFFSETS)
+    report = Report() if job.ends_early else plan.report(BAD_OFFSETS)
     if tiles > 1:
         path = PathSpec(job.offsets.dtype, plan.gpu.architecture)
         blocks = -(-merge_path.PROBES * tiles // merge_path.THREADS)

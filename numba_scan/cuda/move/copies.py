@@ -1,4 +1,4 @@
-"""Plans `map` and `copy`. A copy may be the driver's, a transposition, or else a `map`."""
+"""Plans `map`, `require` and `copy`. A copy is the driver's, a transposition, or else a `map`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +7,13 @@ import numpy as np
 
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import is_supported
-from numba_scan.core.layout import Layout, memory_order, merge_axes, widest_access
+from numba_scan.core.layout import Layout, dense, memory_order, merge_axes, widest_access
+from numba_scan.core.requirement import Requirement
+from numba_scan.cuda.arguments import Report
 from numba_scan.cuda.move import elementwise, transpose
 from numba_scan.cuda.runtime.recorder import Recorder
 
+_NO_REPORT = Report()
 _LEAST_PLANE = 512  # elements; smaller planes would leave most of a transposed tile empty
 
 
@@ -28,7 +31,11 @@ def copy(plan: Recorder, target: Array, source: Array) -> None:
 
 
 def map_elements(
-    plan: Recorder, function: Callable[..., Any] | None, target: Array, *sources: Array
+    plan: Recorder,
+    function: Callable[..., Any] | None,
+    target: Array,
+    *sources: Array,
+    report: Report = _NO_REPORT,
 ) -> None:
     if not target.size:
         return
@@ -45,9 +52,22 @@ def map_elements(
     merged = merged or [(1, (0,) * (1 + len(arrays)))]
     axes = tuple([elementwise.Axis(length, steps[0], steps[1:]) for length, steps in merged[::-1]])
     architecture, addresses = plan.gpu.architecture, tuple([array.address for array in arrays])
-    spec = elementwise.MapSpec(function, given, target.dtype, scalars, len(axes), architecture)
+    spec = elementwise.MapSpec(
+        function, given, target.dtype, scalars, len(axes), architecture, report != _NO_REPORT
+    )
     blocks = -(-target.size // (elementwise.THREADS * elementwise.ITEMS))
-    plan.launch(elementwise.build, spec, blocks, target.address, addresses, bits, target.size, axes)
+    plan.launch(
+        elementwise.build, spec, blocks, target.address, addresses, bits, target.size, axes, report
+    )
+
+
+def require(plan: Recorder, requirement: Requirement, values: Array) -> None:
+    if values.device == HOST:
+        plan.on_host(requirement.check, values)
+        return
+    nowhere = Array(0, dense(np.dtype(bool), ()).broadcast_to(values.shape), plan.device)
+    limits, report = map(plan.number, requirement.limits), plan.report(requirement.fault)
+    map_elements(plan, requirement.is_bad, nowhere, values, *limits, report=report)
 
 
 def _is_scalar(array: Array) -> bool:

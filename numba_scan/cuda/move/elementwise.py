@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from numba import cuda, int64
 
 from numba_scan.core import cache
-from numba_scan.core.dtypes import DType
+from numba_scan.core.dtypes import POSITIONS, DType
+from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import divide
 from numba_scan.cuda.ptx import device
@@ -27,6 +28,9 @@ class MapSpec(NamedTuple):
     scalars: int  # a bit for each source that is one value, passed as its bits
     axes: int
     architecture: int
+    reports: bool = (
+        False  # whether it sends a report where the function is true, and stores nothing
+    )
 
     def __repr__(self) -> str:
         """The disk cache knows the function by its name and its source."""
@@ -47,8 +51,13 @@ def _mapper(spec: MapSpec) -> Compiled:
     if spec.function is None:
         cast = reader(spec.sources[0], spec.target, language)
         return language.chain(device(lambda only: only[0]), cast, encoder(spec.target, language))
-    function = device(spec.function)
-    shown = [language.chain(decoder(x, language), custom.shown(x, language)) for x in spec.sources]
+    function, as_integer = device(spec.function), device(lambda position: int64(position))
+    shown = [
+        as_integer
+        if x in POSITIONS
+        else language.chain(decoder(x, language), custom.shown(x, language))
+        for x in spec.sources
+    ]
     return language.chain(
         language.each(shown),
         device(lambda values: function(*values)),
@@ -59,10 +68,12 @@ def _mapper(spec: MapSpec) -> Compiled:
 
 def build(spec: MapSpec) -> Kernel:
     Source, result_of = stored_types(spec.sources), _mapper(spec)
-    LAST_AXIS, SCALARS = spec.axes - 1, spec.scalars
+    LAST_AXIS, SCALARS, REPORTS = spec.axes - 1, spec.scalars, spec.reports
 
     @cuda.jit
-    def map_elements(target: int64, sources: Any, bits: Any, size: int64, axes: Any) -> None:
+    def map_elements(
+        target: int64, sources: Any, bits: Any, size: int64, axes: Any, report: Report
+    ) -> None:
         """`axes` run from the innermost out."""
         first = int64(cuda.blockIdx.x) * (THREADS * ITEMS) + cuda.threadIdx.x
         values, addresses = registers(Source, ITEMS), registers(int64, ITEMS)
@@ -78,8 +89,13 @@ def build(spec: MapSpec) -> Kernel:
             values[item] = blend(load_each(at, Source), reinterpret(bits, Source), SCALARS)
             addresses[item] = to
         for item in range(ITEMS):
-            if first + item * THREADS < size:
+            if REPORTS:
+                if result_of(values[item]):
+                    send(report)
+            elif first + item * THREADS < size:
                 store(addresses[item], result_of(values[item]))
 
     zeros = (0,) * len(spec.sources)
-    return Kernel(map_elements, (0, zeros, 2 * zeros, 0, (Axis(0, 0, zeros),) * spec.axes), THREADS)
+    return Kernel(
+        map_elements, (0, zeros, 2 * zeros, 0, (Axis(0, 0, zeros),) * spec.axes, Report()), THREADS
+    )

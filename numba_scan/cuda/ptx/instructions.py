@@ -163,6 +163,11 @@ def fma(left: float32, right: float32, addend: float32) -> float32:
     """`left * right + addend`, rounded only once."""
 
 
+@instruction("ex2.approx.ftz.f32 $0, $1;", pure=True)
+def exp2(value: float32) -> float32:
+    """`2**value`, to within two units in the last place."""
+
+
 @instruction("cvt.f32.f16 $0, $1;", pure=True)
 def from_float16(bits: uint16) -> float32:
     """The value of a float16's bits."""

@@ -8,7 +8,7 @@ import itertools
 from typing import Any
 
 from llvmlite import ir
-from numba import int32, int64, types
+from numba import int32, int64, types, uint32
 from numba.cuda import cgutils
 
 from numba_scan.core.lowering import Code, Kind
@@ -77,6 +77,18 @@ shared_add = _shared_atomic("add")
 shared_or = _shared_atomic("or")
 shared_max = _shared_atomic("max")
 shared_unsigned_max = _shared_atomic("umax")
+
+
+@intrinsic(lambda array: array.dtype)
+def shared_claim(code: Code, array: ir.Value, index: int32, value: uint32) -> ir.Value:
+    """Set `array[index]` to `value` if it is 0, atomically. Returns what it holds afterwards."""
+    builder, element = code.builder, code.builder.gep(array, [index], inbounds=True)
+    address = builder.ptrtoint(builder.addrspacecast(element, WORD.as_pointer(_SHARED)), WORD)
+    text = (
+        "{ .reg .pred p; .reg .b32 t; ld.volatile.shared.u32 t, [$1]; setp.eq.u32 p, t, 0; "
+        "@p atom.shared.cas.b32 t, [$1], 0, $2; setp.eq.u32 p, t, 0; selp.b32 $0, $2, t, p; }"
+    )
+    return emit(builder, text, [WORD], [address, value])[0]
 
 
 def _global_pointer(builder: ir.IRBuilder, address: ir.Value, element: ir.Type) -> ir.Value:

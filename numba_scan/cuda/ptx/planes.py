@@ -78,7 +78,9 @@ def write_planes(
 
 
 @intrinsic(lambda addresses, kinds: kinds)
-def load_for_planes(code: Code, addresses: ir.Value, kinds: Kind, skipped: int, hints: str) -> ir.Value:
+def load_for_planes(
+    code: Code, addresses: ir.Value, kinds: Kind, skipped: int, hints: str
+) -> ir.Value:
     """`load_each`, with no load of an array that is left out."""
     pairs = enumerate(zip(code.members(addresses), kinds, strict=True))
     return code.as_result(

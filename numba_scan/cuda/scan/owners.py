@@ -13,7 +13,13 @@ from numba_scan.cuda.ptx.words import register_count
 from numba_scan.cuda.scan.row_layout import RowShape
 from numba_scan.cuda.scan.serial import WARP
 from numba_scan.cuda.scan.serial_tile import SerialGrid, SerialShape
-from numba_scan.cuda.scan.tiling import MOST_REGISTERS, Tiling, constant_along_lines, cut_for_a_warp, floor_power
+from numba_scan.cuda.scan.tiling import (
+    MOST_REGISTERS,
+    Tiling,
+    constant_along_lines,
+    cut_for_a_warp,
+    floor_power,
+)
 from numba_scan.cuda.scan.tuning import ScanTuning
 from numba_scan.cuda.tuning import SECTOR_BYTES
 from numba_scan.operators.algebra import Operator, algebra
@@ -66,7 +72,7 @@ def with_rising_columns(problem: ScanProblem) -> ScanProblem:
 
 
 def _serial_shape(problem: ScanProblem, tuning: ScanTuning) -> SerialShape:
-    operator, is_rows = problem.operator, problem.shape[2] == 1
+    is_rows = problem.shape[2] == 1
     broadcast = constant_along_lines(problem.sources)
     read = [source for index, source in enumerate(problem.sources) if not broadcast >> index & 1]
     sizes = [array.dtype.itemsize for array in (*read, *problem.targets)]
@@ -92,7 +98,9 @@ def _has_vectors(arrays: Sequence[Array], vector: int) -> bool:
     """Whether so many columns can be moved together. That changes no bit of any result."""
     for array in arrays:
         size, (outer, along, inner) = array.dtype.itemsize, array.strides
-        if inner != size or (array.address | outer | along | array.shape[2] * size) % (vector * size):
+        if inner != size or (array.address | outer | along | array.shape[2] * size) % (
+            vector * size
+        ):
             return False
     return True
 

@@ -35,7 +35,9 @@ def scan(plan: Recorder, problem: ScanProblem) -> None:
         arrays = _arguments(plan, problem, tiling.shape.broadcast, tiling.grid)
         spec = _spec(problem, tiling, arrays, architecture, is_one_line=True)
         plan.launch(row_walk.build, spec, problem.shape[0], arrays, tiling.tiles)
-    elif found := owners.for_threads(rising := owners.with_rising_columns(problem), tuned, architecture):
+    elif found := owners.for_threads(
+        rising := owners.with_rising_columns(problem), tuned, architecture
+    ):
         shape, grid = found
         arrays = _arguments(plan, rising, shape.broadcast, grid)
         blocks, start = grid.blocks * -(-grid.length // grid.piece), arrays.initial.start

@@ -3,8 +3,8 @@
 Nothing is regrouped, so a product needs no exponent of its own, and a recurrence takes one
 multiply-add for each element. That is so little work that a few owners keep up with all that a
 multiprocessor can load. They could not also issue those loads, though. So a block has other warps,
-which move each tile through shared memory, as `serial_tile.py` explains. The next tile is on its way
-while the owners scan this one. No block waits for another.
+which move each tile through shared memory, as `serial_tile.py` explains. The next tile is on its
+way while the owners scan this one. No block waits for another.
 
 Segments make more owners. The axis is cut into *pieces* of one length, and a piece's owner scans
 the segments that start in it, to their ends.
@@ -144,7 +144,9 @@ def _chunk_scanner(rules: Algebra, shape: SerialShape, start: Start) -> Compiled
 def build(spec: SerialSpec) -> Kernel:
     operator, shape, start, architecture = spec
     rules = algebra(operator, dialect(architecture), False)
-    Arriving, ITEMS, shared_bytes, make_stage, find_mover, load, receive, store = moves(rules, shape)
+    Arriving, ITEMS, shared_bytes, make_stage, find_mover, load, receive, store = moves(
+        rules, shape
+    )
     scan_chunk, store_initial = _chunk_scanner(rules, shape, start), steps.initial_storer(rules)
     Source, State, wait_for_stream = rules.Source, rules.State, stream_waiter(architecture)
     LINES, MOVERS, CHUNK, _, _, PITCH, SEGMENTED, BROADCAST = shape

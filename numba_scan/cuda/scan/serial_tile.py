@@ -38,6 +38,7 @@ class SerialShape(NamedTuple):
     pitch: int  # from one row of the tile to the next in shared memory, or 0 if it has columns
     segmented: bool
     broadcast: int  # a bit for each source that is one value along a whole line
+
     @property
     def size(self) -> int:
         """The elements of each plane."""
@@ -114,7 +115,7 @@ def moves(rules: Algebra, shape: SerialShape) -> Moves:
 
     @device
     def walk(arrays: Lines, mover: Mover, start: int64, end: int64) -> Any:
-        """The addresses of a thread's first item, the strides, and how many of those fit the tile."""
+        """A mover's first addresses, their strides, and how many strides the arrays have left."""
         positions = int32(min(end - start, CHUNK) - mover.position)
         first = element(arrays, mover.outer, start + mover.position, mover.inner)
         if PITCH:

@@ -84,7 +84,9 @@ def cut_for_a_warp(problem: ScanProblem, tuning: ScanTuning, architecture: int) 
 
     sources, targets = [[*map(first_row, x)] for x in (problem.sources, problem.targets)]
     broadcast = constant_along_lines(sources)
-    capacity = _capacity(problem.operator, _for_a_warp(tuning, targets[0].dtype.itemsize), architecture, broadcast)
+    capacity = _capacity(
+        problem.operator, _for_a_warp(tuning, targets[0].dtype.itemsize), architecture, broadcast
+    )
     items = max(floor_power(min(capacity.row_items, tuning.walked_items)), capacity.vector)
     row = problem._replace(sources=sources, targets=targets)
     return _along_rows(row, capacity._replace(row_items=items), broadcast)

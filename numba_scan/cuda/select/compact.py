@@ -25,7 +25,7 @@ class Compaction(NamedTuple):
 
 
 def build(spec: RankSpec) -> Kernel:
-    keys, shape = spec
+    keys, shape, _ = spec
     Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
     THREADS = shape.threads
     row_at, key_at, load_strip, _, up_to = reader(keys)

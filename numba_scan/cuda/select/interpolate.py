@@ -1,7 +1,6 @@
 """The last step of a quantile: NumPy's arithmetic on the two keys on either side of it."""
 
 import math
-import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +18,8 @@ from numba_scan.cuda.ptx.memory import load, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret
 from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.select.fractions import Fraction, pair_among
+from numba_scan.cuda.sort.short.segments import Segments, bounds
 from numba_scan.operators import casts
 from numba_scan.operators.casts import NOT_A_TIME
 
@@ -30,6 +31,7 @@ class InterpolateSpec(NamedTuple):
     source: DType
     target: DType
     formula: Formula
+    is_ragged: bool
     architecture: int
 
 
@@ -40,11 +42,16 @@ class Table(NamedTuple):
     indices: int = 0
     rows: int = 0
     width: int = 0
+    # The rest is for ragged rows. If they are not sorted whole, they have the picks of `rank.py`.
+    are_picks: int = 0
+    skips_nan: int = 0
+    segments: Segments = Segments()
 
 
 class Results(NamedTuple):
     values: int = 0
     indices: int = 0  # or 0
+    weights: int = 0  # beside the indices of ragged rows
     total: int = 0
 
 
@@ -56,8 +63,18 @@ class Columns(NamedTuple):
     weight_bits: int = 0
 
 
-def float_bits(value: float) -> int:
-    return int(struct.unpack("q", struct.pack("d", value))[0])
+class RaggedPair(NamedTuple):
+    fraction: Fraction = Fraction()
+    column: int = 0  # of its first pick
+
+
+class Found(NamedTuple):
+    """Where a quantile's keys are in the table."""
+
+    near: int
+    far: int
+    weight: float
+    last: int  # of the row's keys, or -1 if it has none
 
 
 @device
@@ -133,6 +150,44 @@ def build(spec: InterpolateSpec) -> Kernel:
     widen = language.chain(casts.converter(source, target, language))
     encode = casts.writer(target, target, language)
 
+    nothing = (
+        np.int64(NOT_A_TIME)
+        if IS_TIME
+        else dtypes.working(target).type(np.nan if dtypes.kind(target) in "fc" else 0)
+    )
+
+    @device
+    def key_at(table: Table, index: int64) -> Any:
+        return decode(load(table.keys + index * SIZE, Stored))
+
+    @device
+    def is_nan(key: Any) -> bool:
+        return key != key or (IS_TIME and key == NOT_A_TIME)
+
+    @device
+    def in_even_rows(table: Table, row: int64, pair: Columns) -> Found:
+        first, weight = row * table.width, reinterpret(pair.weight_bits, float64)
+        return Found(first + pair.near, first + pair.far, weight, first + table.width - 1)
+
+    @device
+    def in_ragged_rows(table: Table, row: int64, pair: RaggedPair) -> Found:
+        if table.are_picks:
+            first = row * table.width + pair.column
+            count = load(table.indices + 8 * (first + 2), int64)
+            near, far, weight = pair_among(count, pair.fraction)
+            return Found(first + (near > far), first + (far > near), weight, first if count else -1)
+        first, end = bounds(table.segments, row)
+        if table.segments.offsets:  # bad ones could lead anywhere
+            first, end = max(first, 0), min(end, table.segments.length)
+        low = first if table.skips_nan and first < end and is_nan(key_at(table, end - 1)) else end
+        while low < end:  # NaN comes last, so search for the first one
+            middle = (low + end) >> 1
+            low, end = (low, middle) if is_nan(key_at(table, middle)) else (middle + 1, end)
+        near, far, weight = pair_among(end - first, pair.fraction)
+        return Found(first + near, first + far, weight, end - 1 if first < end else -1)
+
+    find, Pair = (in_ragged_rows, RaggedPair) if spec.is_ragged else (in_even_rows, Columns)
+
     @cuda.jit
     def interpolate(table: Table, results: Results, batch: Any) -> None:
         slot = int64(cuda.blockIdx.x) * THREADS + thread_index()
@@ -144,20 +199,20 @@ def build(spec: InterpolateSpec) -> Kernel:
             if other == number:
                 pair = batch[other]
 
-        keys = table.keys + row * table.width * SIZE
-        near = decode(load(keys + pair.near * SIZE, Stored))
-        far = decode(load(keys + pair.far * SIZE, Stored))
-        last = decode(load(keys + (table.width - 1) * SIZE, Stored))
-        if last != last or (IS_TIME and last == NOT_A_TIME):
-            result = widen(last)
+        near, far, weight, last = find(table, row, pair)
+        if last < 0:
+            result = nothing
+        elif is_nan(key_at(table, last)):
+            result = widen(key_at(table, last))
         else:
-            result = combine(near, far, reinterpret(pair.weight_bits, float64))
+            result = combine(key_at(table, near), key_at(table, far), weight)
         store(results.values + slot * TARGET_SIZE, encode(result))
 
         if results.indices:
-            indices = table.indices + 8 * row * table.width
             target = results.indices + 8 * (2 * number * table.rows + row)
-            store(target, load(indices + 8 * pair.near, int64))
-            store(target + 8 * table.rows, load(indices + 8 * pair.far, int64))
+            store(target, load(table.indices + 8 * near, int64) if last >= 0 else 0)
+            store(target + 8 * table.rows, load(table.indices + 8 * far, int64) if last >= 0 else 0)
+        if results.weights:
+            store(results.weights + 8 * slot, weight)
 
-    return Kernel(interpolate, (Table(), Results(), (Columns(),) * BATCH), THREADS)
+    return Kernel(interpolate, (Table(), Results(), (Pair(),) * BATCH), THREADS)

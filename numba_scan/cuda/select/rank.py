@@ -12,13 +12,15 @@ from numba import cuda, int32, int64, uint32, uint64
 from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.block.arrival import is_last_to_arrive
 from numba_scan.cuda.block.reductions import least_of_lanes
+from numba_scan.cuda.block.scans import block_exclusive_sum
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import lowest_bit
+from numba_scan.cuda.ptx.instructions import count_bits, lowest_bit
 from numba_scan.cuda.ptx.memory import atomic_reference, load, registers, shared, shared_add, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.select.candidates import Candidates, candidate_list, precedes
+from numba_scan.cuda.select.fractions import Fraction, pair_among
 from numba_scan.cuda.select.radix import Bracket, Extremes, bins_per_thread, radix_select
 from numba_scan.cuda.select.strips import Row, Rows, reader, share_of, strip_length
 from numba_scan.cuda.select.tuning import Shape
@@ -27,11 +29,12 @@ from numba_scan.cuda.select.tuning import Shape
 BRACKET = 0  # 6 words
 HAS_LAST_KEY, ARRIVED, LISTED = 48, 56, 64
 INVERTED_NEAREST, FARTHEST = 72, 80
+NANS = 88
 HISTOGRAM = 96  # at the end, the positions of the candidates take its place
 
 # Three keys are found in each row: the key of the rank, the next key, and one that tells whether
 # the row has a NaN. That third one is the key that sorts last of all, as NaN does, if the row has
-# such a key. Otherwise it repeats the second.
+# such a key. Otherwise it repeats the second. If NaN is skipped, its index is the number of others.
 PICKS = 3
 NOWHERE = 2**63 - 1
 
@@ -39,6 +42,7 @@ NOWHERE = 2**63 - 1
 class RankSpec(NamedTuple):
     keys: KeyFormat
     shape: Shape
+    skips_nan: bool = False
 
 
 class Search(NamedTuple):
@@ -49,6 +53,7 @@ class Search(NamedTuple):
     few: int = 0
     row_blocks: int = 0
     records: int = 0
+    fraction: Fraction = Fraction()  # if NaN is skipped, it takes the place of `rank`
 
 
 class StripRange(NamedTuple):
@@ -89,12 +94,12 @@ def take(address: int64) -> uint64:
 
 
 def build(spec: RankSpec) -> Kernel:
-    keys, shape = spec
+    keys, shape, SKIPS_NAN = spec
     Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     RECORD_BYTES = record_bytes(shape)
     row_at, key_at, load_strip, within, up_to = reader(keys)
-    histogram, narrow = radix_select(keys, shape, int64, strip_at)
+    histogram, narrow, _ = radix_select(keys, shape, int64, strip_at)
     append, sort = candidate_list(keys, shape, int64)
 
     @device
@@ -181,6 +186,15 @@ def build(spec: RankSpec) -> Kernel:
         cuda.syncthreads()
         return length
 
+    @device
+    def count_nans(row: Row, strips: StripRange) -> int64:
+        """A NaN's radix key is the greatest."""
+        strip, count = registers(Key, STRIP), 0
+        for index in range(thread_index(), strips.total, THREADS):
+            present = load_strip(row, strip_at(strips, index) * STRIP, strip)
+            count += count_bits(present & within(strip, Key(Raw(-1)), Key(0)))
+        return block_exclusive_sum(int64(count), THREADS // 32, shared(int64, 32))[1]
+
     @cuda.jit
     def find_rank(rows: Rows, work: Search, step: int64) -> None:
         number, share = divide(int64(cuda.blockIdx.x), work.row_blocks)
@@ -188,6 +202,19 @@ def build(spec: RankSpec) -> Kernel:
         first, end = share_of((row.end - 1) // STRIP + 1, share, work.row_blocks)
         strips, counts = StripRange(first, end - first), registers(int64, SHARE)
         record, is_shared = work.records + number * RECORD_BYTES, work.row_blocks > 1
+
+        rank, count = work.rank, rows.length
+        if SKIPS_NAN:  # blocks that share a row count in a step of their own, which is step -1
+            nans = (
+                load(record + NANS, int64) if is_shared and step >= 0 else count_nans(row, strips)
+            )
+            if step < 0:
+                if thread_index() == 0:
+                    cuda.atomic.add(atomic_reference(record + NANS, uint64), 0, uint64(nans))
+                return
+            count -= nans
+            near, far, _ = pair_among(count, work.fraction)
+            rank = min(near, far)
 
         bracket = Bracket(
             int64(0), int64(Raw(-1)), row.first, row.end - 1, int64(0), int64(NOWHERE)
@@ -205,7 +232,7 @@ def build(spec: RankSpec) -> Kernel:
                     return
                 extremes = take_histogram(record, counts)
             has_last_key |= extremes.farthest == uint64(Raw(-1))
-            bracket = narrow(bracket, counts, extremes, work.rank)
+            bracket = narrow(bracket, counts, extremes, rank)
             if is_shared:
                 store_bracket(record, bracket)
                 if thread_index() == 0:
@@ -213,7 +240,7 @@ def build(spec: RankSpec) -> Kernel:
                 return
 
         found = Candidates(shared(Key, CAPACITY), shared(int64, CAPACITY), shared(int32, 1))
-        length = collect(row, strips, bracket, work.rank, found)
+        length = collect(row, strips, bracket, rank, found)
         sort(found, length)
         if is_shared:
             publish_candidates(record, bracket, found, length)
@@ -225,11 +252,12 @@ def build(spec: RankSpec) -> Kernel:
 
         pick = thread_index()
         if pick < PICKS:
-            position = found.positions[min(work.rank - bracket.below + min(pick, 1), length - 1)]
+            position = found.positions[min(rank - bracket.below + min(pick, 1), length - 1)]
             raw = load(row.address + position * SIZE, Raw)
+            index = count if pick == 2 else position - row.first
             if pick == 2 and has_last_key:
                 raw = Raw(rows.padding)
             store(work.picks + (number * work.width + pick) * SIZE, raw)
-            store(work.indices + (number * work.width + pick) * 8, position - row.first)
+            store(work.indices + (number * work.width + pick) * 8, index)
 
     return Kernel(find_rank, (Rows(), Search(), 0), THREADS, shape.blocks_per_sm)

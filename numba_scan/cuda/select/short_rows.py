@@ -13,7 +13,7 @@ from numba_scan.cuda.ptx.instructions import lowest_bit
 from numba_scan.cuda.ptx.memory import load, load_if, registers, store
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.select.strips import Rows, TopK
+from numba_scan.cuda.select.strips import Rows, TopK, length_of
 
 THREADS = 128
 
@@ -43,7 +43,7 @@ def build(spec: ShortSpec) -> Kernel:
         thread, shift = thread_index(), int32(lane_bits & 7)
         lanes, row = int32(1 << shift), (int64(cuda.blockIdx.x) * THREADS + thread) >> shift
         lane = int32(thread & (lanes - 1))
-        length = int32(rows.length if row < rows.total else 0)
+        length = int32(length_of(rows, top.lengths, row) if row < rows.total else 0)
         owned = int32((length - lane + lanes - 1) >> shift)
         source, held = rows.address + (row * rows.length + lane) * SIZE, registers(Key, ITEMS)
         for item in unrolled(ITEMS):
@@ -68,5 +68,10 @@ def build(spec: ShortSpec) -> Kernel:
                 remaining = uint32(remaining & ~(1 << mine))
                 for item in unrolled(ITEMS):
                     held[item] = Key(Raw(-1)) if item == mine else held[item]
+
+        if row < rows.total:
+            for slot in range(row * top.k + length + lane, (row + 1) * top.k, lanes):
+                store(top.values + slot * SIZE, Raw(0))
+                store(top.indices + slot * 8, int64(-1))
 
     return Kernel(short_rows, (Rows(), TopK(), 0), THREADS)

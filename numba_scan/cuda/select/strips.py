@@ -7,9 +7,10 @@ one bit for each key of a strip.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numba import boolean, int64, types, uint32
+from numba import boolean, int32, int64, types, uint32
 
 from numba_scan.core.keys import KeyFormat
+from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.block.keys import radix_key_function
 from numba_scan.cuda.indexing import divide
 from numba_scan.cuda.ptx import device
@@ -29,6 +30,14 @@ class Rows(NamedTuple):
     padding: int = 0  # the bits of a key that sorts last
 
 
+class Lengths(NamedTuple):
+    """How many keys of each row count."""
+
+    address: int = 0  # or 0 if all do
+    size: int = 0  # of each: they are int32 or int64
+    report: Report = Report()
+
+
 class Row(NamedTuple):
     address: int  # of position 0
     first: int  # the position of its first key
@@ -44,6 +53,7 @@ class TopK(NamedTuple):
     k: int = 0
     values: int = 0
     indices: int = 0
+    lengths: Lengths = Lengths()
 
 
 class Reader(NamedTuple):
@@ -70,6 +80,22 @@ def strip_length(keys: KeyFormat) -> int:
 def before(position: int64, start: int64) -> uint32:
     """The mask of the keys before `position`, in the strip that begins at `start`."""
     return uint32((1 << min(max(position - start, 0), LONGEST_STRIP)) - 1)
+
+
+@device
+def length_of(rows: Rows, lengths: Lengths, row: int64) -> int64:
+    if not lengths.address:
+        return rows.length
+    address = lengths.address + row * lengths.size
+    length = int64(load(address, int32)) if lengths.size == 4 else load(address, int64)
+    if not 0 <= length <= rows.length:
+        send(lengths.report)
+    return min(max(length, 0), rows.length)
+
+
+@device
+def cut_to(row: Row, length: int64) -> Row:
+    return Row(row.address, row.first, row.first + length, row.flip, row.padding, row.is_encoded)
 
 
 @device

@@ -12,7 +12,6 @@ from itertools import zip_longest
 from typing import Any
 
 from numba_scan.core import dtypes
-from numba_scan.core.layout import Shape, broadcast_shapes
 from numba_scan.core.rules import Point, Value, Values, sliced
 from numba_scan.functions import operands
 from numba_scan.functions.derivative import DERIVATIVE, DerivativeInputs, DerivativeOptions
@@ -33,9 +32,8 @@ def has_function(options: operands.OperatorOptions) -> bool:
 
 def scan_jvp(at: Point[ScanOptions], tangents: Values) -> Values:
     lines, (dx, dinitial) = _lines(at), _split(at, tangents)
-    is_shifted = at.options.exclusive or at.options.include_initial
     dy = _among_floats(at, at.results, _differentiate(at, lines, dx, dinitial))
-    if not is_shifted:
+    if not _is_shifted(at.options):
         return dy
     shift = lines.previous if at.options.exclusive else lines.prepend
     starts = [0 if start is None else start for start in dinitial]
@@ -44,7 +42,7 @@ def scan_jvp(at: Point[ScanOptions], tangents: Values) -> Values:
 
 def scan_vjp(at: Point[ScanOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
     lines, x, wants_initial = _lines(at), _arrays(at), any(_split(at, wanted)[1])
-    is_shifted = at.options.exclusive or at.options.include_initial
+    is_shifted = _is_shifted(at.options)
     unshift = lines.following if at.options.exclusive else lines.after_first
     g = [unshift(each) if is_shifted and each is not None else each for each in cotangents]
     found = iter(_differentiate(at, lines, g, backward=True, passes_on=wants_initial))
@@ -56,6 +54,10 @@ def scan_vjp(at: Point[ScanOptions], cotangents: Values, wanted: Sequence[bool])
         direct = [None if each is None else lines.at_heads(each) for each in cotangents]
         to_initial = list(map(total, to_initial, direct))
     return _joined(at, _among_floats(at, x, found), to_initial)
+
+
+def _is_shifted(options: ScanOptions) -> bool:
+    return options.exclusive or options.include_initial
 
 
 def _differentiate(
@@ -150,9 +152,7 @@ def _on_operands(at: Point[Any]) -> Point[Any]:
     """The same call, on the array that the transform gives."""
     xp, inputs, (y, *_), options = at
     count, x = len(options.dtypes), _arrays(at)
-    shape: Shape = ()
-    for array in x:
-        shape = broadcast_shapes(shape, tuple(array.shape))
+    shape = operands.common_shape(x)
     z = xp.full(shape, 0, y)  # the rule of a sum reads no elements
     if options.op != "add":  # each line of this scan has a single element
         alone = [array.reshape((*array.shape, 1)) for array in x]

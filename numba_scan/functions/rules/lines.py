@@ -8,7 +8,7 @@ from numba_scan.core import dtypes
 from numba_scan.core.dtypes import FLOAT32
 from numba_scan.core.layout import Shape
 from numba_scan.core.problems import Method
-from numba_scan.core.rules import Namespace, Point, Value, Values, resized, sliced
+from numba_scan.core.rules import Namespace, Point, Value, Values, as_indices, resized, sliced
 from numba_scan.functions.adjoint import ADJOINT
 from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
 from numba_scan.functions.runs import RUN_LENGTH_ENCODE, RunOptions
@@ -106,7 +106,7 @@ class Lines(NamedTuple):
             heads = [sliced(each, axis, length - 1 if self.reverse else 0, 1) for each in arrays]
             return self._product(heads).reshape(initial_shape(x.shape, axis, None))
 
-        bounds = xp.asarray(self.offsets, xp.dtype(xp.arange(0, x)), x)
+        bounds = as_indices(xp, self.offsets, x)
         starts, ends = self._along(bounds[:-1], x), self._along(bounds[1:], x)
         is_filled = (starts >= 0) & (starts < ends) & (ends <= length)
         positions = xp.where(is_filled, ends - 1 if self.reverse else starts, 0)

@@ -4,17 +4,27 @@ import math
 import operator
 from collections.abc import Sequence
 
+from numba_scan.core.primitive import three
 from numba_scan.core.problems import RankPair
 from numba_scan.core.rules import Batch, Namespace, Point, Value, Values, sliced
-from numba_scan.functions.quantile import QUANTILE, QuantileOptions, rank_pairs, reduced_axes
+from numba_scan.functions.quantile_primitive import (
+    QUANTILE,
+    QuantileOptions,
+    is_ragged,
+    rank_pairs,
+    reduced_axes,
+)
+from numba_scan.functions.rules import ragged_quantile
 
 _Mix = list[tuple[int, float]]  # the keys that make one result, each with its share
 
 
 def jvp(at: Point[QuantileOptions], tangents: Values) -> Values:
-    (xp, (keys,), (result, *indices), options), (tangent,) = at, tangents
+    (xp, (keys, *_), (result, *indices), options), tangent = at, tangents[0]
     if 0 in (*tangent.shape, *result.shape):
         return [None] * len(at.results)
+    if _is_ragged(at):
+        return [ragged_quantile.jvp(at, tangent), *[None] * len(indices)]
     positions, mixes = _sources(xp, keys, options)
     taken = xp.take_along_axis(tangent.reshape((-1,)), positions.reshape((-1,)), 0)
     taken = xp.asarray(taken, xp.dtype(result), result).reshape(positions.shape)
@@ -23,10 +33,12 @@ def jvp(at: Point[QuantileOptions], tangents: Values) -> Values:
 
 
 def vjp(at: Point[QuantileOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
-    xp, (keys,), (result, *_), options = at
-    shape, cotangent = keys.shape, cotangents[0]
+    xp, (keys, *others), (result, *_), options = at
+    shape, cotangent, rest = keys.shape, cotangents[0], [None] * len(others)
     if 0 in (*shape, *cotangent.shape):
-        return [xp.full(shape, 0, cotangent)]
+        return [xp.full(shape, 0, cotangent), *rest]
+    if _is_ragged(at):
+        return [ragged_quantile.vjp(at, cotangent), *rest]
     positions, mixes = _sources(xp, keys, options)
     cotangent = xp.where(result != result, 0, cotangent).reshape((len(mixes), -1))
     shares: list[Value] = [0] * positions.shape[0]
@@ -41,17 +53,24 @@ def vjp(at: Point[QuantileOptions], cotangents: Values, wanted: Sequence[bool]) 
 
 def saves(at: Point[QuantileOptions], wanted: Sequence[bool]) -> Values:
     """A NaN result depends on no finite key, so it gives no gradient."""
-    return [at.inputs[0], at.results[0]]
+    return [*at.inputs, at.results[0]]
 
 
 def batch(calls: Batch[QuantileOptions]) -> Values | None:
-    xp, inputs, _, _, options = calls
+    xp, inputs, batched, _, options = calls
+    if any(batched[1:]):
+        return None
     axes = tuple(axis + 1 for axis in reduced_axes(options, inputs[0].ndim - 1))
     results = xp.apply(QUANTILE, tuple(inputs), options._replace(axes=axes))
     return [
-        xp.moveaxis(result, len(options.q_shape) + number, 0)
+        xp.moveaxis(result, len(options.q_shape) + (number == 1), 0)
         for number, result in enumerate(results)
     ]
+
+
+def _is_ragged(at: Point[QuantileOptions]) -> bool:
+    keys, _, offsets = three(at.inputs)
+    return is_ragged(at.options, at.xp.dtype(keys), offsets)
 
 
 def _sources(xp: Namespace, keys: Value, options: QuantileOptions) -> tuple[Value, list[_Mix]]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from numba_scan.core.picking import PickingPrimitive
 from numba_scan.core.primitive import present
-from numba_scan.core.rules import Point, Value, Values, resized, sliced
+from numba_scan.core.rules import Point, Value, Values, resized, sliced, with_row_of_zeros
 from numba_scan.functions.reduce import REDUCE, ReduceOptions
 from numba_scan.functions.rules import custom
 from numba_scan.functions.rules.lines import Lines, offsets_of_runs, shares_of_log_sum, total
@@ -142,8 +142,7 @@ def by_key_vjp(at: Point[ReduceByKeyOptions], cotangents: Values, wanted: Sequen
         return found
     point = _by_offsets(at)
     padded = [
-        g if g is None else xp.concat([g, xp.full(resized(g.shape, 0, 1), 0, g)], 0)
-        for g in cotangents[1 : 1 + len(point.results)]
+        g if g is None else with_row_of_zeros(xp, g) for g in cotangents[1 : 1 + len(point.results)]
     ]
     found[1:] = vjp(point, padded, [*wanted[1:], *[False] * (count + 1)])[:count]
     if at.options.op in ("multiply", "logaddexp"):  # a weight that is left out may be NaN

@@ -1,0 +1,1 @@
+"""Counting keys, and its inverse: repeating each key as often as its count says."""

@@ -1,0 +1,114 @@
+"""The first k keys of each segment, however their lengths are spread.
+
+One tournament tree is built over the whole array, with no regard for the segments. In each level,
+a segment *owns* the winners whose groups lie wholly inside it. A block goes down from the highest
+level in which its segment owns enough of them. On the way it also opens the two groups that cross
+the segment's ends, since their winners may be a neighbour's.
+
+Most segments are often tiny, so a block takes several, and a warp ranks a tiny one by counting.
+"""
+
+from typing import Any
+
+from numba import cuda, int32, int64
+
+from numba_scan.cuda.arguments import Report, send
+from numba_scan.cuda.indexing import thread_index
+from numba_scan.cuda.ptx import device
+from numba_scan.cuda.ptx.memory import load, store
+from numba_scan.cuda.ptx.words import shuffle
+from numba_scan.cuda.runtime.compiler import Kernel
+from numba_scan.cuda.select import strips as reading
+from numba_scan.cuda.select.candidates import Candidates, precedes
+from numba_scan.cuda.select.strips import Row, Rows, TopK
+from numba_scan.cuda.select.tournament import GroupStrips, TournamentSpec, Tree, tournament_code
+from numba_scan.cuda.sort.short.segments import Segments, bounds
+
+WARP = 32
+
+
+@device
+def owned(level: Row, keys: Row, bits: int64) -> Row:
+    """The segment's part of a level whose winners each stand for `2**bits` keys."""
+    first, end = -(-keys.first >> bits), keys.end >> bits
+    return Row(level.address, first, end, level.flip, level.padding, level.is_encoded)
+
+
+def build(spec: TournamentSpec) -> Kernel:
+    keys, shape, _ = spec
+    level_of, _, select, allocate, store_results, shared_bytes = tournament_code(spec)
+    Raw, SIZE, STRIP = keys.raw_type, keys.size, reading.strip_length(keys)
+    THREADS, STRIP_BITS = shape.threads, STRIP.bit_length() - 1
+    row_at, key_at, _, _, _ = reading.reader(keys)
+
+    @device
+    def descend(
+        whole: Row, keys: Row, tree: Tree, k: int64, found: Candidates, groups: Any
+    ) -> int32:
+        """List the segment's first k keys and a few more, and return how many there are."""
+        top = int64(0)
+        while (
+            top < tree.height and keys.end - keys.first >> (top + 1) * tree.group_bits > 2 * k + 1
+        ):
+            top += 1
+        strip_bits, length, bound = tree.group_bits - STRIP_BITS, int32(0), int64(Raw(-1))
+        for height in range(top, -1, -1):
+            level = level_of(whole, whole.end - whole.first, tree, 0, height)
+            level = owned(level, keys, height * tree.group_bits)
+            for slot in range(thread_index(), length, THREADS):
+                groups[slot] = found.positions[slot]
+            if thread_index() == 0:
+                above = owned(level, keys, (height + 1) * tree.group_bits)
+                groups[length], groups[length + 1] = above.first - 1, above.end
+            cuda.syncthreads()
+            first = level.first // STRIP
+            count = (
+                (level.end - 1) // STRIP + 1 - first if height == top else length + 2 << strip_bits
+            )
+            strips = GroupStrips(count, height < top, groups, strip_bits, first)
+            length, bound = select(level, strips, bound, k, found)
+        return length
+
+    @device
+    def rank_by_counting(keys: Row, top: TopK, number: int64) -> None:
+        thread, length = thread_index(), int32(keys.end - keys.first)
+        if thread < WARP and length > 0:
+            position = keys.first + min(thread, length - 1)
+            key, rank, other = key_at(keys, position), int32(0), int32(0)
+            while other < length:
+                rank = int32(rank + precedes(shuffle(key, other), other, key, thread))
+                other = int32(other + 1)
+            if thread < length and rank < top.k:
+                slot = number * top.k + rank
+                store(top.values + slot * SIZE, load(keys.address + position * SIZE, Raw))
+                store(top.indices + slot * 8, int64(thread))
+        slot = number * top.k + length + thread
+        while slot < (number + 1) * top.k:
+            store(top.values + slot * SIZE, Raw(0))
+            store(top.indices + slot * 8, int64(-1))
+            slot += THREADS
+
+    @cuda.jit
+    def top_of_segments(
+        rows: Rows, top: TopK, tree: Tree, segments: Segments, each: int64, report: Report
+    ) -> None:
+        """A block takes `each` segments, up to one for each lane."""
+        whole, first = row_at(rows, 0), int64(cuda.blockIdx.x) * each
+        own = min(first + (thread_index() & WARP - 1), segments.number - 1)
+        start, end = bounds(segments, own)
+        is_bad = (end < start) | (start < 0) | (end > rows.length) | ((own == 0) & (start != 0))
+        if is_bad | ((own == segments.number - 1) & (end != rows.length)):
+            send(report)
+            start = end = int64(0)
+        found, groups = allocate()
+        for turn in range(min(each, segments.number - first)):
+            low, high = whole.first + shuffle(start, turn), whole.first + shuffle(end, turn)
+            keys = Row(whole.address, low, high, whole.flip, whole.padding, whole.is_encoded)
+            if high - low <= WARP:
+                rank_by_counting(keys, top, first + turn)
+            else:
+                length = descend(whole, keys, tree, top.k, found, groups)
+                store_results(keys, top, first + turn, found, length)
+
+    parameters = Rows(), TopK(), Tree(), Segments(), 0, Report()
+    return Kernel(top_of_segments, parameters, THREADS, shape.blocks_per_sm, shared_bytes)
