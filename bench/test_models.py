@@ -19,7 +19,7 @@ drop_ins = importlib.import_module("numba_scan.torch")
 
 RECURRENCES = [((8, 1536, 4096), 2), ((8, 4096, 1536), 1), ((64, 1024, 2048), 1)]
 TOLERANCES = {"float32": 1e-4, "bfloat16": 3e-2}
-_NO_OWNERS = {"fewest_walked_rows": 1 << 60, "fewest_serial_lines": (1 << 60, 1 << 60)}
+_NO_OWNERS = {"fewest_walked_rows": 1 << 60, "fewest_serial_lines": (1 << 60,) * 3}
 
 
 @pytest.fixture(autouse=True)

@@ -35,7 +35,7 @@ SMALL_TILES = {
         "movers": 64,
         "enough_serial_blocks": 16,
         "serial_bytes": 12 << 10,
-        "fewest_serial_lines": (600, 1200),
+        "fewest_serial_lines": (600, 600, 600),
         "shortest_serial_line": 40,
         "piece": 64,
         "window": 8,

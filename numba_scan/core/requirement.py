@@ -1,6 +1,7 @@
 """What the values of an argument must be, written once for the host and the GPU."""
 
 from collections.abc import Callable
+from ctypes import c_double
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +19,12 @@ class Requirement(NamedTuple):
     def check(self, values: np.ndarray) -> None:
         """Raise if any of these host values is bad."""
         values = dtypes.for_numpy(values)
-        if not values.ndim:  # Python is quicker with one
-            if self.is_bad(values.item(), *self.limits):
-                raise ValueError(f"got {self.fault}: {values}")
-        elif (are_bad := self.is_bad(values, *self.limits)).any():
+        if np.any(are_bad := self.is_bad(values, *self.limits)):
             raise ValueError(f"got {self.fault}: {values[are_bad][0]}")
+
+    def check_float(self, address: int) -> None:
+        if self.is_bad(value := c_double.from_address(address).value, *self.limits):
+            self.check(np.array(value))
 
 
 def is_negative(value: Any) -> Any:

@@ -79,7 +79,7 @@ class BincountPrimitive(Primitive[BincountOptions]):
         if len(x.shape) != 1:
             raise ValueError(f"x must be one-dimensional, but has shape {x.shape}")
         x.check_values(NEGATIVE_KEY.check)
-        dtype = counts = index_dtype(x.adapter, x.size)
+        dtype = counts = index_dtype((weights or x).adapter, x.size)
         if weights:
             given = dtypes.native(weights.dtype)
             if dtypes.kind(given) not in "biuf" or not dtypes.is_supported(given):

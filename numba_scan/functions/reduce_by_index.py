@@ -10,7 +10,6 @@ from numba_scan.core.layout import dense
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method, Reduction
-from numba_scan.core.requirement import Requirement
 from numba_scan.core.rules import Batch, Values, resized
 from numba_scan.dispatch import apply
 from numba_scan.dispatch.recall import recalling
@@ -18,7 +17,7 @@ from numba_scan.functions import operands
 from numba_scan.functions.arguments import as_count, resolve_method
 from numba_scan.functions.operators import resolve_op, resolve_transform
 from numba_scan.operations.associativity import check_associativity
-from numba_scan.operations.by_index import plan_by_index
+from numba_scan.operations.by_index import indices_below, plan_by_index
 from numba_scan.operations.initial import check_initial
 from numba_scan.operations.scans import Scan
 from numba_scan.operators.snapshot import Snapshot
@@ -73,14 +72,6 @@ class ByIndexOptions(NamedTuple):
     transform: Snapshot | None = None
 
 
-def _is_outside(index: Any, length: Any) -> Any:
-    return (index < -1) | (index >= length)
-
-
-def _inside(length: int) -> Requirement:
-    return Requirement(_is_outside, "an index that is not from -1 to length - 1", (length,))
-
-
 class ByIndexPrimitive(Primitive[ByIndexOptions]):
     """The inputs are those of `reduce`, with the indices in place of `offsets`.
 
@@ -100,7 +91,7 @@ class ByIndexPrimitive(Primitive[ByIndexOptions]):
             raise ValueError(
                 f"indices has shape {indices.shape}, but must run along axis 0 of {shape}"
             )
-        indices.check_values(_inside(options.length).check)
+        indices.check_values(indices_below(options.length).check)
         own = operands.result_dtypes(options, sources, outs)
         initial, shape = operands.given_initial(given, len(own)), resized(shape, 0, options.length)
         for value, dtype in zip(initial, own, strict=False):
@@ -112,12 +103,11 @@ class ByIndexPrimitive(Primitive[ByIndexOptions]):
     def plan(self, plan: Planner, call: Call, options: ByIndexOptions) -> None:
         sources, initial, indices, _ = operands.named(call.inputs, options)
         assert indices
-        plan.require(_inside(options.length), indices)
         chosen = operands.operator_of(plan, options, sources, call.results, call.inferred)
         sources = operands.broadcast(sources)
         check_associativity(plan, Scan(chosen, 0, options.method), sources)
         job = Reduction(chosen, 0, options.method, sources, call.results, present(initial))
-        plan_by_index(plan, job, indices)
+        plan_by_index(plan, job, indices, checks=True)
 
     def check_derivative(self, inputs: Operands, options: ByIndexOptions) -> None:
         arrays = operands.named(inputs, options).arrays

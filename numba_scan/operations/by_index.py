@@ -1,20 +1,36 @@
 """A reduction by unsorted indices: a stable sort of those, and then a reduction by offsets."""
 
+import os
 from typing import Any
 
 import numpy as np
 
-from numba_scan.core.array import Array
+from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import INDEX, narrowest_index, native
 from numba_scan.core.planner import Planner
 from numba_scan.core.problems import Reduction, Search, Sort
+from numba_scan.core.requirement import Requirement
 from numba_scan.operations.reduction import plan_reduction
 from numba_scan.operations.sorts import plan_sort
 
 
-def plan_by_index(plan: Planner, job: Reduction, indices: Array) -> None:
-    """Along axis 0, which the targets have too. An index that has no target is left out."""
+def indices_below(length: int) -> Requirement:
+    return Requirement(_is_outside, "an index that is not from -1 to length - 1", (length,))
+
+
+def _is_outside(index: Any, length: Any) -> Any:
+    return (index < -1) | (index >= length)
+
+
+def plan_by_index(plan: Planner, job: Reduction, indices: Array, checks: bool = False) -> None:
+    """Along axis 0, which the targets have too.
+
+    An index that has no target is left out. If it `checks`, any such but -1 is bad input.
+    """
     length, count = job.targets[0].shape[0], indices.size
+    is_checked_first = checks and (indices.device == HOST or not job.targets[0].size)
+    if is_checked_first:
+        plan.require(indices_below(length), indices)
     if not job.targets[0].size:
         plan_reduction(plan, job)
         return
@@ -24,9 +40,11 @@ def plan_by_index(plan: Planner, job: Reduction, indices: Array) -> None:
         plan_reduction(plan, job)
         return
 
-    keys = plan.empty(np.min_scalar_type(length), count)
+    keys = plan.empty(
+        np.promote_types(np.min_scalar_type(length + 1), os.environ.get("KD", "u1")), count
+    )
     plan.map(_sort_key, keys, plan.readable(indices), plan.number(length))
-    sorting = Sort(keys, job.method, bits=(0, length.bit_length()), key_target=keys)
+    sorting = Sort(keys, job.method, bits=(0, (length + 1).bit_length()), key_target=keys)
     if job.sources[0].size == count:  # single elements are moved as cheaply as their positions
         moved = [plan.empty(native(source.dtype), *source.shape) for source in job.sources]
         values = [plan.readable(source) for source in job.sources]
@@ -36,6 +54,9 @@ def plan_by_index(plan: Planner, job: Reduction, indices: Array) -> None:
         job = job._replace(order=plan.empty(narrowest_index(count), count))
         plan_sort(plan, sorting._replace(indices=job.order), 0)
 
+    if checks and not is_checked_first:
+        plan.require(indices_below(length + 1), keys.sliced(0, count - 1, 1))
+
     numbers = plan.empty(keys.dtype, 1, length + 1)
     plan.copy(numbers.reshaped(length + 1), plan.positions(length + 1, INDEX))
     table, starts = keys.reshaped(1, count), offsets.reshaped(1, length + 1)
@@ -44,6 +65,6 @@ def plan_by_index(plan: Planner, job: Reduction, indices: Array) -> None:
 
 
 def _sort_key(index: Any, length: Any) -> Any:
-    """The indices that are left out all become `length`, and so come last."""
+    """An index of -1 becomes `length`, and a bad one the next number, so that those come last."""
     is_inside = (index >= 0) & (index < length)
-    return length + is_inside * (index - length)
+    return length + is_inside * (index - length) + ((index < -1) | (index >= length))

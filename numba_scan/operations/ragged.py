@@ -66,7 +66,7 @@ def topk_by_sorting(plan: Planner, job: Sort) -> None:
     plan.take(job.key_target.reshaped(at.size), keys, 0, at.reshaped(at.size))
     plan.take(found.reshaped(at.size), order, 0, at.reshaped(at.size))
     plan.map(_in_segment, job.indices, found, starts, ends, ranks)
-    _clear_padding(plan, job.key_target, job.indices)
+    clear_padding(plan, job.key_target, job.indices)
 
 
 def _sorted_position(start: Any, end: Any, rank: Any) -> Any:
@@ -92,7 +92,7 @@ def topk_by_padding(plan: Planner, job: Sort) -> None:
     target = job.key_target.view(job.key_target.layout._replace(dtype=dtype))
     plan.topk(job._replace(keys=padded, key_target=target, lengths=None))
     plan.map(_if_before, job.indices, job.indices, lengths)
-    _clear_padding(plan, job.key_target, job.indices)
+    clear_padding(plan, job.key_target, job.indices)
 
 
 def _padded(word: Any, position: Any, length: Any, padding: Any) -> Any:
@@ -103,7 +103,7 @@ def _if_before(index: Any, length: Any) -> Any:
     return (index < length) * (index + 1) - 1
 
 
-def _clear_padding(plan: Planner, values: Array, indices: Array) -> None:
+def clear_padding(plan: Planner, values: Array, indices: Array) -> None:
     plan.map(_if_found, _as_words(values), _as_words(values), indices.with_axis(2))
 
 

@@ -1,5 +1,6 @@
 import contextlib
 import warnings
+
 import pytest
 
 from tests.numpy_suite.redirect import DEVICES, WHERE, load, only

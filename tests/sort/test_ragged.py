@@ -55,7 +55,7 @@ def test_offsets_cut_every_row_along_any_axis(place, rng):
 
 
 @pytest.mark.parametrize("dtype", ["f4", slow("i1"), slow("c16"), slow("?")])
-@pytest.mark.parametrize(("length", "k"), [(20, 3), (20, 30), (100, 60), (None, 9)])
+@pytest.mark.parametrize(("length", "k"), [(20, 3), (20, 30), (100, 60), (None, 9), (None, 400)])
 def test_topk_of_padded_rows(place, rng, length, k, dtype):
     length = length or place.long
     keys = awkward(dtype, (6, length), rng)

@@ -32,14 +32,17 @@ def owned_shapes(tuned, lines):
     Their lengths end at the edge of a tile or a chunk, or to one side of it.
     """
     tile, shortest = 32 * tuned.walked_items, tuned.shortest_serial_line
-    light, heavy = tuned.fewest_serial_lines
+    fewest = max(tuned.fewest_serial_lines)
     if lines == "long rows":
         return [((tuned.fewest_walked_rows + 1, n), 1) for n in (tile, 3 * tile + 1, 2 * tile - 4)]
     if lines == "short rows":
-        return [((heavy, shortest // 32 * 32 + 32), 1), ((light + 5, shortest + 33), 1)]
+        return [((fewest, shortest // 32 * 32 + 32), 1), ((fewest + 5, shortest + 33), 1)]
     if lines == "many columns":
-        return [((shortest, heavy // 64 * 64 + 64), 0), ((light // 80 + 1, shortest + 91, 80), 1)]
-    width = -(-light // tuned.counted_pieces // 32) * 32
+        return [
+            ((shortest, 2 * fewest // 64 * 64 + 64), 0),
+            ((fewest // 80 + 1, shortest + 91, 80), 1),
+        ]
+    width = -(-fewest // tuned.counted_pieces // 32) * 32
     return [(((tuned.counted_pieces + 1) * tuned.piece + 7, width), 0)]
 
 

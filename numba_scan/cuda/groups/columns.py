@@ -94,6 +94,11 @@ def group_and_lane(grid: ColumnsGrid) -> Any:
     return group, int32(thread_index() - group * grid.width)
 
 
+@device
+def _clipped(value: int64, low: int64, high: int64) -> int32:
+    return int32(max(min(value, high), low))
+
+
 def _batch_loader(rules: Algebra, spec: ColumnsSpec) -> Compiled:
     Source, BATCH, HAS_ORDER = rules.Source, spec.batch, spec.has_order
 
@@ -151,7 +156,7 @@ def _row_folder(rules: Algebra, load_batch: Compiled, batch: int) -> Compiled:
 def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
     State, combine, lower, THREADS = rules.State, rules.combine, rules.lower, spec.tuning.threads
     _, bounds, span_of, check = path_code(spec.offset)
-    load_batch = _batch_loader(rules, spec)
+    load_batch, append_in_batch = _batch_loader(rules, spec), strip_appender(rules, spec.batch)
     fold_rows, scan_groups = (
         _row_folder(rules, load_batch, spec.batch),
         group_scanner(rules, has_heads=True),
@@ -239,34 +244,39 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
     ) -> None:
         """Rows are loaded in whole batches, however short the segments are."""
         (totals, span, strip), segments = partial, arrays.segments
-        batch, arriving = own_batch(), registers(Source, BATCH)
-        segment, row, loaded = strip.segment, strip.top, strip.top
-        last = min(max(start_of(arrays, span, strip.tail_segment), row), strip.bottom)
-        if row < last:
-            load_batch(arrays, strip, row, int32(last - row), arriving)
+        batch, arriving, top = own_batch(), registers(Source, BATCH), strip.top
+        # Rows count from the strip's top. Those from `last` on are its tail.
+        last = _clipped(start_of(arrays, span, strip.tail_segment) - top, 0, strip.bottom - top)
+        if last > 0:
+            load_batch(arrays, strip, top, last, arriving)
         cuda.syncthreads()  # for `totals`
-        total, is_begun = items.states[0], False
-        if segment < strip.tail_segment and start_of(arrays, span, segment) < row:
+        segment, row, total, is_begun = strip.segment, int32(0), items.states[0], False
+        if segment < strip.tail_segment and start_of(arrays, span, segment) < top:
             total, is_begun = total_above(arrays.grid, totals, prefixes), True
         while segment < strip.tail_segment:
-            first, loaded = loaded, min(loaded + BATCH, last)
+            first, loaded = row, min(int32(row + BATCH), last)
+            is_within = is_begun and loaded < last and bounds(segments, segment)[1] > top + loaded
             for index in unrolled(BATCH):
-                batch[index * STEP] = arriving[index]
+                if is_within:
+                    total = append_in_batch(total, arriving[index], index)
+                else:
+                    batch[index * STEP] = arriving[index]
             if loaded < last:
-                load_batch(arrays, strip, loaded, int32(last - loaded), arriving)
-            is_complete = True
+                load_batch(arrays, strip, top + loaded, int32(last - loaded), arriving)
+            is_complete = not is_within
             while is_complete and segment < strip.tail_segment:
                 start, end = bounds(segments, segment)
-                index, stop = int32(row - first), int32(max(min(end, loaded), row) - first)
-                if index < stop and not is_begun:
-                    total, is_begun, index = lift(batch[index * STEP]), True, int32(index + 1)
-                while index < stop:
-                    total, index = append(total, batch[index * STEP]), int32(index + 1)
-                row, is_complete = first + stop, min(end, last) <= loaded
+                stop = _clipped(end - top, row, loaded)
+                if row < stop and not is_begun:
+                    total, is_begun, row = lift(batch[(row - first) * STEP]), True, int32(row + 1)
+                while row < stop:
+                    total, row = append(total, batch[(row - first) * STEP]), int32(row + 1)
+                is_complete = loaded == last or end - top <= loaded
                 if is_complete:
                     check(segments, span, segment, start, end, arrays.report)
                     store_total(arrays, strip, segment, total, not is_begun)
                     segment, is_begun = segment + 1, False
+            row = loaded
 
     source, target = no_lines(len(rules.Source)), no_lines(len(rules.Target))
     example = ColumnsArrays(source, target, no_initial(spec.operator))

@@ -21,7 +21,7 @@ class GroupsTuning(NamedTuple):
     column_blocks: int = 4  # on a multiprocessor
     column_bytes: int = 256  # the width of a tile, unless the array has too few rows to fill it
     loaded_words: int = 16  # that a thread has in flight
-    strips: tuple[int, int] = (64, 512)  # the fewest and the most steps that a thread takes
+    strips: tuple[int, int] = (64, 1024)  # the fewest and the most steps that a thread takes
     enough_threads: int = 1 << 17  # strips are shortened until they have work for so many
     patience: int = 8  # a tile takes so much longer than a scan's, and the spin limit with it
 

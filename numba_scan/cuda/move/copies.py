@@ -63,7 +63,7 @@ def map_elements(
 
 def require(plan: Recorder, requirement: Requirement, values: Array) -> None:
     if values.device == HOST:
-        plan.on_host(requirement.check, values)
+        Recorder.require(plan, requirement, values)
         return
     nowhere = Array(0, dense(np.dtype(bool), ()).broadcast_to(values.shape), plan.device)
     limits, report = map(plan.number, requirement.limits), plan.report(requirement.fault)

@@ -1,1 +1,1 @@
-"""`sample`: a radix selection by weight. Read `weights.py`, `tally.py` and then `kernel.py`."""
+"""`sample`: a radix selection by weight. Read `kernel.py`, `weights.py` and `selection.py`."""

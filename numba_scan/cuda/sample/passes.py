@@ -1,154 +1,182 @@
-"""The passes that a block makes over its row of logits. The whole block calls each."""
+"""The passes that a block makes over its row of logits. Each ends with a barrier."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
-from numba import cuda, float32, int32, uint32
+from numba import cuda, float32, int32, int64, uint32, uint64
 
 from numba_scan.core import dtypes
 from numba_scan.core.dtypes import DType
-from numba_scan.core.keys import KeyOrder, inverse_function, key_orders
+from numba_scan.core.keys import KeyFormat, inverse_function
+from numba_scan.cuda.block.keys import radix_key_function
 from numba_scan.cuda.block.reductions import block_minimizer
+from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.dialect import dialect
-from numba_scan.cuda.indexing import thread_index
+from numba_scan.cuda.indexing import bit_length, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import registers, shared, shared_add
-from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.memory import shared, shared_add
 from numba_scan.cuda.ptx.words import reinterpret
-from numba_scan.cuda.sample.tally import Table, add_mantissa
-from numba_scan.cuda.sample.weights import DEEPEST, DEPTH_BITS, bin_of, mantissa_of
-from numba_scan.cuda.select import strips as reading
-from numba_scan.cuda.select.candidates import Candidates, candidate_list
-from numba_scan.cuda.select.radix import Bracket, radix_select
-from numba_scan.cuda.select.strips import Row, before
+from numba_scan.cuda.sample import tally, weights
+from numba_scan.cuda.sample.tally import Table, Tally
+from numba_scan.cuda.sample.weights import DEPTH_BITS, MANTISSA_BITS, Scale, bin_of, depth_of
+from numba_scan.cuda.select.candidates import Candidates
 from numba_scan.cuda.select.tuning import Shape
-from numba_scan.cuda.select.winners import winner_function
 from numba_scan.operators import casts
 
 
 class SampleSpec(NamedTuple):
     dtype: DType
-    shape: Shape  # which holds as many candidates as it has bins
+    shape: Shape  # which lists as many keys as it has bins
     architecture: int
 
-
-class Scale(NamedTuple):
-    """How a row's logits become weights."""
-
-    greatest: Any
-    halvings: Any  # of a weight, as its logit falls by 1
-    top_shift: int
+    @property
+    def keys(self) -> KeyFormat:
+        """Those of the type that the logits are computed in."""
+        return KeyFormat("float", dtypes.working(self.dtype).itemsize)
 
 
-class Weighing(NamedTuple):
-    """A row's strips, for a radix selection that also adds up each bin's mantissas."""
+class Row(NamedTuple):
+    address: int
+    length: int
 
-    total: int
-    scale: Scale
-    table: Table
+
+class Bracket(NamedTuple):
+    """The radix keys from `low` to `high`. Once those are equal, the positions narrow in turn."""
+
+    low: Any
+    high: Any
+    first: int
+    last: int
+    before: Tally  # of all earlier keys
+    through: Tally  # of those and its own
 
 
 class Passes(NamedTuple):
+    find_greatest: Callable[..., Any]
+    count_by_depth: Callable[..., None]
+    collect: Callable[..., Bracket]
+    count_by_key: Callable[..., None]
+    # These three are for single keys.
     value_of: Callable[..., Any]  # (radix key) -> its logit
-    least_key: Callable[..., Any]
-    by_depth: Callable[..., int]
-    by_key: Callable[..., Any]  # the `histogram` of `radix_select`
-    bin_bracket: Callable[..., Bracket]
-    collect: Callable[..., int]
-
-
-def logit_order(dtype: DType) -> KeyOrder:
-    """NaN comes first, where the search for the greatest key finds it. The padding is -inf."""
-    return key_orders(dtype, descending=True, nan_first=True)[0]
+    digit_shift: Callable[..., int]  # (bracket) -> the logarithm of the width of each of its bins
+    count_key: Callable[..., None]
 
 
 @device
-def depth_of(logit: Any, scale: Scale) -> float32:
-    return float32((scale.greatest - logit) * scale.halvings)
+def is_inside(bracket: Bracket, key: Any, position: uint32) -> bool:
+    has_key = (key >= bracket.low) & (key <= bracket.high)
+    return has_key & (position >= bracket.first) & (position <= bracket.last)
 
 
 def passes(spec: SampleSpec) -> Passes:
-    (dtype, shape, architecture), order = spec, logit_order(spec.dtype)
-    keys, Stored = order.format, numba.from_dtype(dtypes.storage(dtype))
-    Raw, Key, THREADS, COARSER = (
-        keys.raw_type,
+    (dtype, shape, architecture), keys = spec, spec.keys
+    Stored, Real, Key = (
+        numba.from_dtype(dtypes.storage(dtype)),
+        casts.working_type(dtype),
         keys.radix_type,
-        shape.threads,
-        DEPTH_BITS - shape.digit_bits,
     )
-    STRIP, LONG_STRIP = reading.strip_length(keys), reading.long_strip_length(keys)
-    decode, raw_of = (
+    BINS, DIGIT_BITS, COARSER = shape.capacity, shape.digit_bits, DEPTH_BITS - shape.digit_bits
+    decode, block_minima = (
         casts.reader(dtype, dtype, dialect(architecture)),
-        inverse_function(keys, device),
-    )
-    load_raw, winner_of = reading.strip_loader(keys, STRIP), winner_function(keys, architecture)
-    block_minima, (append, sort) = (
         block_minimizer(Key, architecture),
-        candidate_list(keys, shape, uint32),
     )
+    radix_key_of, raw_of = radix_key_function(keys), inverse_function(keys, device)
+    logit_of = device(lambda raw: decode(reinterpret(raw, Stored)))
+    key_of = device(lambda logit: radix_key_of(reinterpret(logit, Key), -1))  # in descending order
+    value_of = device(lambda key: reinterpret(raw_of(Key(~key)), Real))
+
+    def over_a_row(visit: Callable[..., Any]) -> Any:
+        return sweeper(KeyFormat("integer", dtype.itemsize), shape.threads, device(visit))
+
+    @over_a_row
+    def sweep_for_greatest(_: int64, greatest: Any, raw: Any, position: int64) -> Any:
+        logit = logit_of(raw)
+        return max(greatest, logit if logit == logit else Real(math.inf))
 
     @device
-    def logit_of(raw: Any) -> Any:
-        return decode(reinterpret(Raw(raw), Stored))
+    def find_greatest(row: Row) -> Any:
+        """NaN counts as infinity."""
+        key = key_of(sweep_for_greatest(row.address, row.length, 0, Real(-math.inf)))
+        return value_of(block_minima(key, key, shared(Key, 64))[0])
+
+    @over_a_row
+    def sweep_by_depth(context: Any, heavy: int32, raw: Any, _: int64) -> int32:
+        scale, limit, table = context
+        depth = depth_of(logit_of(raw), scale)
+        if bin_of(depth) < 1 << DEPTH_BITS:
+            lack = uint32((1 << MANTISSA_BITS) - weights.mantissa_of(depth, scale))
+            tally.add(table, uint32(bin_of(depth) >> COARSER), lack, uint32(0))
+            heavy = int32(heavy + (depth <= limit))
+        return heavy
 
     @device
-    def value_of(key: Any) -> Any:
-        return logit_of(raw_of(Key(Raw(~key))))
+    def count_by_depth(row: Row, scale: Scale, limit: float32, table: Table, heavy: Any) -> None:
+        """Add the number of keys that are no deeper than `limit` to `heavy[0]`.
+
+        The table gets what each mantissa lacks of the greatest. In a row of equal keys that is
+        nothing, and so its threads do not queue for one bin.
+        """
+        shared_add(
+            heavy, 0, sweep_by_depth(row.address, row.length, (scale, limit, table), int32(0))
+        )
+        cuda.syncthreads()
+
+    @over_a_row
+    def sweep_to_collect(context: Any, extremes: Any, raw: Any, position: int64) -> Any:
+        scale, first, count, bracket, found = context
+        if uint32(bin_of(depth_of(logit_of(raw), scale)) - first) < count:
+            key = key_of(logit_of(raw))
+            if is_inside(bracket, key, uint32(position)):
+                extremes = min(extremes[0], key), max(extremes[1], key)
+                if bracket.through.keys - bracket.before.keys <= BINS:
+                    slot = shared_add(found.length, 0, 1)
+                    found.keys[slot], found.positions[slot] = key, position
+        return extremes
 
     @device
-    def least_key(row: Row) -> Any:
-        least = Key(Raw(-1))
-        for start in range(thread_index() * LONG_STRIP, row.end, THREADS * LONG_STRIP):
-            least = min(least, winner_of(row, start))
-        return block_minima(least, least, shared(Key, 64))[0]
-
-    @device
-    def by_depth(row: Row, scale: Scale, limit: float32, table: Table) -> int32:
-        """Fill a clear table. Returns how many of this thread's keys are no deeper than a limit."""
-        strip, shallow = registers(Key, STRIP), int32(0)
-        for start in range(thread_index() * STRIP, row.end, THREADS * STRIP):
-            load_raw(row, start, strip)
-            for item in unrolled(STRIP):
-                depth = depth_of(logit_of(strip[item]), scale)
-                if depth < float32(DEEPEST):
-                    index = int32(bin_of(depth) >> COARSER)
-                    shared_add(table.keys, index, 1)
-                    add_mantissa(table, index, mantissa_of(depth, scale.top_shift))
-                    shallow = int32(shallow + (depth <= limit))
-        return shallow
-
-    @device
-    def weigh(strips: Weighing, digit: Any, key: Any) -> None:
-        depth = depth_of(value_of(key), strips.scale)
-        add_mantissa(strips.table, int32(digit), mantissa_of(depth, strips.scale.top_shift))
-
-    by_key, _, bin_bracket = radix_select(
-        keys, shape, uint32, device(lambda _, index: index), weigh
-    )
-
-    @device
-    def collect(row: Row, bracket: Bracket, found: Candidates) -> int32:
-        """List the keys of a bracket in their order, and return how many there are."""
-        strip = registers(Key, STRIP)
-        greatest, least = value_of(Key(bracket.low)), value_of(Key(bracket.high))
+    def collect(row: Row, scale: Scale, bins: Any, bracket: Bracket, found: Candidates) -> Bracket:
+        """Cut a bracket to the keys that it has in some bins, and list those if they fit."""
         if thread_index() == 0:
             found.length[0] = 0
         cuda.syncthreads()
-        for start in range(thread_index() * STRIP, row.end, THREADS * STRIP):
-            load_raw(row, start, strip)
-            inside = uint32(0)
-            for item in unrolled(STRIP):
-                if (logit_of(strip[item]) >= least) & (logit_of(strip[item]) <= greatest):
-                    inside = uint32(inside | 1 << item)
-            if inside:
-                inside = uint32(
-                    inside & before(bracket.last + 1, start) & ~before(bracket.first, start)
-                )
-                append(found, row, start, inside)
-        cuda.syncthreads()
-        length = found.length[0]
-        sort(found, length)
-        return length
+        context = scale, uint32(bins[0] << COARSER), uint32(bins[1] << COARSER), bracket, found
+        low, high = sweep_to_collect(row.address, row.length, context, (Key(-1), Key(0)))
+        low, inverted = block_minima(low, Key(~high), shared(Key, 64))
+        return Bracket(
+            low, Key(~inverted), bracket.first, bracket.last, bracket.before, bracket.through
+        )
 
-    return Passes(value_of, least_key, by_depth, by_key, bin_bracket, collect)
+    @device
+    def digit_shift(bracket: Bracket) -> int32:
+        span = uint64(Key(bracket.high - bracket.low)) or uint64(bracket.last - bracket.first)
+        return int32(max(bit_length(span) - DIGIT_BITS, 0))
+
+    @device
+    def count_key(context: Any, key: Any, position: uint32) -> None:
+        """Equal keys have equal weights, so those need only be counted."""
+        scale, bracket, shift, table = context
+        if is_inside(bracket, key, position):
+            if bracket.low == bracket.high:
+                shared_add(table.keys, uint32(position - bracket.first) >> shift, 1)
+            else:
+                weight, digit = (
+                    weights.weight_of(value_of(key), scale),
+                    uint32(Key(key - bracket.low) >> shift),
+                )
+                tally.add(table, digit, uint32(weight), uint32(weight >> 32))
+
+    @over_a_row
+    def sweep_by_key(context: Any, nothing: int64, raw: Any, position: int64) -> int64:
+        count_key(context, key_of(logit_of(raw)), uint32(position))
+        return nothing
+
+    @device
+    def count_by_key(row: Row, scale: Scale, bracket: Bracket, table: Table) -> None:
+        sweep_by_key(row.address, row.length, (scale, bracket, digit_shift(bracket), table), 0)
+        cuda.syncthreads()
+
+    return Passes(
+        find_greatest, count_by_depth, collect, count_by_key, value_of, digit_shift, count_key
+    )

@@ -51,20 +51,20 @@ def _read(setting: Setting, row: int64) -> float64:
 
 
 @device
-def _passes(setting: Setting, is_bad: bool) -> bool:
+def _reported(setting: Setting, is_bad: bool) -> bool:
     if is_bad and setting.report.address:
         send(setting.report)
-    return not is_bad
+    return is_bad
 
 
 @device
 def read_settings(given: Any, row: int64) -> Any:
-    """Returns them in float64, and whether all are good."""
+    """Returns them in float64, and whether any is bad."""
     uniform, temperature = _read(given.uniform, row), _read(given.temperature, row)
     top_k, top_p, min_p = _read(given.top_k, row), _read(given.top_p, row), _read(given.min_p, row)
-    are_good = _passes(given.uniform, _is_bad_uniform(uniform))
-    are_good &= _passes(given.temperature, _is_bad_temperature(temperature))
-    are_good &= _passes(given.top_k, _is_bad_top_k(top_k))
-    are_good &= _passes(given.top_p, _is_bad_top_p(top_p))
-    are_good &= _passes(given.min_p, _is_bad_min_p(min_p))
-    return Settings(uniform, temperature, top_k, top_p, min_p), are_good
+    is_bad = _reported(given.uniform, _is_bad_uniform(uniform))
+    is_bad |= _reported(given.temperature, _is_bad_temperature(temperature))
+    is_bad |= _reported(given.top_k, _is_bad_top_k(top_k))
+    is_bad |= _reported(given.top_p, _is_bad_top_p(top_p))
+    is_bad |= _reported(given.min_p, _is_bad_min_p(min_p))
+    return Settings(uniform, temperature, top_k, top_p, min_p), is_bad

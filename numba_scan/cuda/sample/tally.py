@@ -1,52 +1,61 @@
-"""Tables in shared memory, of how many keys and how much weight lie in each of some bins.
-
-A table is first a histogram. `accumulate` makes running totals of it, which are then searched.
-"""
+"""Histograms in shared memory of how many keys, and how much weight, lie in each bin."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numba
 from numba import cuda, int32, int64, uint32
 
-from numba_scan.cuda.block.scans import block_exclusive_sum
+from numba_scan.cuda.block.scans import warp_inclusive_sum
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import shared, shared_add
 from numba_scan.cuda.ptx.unroll import unrolled
+from numba_scan.cuda.ptx.words import shuffle
 
 NEVER = 2**63 - 1
 
 
 class Tally(NamedTuple):
-    """Of a row's first keys in order. A *goal* means the key that takes either count past it."""
+    """Of some keys. A *goal* is the first key, in sorted order, to take either count past it."""
 
-    keys: int
-    weight: int
+    keys: int = 0
+    weight: int = 0
+
+
+class Bin(NamedTuple):
+    number: int
+    before: Tally  # of all earlier keys
+    through: Tally  # of those and its own
 
 
 class Table(NamedTuple):
     keys: Any  # uint32 arrays
-    low: Any  # the two halves of each weight
+    low: Any  # the two halves of each sum
     high: Any
 
 
-class TableCode(NamedTuple):
-    """Device functions. The whole block calls the first two."""
-
-    clear: Callable[..., None]  # with no barrier
-    accumulate: Callable[..., None]
-    search: Callable[..., int]
+TallyType, BinType = numba.typeof(Tally()), numba.typeof(Bin(0, Tally(), Tally()))
 
 
 @device
 def passes(tally: Tally, goal: Tally) -> bool:
-    return tally.keys > goal.keys or tally.weight > goal.weight
+    return (tally.keys > goal.keys) | (tally.weight > goal.weight)
 
 
 @device
-def add_mantissa(table: Table, index: int32, mantissa: uint32) -> None:
-    if uint32(shared_add(table.low, index, mantissa) + mantissa) < mantissa:
-        shared_add(table.high, index, 1)
+def plus(first: Tally, second: Tally) -> Tally:
+    return Tally(first.keys + second.keys, first.weight + second.weight)
+
+
+@device
+def add(table: Table, index: uint32, low: uint32, high: uint32) -> None:
+    """Count a key, and add a number in two halves."""
+    shared_add(table.keys, index, 1)
+    if low and uint32(shared_add(table.low, index, low) + low) < low:
+        high = uint32(high + 1)
+    if high:
+        shared_add(table.high, index, high)
 
 
 @device
@@ -55,42 +64,47 @@ def entry(table: Table, index: int32) -> Tally:
 
 
 @device
-def before(table: Table, index: int32, first: Tally) -> Tally:
-    """The running total before a bin, in a table that starts after `first`."""
-    return entry(table, int32(index - 1)) if index > 0 else first
+def clear(table: Table, index: int32) -> None:
+    table.keys[index] = table.low[index] = table.high[index] = 0
 
 
-def table_code(threads: int, bins: int) -> TableCode:
-    THREADS, BINS, SHARE = threads, bins, bins // threads
+@device
+def _of_lanes(own: Tally) -> Tally:
+    """The total of this lane and those below it."""
+    return Tally(int64(warp_inclusive_sum(uint32(own.keys))), warp_inclusive_sum(own.weight))
+
+
+def bin_finder(threads: int, share: int) -> Callable[..., Bin]:
+    """Make `find_bin(tallies, before, goal)`, for a block whose threads each have `share` bins.
+
+    If no bin has the goal, it gives the last, through which is the total of all.
+    """
+    THREADS, SHARE, WARPS = threads, share, threads // 32
 
     @device
-    def clear(table: Table) -> None:
+    def find_bin(tallies: Any, before: Tally, goal: Tally) -> Bin:
+        totals, chosen, thread = shared(TallyType, WARPS), shared(BinType, 1), thread_index()
+        own, lane, warp = Tally(0, 0), thread & 31, thread >> 5
         for item in unrolled(SHARE):
-            index = item * THREADS + thread_index()
-            table.keys[index] = table.low[index] = table.high[index] = 0
-
-    @device
-    def accumulate(table: Table, first: Tally, counts: Any, weights: Any) -> None:
-        """Each thread has the `counts` and the `weights` of its share of the bins."""
-        keys, weight = uint32(0), int64(0)
-        for item in unrolled(SHARE):
-            keys, weight = uint32(keys + counts[item]), weight + weights[item]
-        keys = uint32(first.keys + block_exclusive_sum(keys, THREADS // 32, shared(uint32, 32))[0])
-        weight = first.weight + block_exclusive_sum(weight, THREADS // 32, shared(int64, 32))[0]
-        for item in unrolled(SHARE):
-            index = thread_index() * SHARE + item
-            keys, weight = uint32(keys + counts[item]), weight + weights[item]
-            table.keys[index], table.low[index], table.high[index] = keys, weight, weight >> 32
+            own = plus(own, tallies[item])
+        through = _of_lanes(own)
+        if lane == 31:
+            totals[warp] = through
         cuda.syncthreads()
+        if WARPS > 1:
+            before = plus(
+                before, shuffle(_of_lanes(totals[lane] if lane < warp else Tally(0, 0)), 31)
+            )
+        before = plus(plus(before, through), Tally(-own.keys, -own.weight))
+        for item in unrolled(SHARE):
+            through, is_last = (
+                plus(before, tallies[item]),
+                item == SHARE - 1 and thread == THREADS - 1,
+            )
+            if not passes(before, goal) and (is_last or passes(through, goal)):
+                chosen[0] = Bin(thread * SHARE + item, before, through)
+            before = through
+        cuda.syncthreads()
+        return chosen[0]
 
-    @device
-    def search(table: Table, goal: Tally) -> int32:
-        """The bin that has the goal."""
-        index, step = int32(0), int32(BINS // 2)
-        while step:
-            if not passes(entry(table, int32(index + step - 1)), goal):
-                index = int32(index + step)
-            step = int32(step >> 1)
-        return index
-
-    return TableCode(clear, accumulate, search)
+    return find_bin

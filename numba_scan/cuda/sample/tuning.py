@@ -10,8 +10,8 @@ from numba_scan.cuda.tuning import hardware
 class SampleTuning(NamedTuple):
     # A row takes the first of these in which it has at most so many keys for each thread.
     shapes: tuple[Shape, ...] = (
-        Shape(32, 32, 128, 7),
-        Shape(256, 4, 1024, 10),
+        Shape(32, 16, 128, 7),
+        Shape(256, 3, 1024, 10),
         Shape(1024, 1, 2048, 11),
     )
     keys_per_thread: int = 64

@@ -1,10 +1,12 @@
 """The weights of logits, as integers. Their sums are exact, so no order of adding changes a draw.
 
 A key's *depth* is how many times its weight is halved from that of the row's greatest key, which
-is about 2**40. Keys are binned by depth. Shared memory has only 32-bit atomics, so a key adds a
-*mantissa* of at most 22 bits to its bin, and the bin's `shift` makes weights of those. Deeper bins
-shift less, and so keep the many light keys of a long tail accurate.
+is about 2**40. Keys are binned by depth. Shared memory has only 32-bit atomics, so a weight is a
+*mantissa* of at most 22 bits, shifted by an amount that depends only on the bin. Deeper bins shift
+less, and so keep the many light keys of a long tail accurate.
 """
+
+from typing import Any, NamedTuple
 
 from numba import float32, int32, int64, uint32
 
@@ -12,44 +14,62 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import exp2, fma
 from numba_scan.cuda.ptx.words import reinterpret
 
-DEPTH_BITS = 11  # of a bin's number
+DEPTH_BITS = 11  # of a bin's number. A key beyond the last bin weighs nothing anyway.
 MANTISSA_BITS = 22
-MOST_SHIFT = 18
+_MOST_SHIFT = 18
 _PER_HALVING = 48  # bins
-DEEPEST = ((1 << DEPTH_BITS) - 1) / _PER_HALVING  # a key beyond this weighs nothing anyway
 _SHIFT_BITS = 6  # 64 bins have the same shift, so they can be taken together
 # Adding this rounds a float to an integer in its low bits, several times as fast as a cast.
-_ROUNDER = 2.0**23
+_ROUNDER, _ROUNDER_BITS = 2.0**23, 150 << 23
+
+
+class Scale(NamedTuple):
+    """How a row's logits become weights."""
+
+    greatest: Any
+    halvings: Any  # of a weight, as its logit falls by 1
+    top_shift: int  # that of the first bin
 
 
 def top_shift(length: int) -> int:
-    """The shift of the first bin. It is less for a row so long that its weight would overflow."""
-    return min(MOST_SHIFT, 62 - MANTISSA_BITS - length.bit_length())
+    """It is less for a row so long that its weight would overflow."""
+    return min(_MOST_SHIFT, 62 - MANTISSA_BITS - length.bit_length())
 
 
 @device
-def _low_bits(value: float32) -> int32:
-    return int32(reinterpret(value, int32) & (1 << 23) - 1)
+def _rounded_product(left: float32, right: float32) -> uint32:
+    """It is 2**23 or more if the product is, or is NaN."""
+    return uint32(reinterpret(fma(left, right, float32(_ROUNDER)), uint32) - _ROUNDER_BITS)
 
 
 @device
-def bin_of(depth: float32) -> int32:
-    return _low_bits(fma(depth, float32(_PER_HALVING), float32(_ROUNDER)))
+def depth_of(logit: Any, scale: Scale) -> float32:
+    return float32((scale.greatest - logit) * scale.halvings)
 
 
 @device
-def shift_of(number: int32, top: int32) -> int32:
-    """That of a bin, if the first has `top`."""
-    return int32(max(int32(top - (number >> _SHIFT_BITS)), int32(0)))
+def bin_of(depth: float32) -> uint32:
+    return _rounded_product(depth, float32(_PER_HALVING))
 
 
 @device
-def mantissa_of(depth: float32, top: int32) -> uint32:
-    exponent = int32(127 + MANTISSA_BITS + top - shift_of(bin_of(depth), top))
-    scale = reinterpret(int32(exponent << 23), float32)
-    return uint32(_low_bits(fma(exp2(-depth), scale, float32(_ROUNDER))))
+def _lift(number: uint32, scale: Scale) -> int32:
+    """By how much less than the first bin this one shifts."""
+    return min(int32(number >> _SHIFT_BITS), int32(scale.top_shift))
 
 
 @device
-def weight_of(depth: float32, top: int32) -> int64:
-    return int64(mantissa_of(depth, top)) << shift_of(bin_of(depth), top)
+def shift_of(number: uint32, scale: Scale) -> int32:
+    return int32(scale.top_shift - _lift(number, scale))
+
+
+@device
+def mantissa_of(depth: float32, scale: Scale) -> uint32:
+    exponent = int32(127 + MANTISSA_BITS + _lift(bin_of(depth), scale))
+    return _rounded_product(exp2(-depth), reinterpret(int32(exponent << 23), float32))
+
+
+@device
+def weight_of(logit: Any, scale: Scale) -> int64:
+    depth = depth_of(logit, scale)
+    return int64(mantissa_of(depth, scale)) << shift_of(bin_of(depth), scale)

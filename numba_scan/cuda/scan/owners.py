@@ -47,7 +47,7 @@ def for_threads(
     """The shape and the grid, if `serial.py` suits the scan."""
     operator, (outer, length, inner) = problem.operator, problem.shape
     if not _is_too_wide(operator, architecture):
-        if not _fills_the_gpu(problem, tuning):
+        if not _fills_the_gpu(problem, tuning, architecture):
             return None
         # Blocks drift apart, so no two may share a sector of a column tile.
         row_bytes = inner * min(dtype.itemsize for dtype in operator.targets)
@@ -91,7 +91,11 @@ def _serial_shape(problem: ScanProblem, tuning: ScanTuning) -> SerialShape:
     # A gap of one bank after each row puts the owners' elements on different banks.
     pitch = chunk + (chunk > 1) * max(4 // min(sizes), 1) if is_rows else 0
     movers = min(tuning.movers, lines * chunk // vector)
-    return SerialShape(lines, movers, chunk, batch, vector, pitch, problem.heads != 0, broadcast)
+    is_light = _is_light(problem.operator) and vector > 2
+    blocks = tuning.serial_threads_per_sm // (lines + movers) if is_light else 1
+    return SerialShape(
+        lines, movers, chunk, batch, vector, pitch, problem.heads != 0, broadcast, blocks
+    )
 
 
 def _has_vectors(arrays: Sequence[Array], vector: int) -> bool:
@@ -105,18 +109,22 @@ def _has_vectors(arrays: Sequence[Array], vector: int) -> bool:
     return True
 
 
-def _is_heavy(operator: Operator) -> bool:
-    """Whether an owner takes long over each element, so that it needs company to fill the time."""
-    return bool(operator.function or operator.transform) or operator.name == "logaddexp"
+def _is_light(operator: Operator) -> bool:
+    """Whether an owner takes only a few instructions for each element."""
+    is_ours = not (operator.function or operator.transform)
+    return is_ours and not operator.maps_vectors and operator.name != "logaddexp"
 
 
-def _fills_the_gpu(problem: ScanProblem, tuning: ScanTuning) -> bool:
+def _fills_the_gpu(problem: ScanProblem, tuning: ScanTuning, architecture: int) -> bool:
     """Whether it does so with one thread for each line, or for each piece of a column."""
     operator, (outer, length, inner) = problem.operator, problem.shape
     # Segments differ in length, so it takes twice as many of them to keep the GPU busy.
     pieces = min(problem.segments // 2, length // tuning.piece, tuning.counted_pieces)
     pieces = max(pieces, 1) if inner > 1 else 1
-    has_enough = outer * inner * pieces >= tuning.fewest_serial_lines[_is_heavy(operator)]
+    # The more work an owner saves over a tile, the fewer lines it takes to win.
+    gains_much = _is_light(operator) and _has_wide_state(operator, architecture)
+    fewest = tuning.fewest_serial_lines[0 if operator.maps_vectors else 1 if gains_much else 2]
+    has_enough = outer * inner * pieces >= fewest
     return has_enough and length >= tuning.shortest_serial_line
 
 

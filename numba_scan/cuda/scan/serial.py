@@ -149,7 +149,7 @@ def build(spec: SerialSpec) -> Kernel:
     )
     scan_chunk, store_initial = _chunk_scanner(rules, shape, start), steps.initial_storer(rules)
     Source, State, wait_for_stream = rules.Source, rules.State, stream_waiter(architecture)
-    LINES, MOVERS, CHUNK, _, _, PITCH, SEGMENTED, BROADCAST = shape
+    LINES, MOVERS, CHUNK, _, _, PITCH, SEGMENTED, BROADCAST, blocks_per_sm = shape
 
     @device
     def find_range(arrays: Arrays, piece: int64) -> Any:
@@ -202,4 +202,6 @@ def build(spec: SerialSpec) -> Kernel:
 
     example = steps.example_arrays(operator, SerialGrid())
     starts_early = hardware(architecture).starts_early
-    return Kernel(scan_serially, (example,), LINES + MOVERS, 1, shared_bytes, starts_early)
+    return Kernel(
+        scan_serially, (example,), LINES + MOVERS, blocks_per_sm, shared_bytes, starts_early
+    )

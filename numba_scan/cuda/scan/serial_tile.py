@@ -38,6 +38,7 @@ class SerialShape(NamedTuple):
     pitch: int  # from one row of the tile to the next in shared memory, or 0 if it has columns
     segmented: bool
     broadcast: int  # a bit for each source that is one value along a whole line
+    blocks_per_sm: int
 
     @property
     def size(self) -> int:
@@ -85,7 +86,7 @@ class Moves(NamedTuple):
 
 
 def moves(rules: Algebra, shape: SerialShape) -> Moves:
-    LINES, MOVERS, CHUNK, _, VECTOR, PITCH, _, BROADCAST = shape
+    LINES, MOVERS, CHUNK, _, VECTOR, PITCH, _, BROADCAST, _ = shape
     Source, Target, SIZE = rules.Source, rules.Target, shape.size
     Arriving, Leaving = vectors_of(Source, VECTOR), vectors_of(Target, VECTOR)
     ACROSS = CHUNK if PITCH else LINES // VECTOR  # the threads that lie side by side

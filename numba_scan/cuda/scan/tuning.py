@@ -37,10 +37,12 @@ class ScanTuning(NamedTuple):
     walked_items: int = 16  # the most that a lane holds of a tile
     walked_vector: int = 16  # the results in place of `long_vector_bytes`
     walking_warps: int = 24  # on a multiprocessor
-    # A thread owns a line if there are so many: for a light operator, and for any other.
-    fewest_serial_lines: tuple[int, int] = (12 << 10, 48 << 10)
+    # A thread owns a line if there are so many: with matrices, with a light operator whose
+    # state is wide, and with any other.
+    fewest_serial_lines: tuple[int, int, int] = (3 << 10, 6 << 10, 12 << 10)
     shortest_serial_line: int = 64
     movers: int = 128  # the threads that load and store for a block's owners, and the most of those
+    serial_threads_per_sm: int = 512  # limits a light operator's registers, if it moves vectors
     enough_serial_blocks: int = 192
     serial_bytes: int = 48 << 10  # the most that a tile's elements and results take
     longest_chunks: tuple[int, int] = (128, 64)  # of columns, and of rows: at most `movers`
@@ -48,7 +50,7 @@ class ScanTuning(NamedTuple):
     piece: int = 512  # the positions in which the segments of one owner start
     # One segment may hold nearly all the elements, and leave all but its own owners idle. So no
     # more pieces than this count towards `fewest_serial_lines`, which limits how slow that can be.
-    counted_pieces: int = 12
+    counted_pieces: int = 6
     window: int = 128  # the predecessors that a look-back reads at once; at most `threads`
     column_window: int = 64  # the same for column tiles
     resident_window: int = 128  # and for resident ones

@@ -14,7 +14,15 @@ from numba_scan.cuda.ptx.instructions import count_bits, lowest_bit
 from numba_scan.cuda.ptx.memory import load, registers, shared, store
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.select.rank import PICKS, RankSpec
-from numba_scan.cuda.select.strips import Rows, TopK, reader, share_of, strip_length
+from numba_scan.cuda.select.strips import (
+    Rows,
+    TopK,
+    cut_to,
+    length_of,
+    reader,
+    share_of,
+    strip_length,
+)
 
 
 class Compaction(NamedTuple):
@@ -40,7 +48,14 @@ def build(spec: RankSpec) -> Kernel:
     def compact(rows: Rows, top: TopK, this: Compaction) -> None:
         block, thread, strip = int64(cuda.blockIdx.x), thread_index(), registers(Key, STRIP)
         number, share = divide(block, this.row_blocks)
-        row = row_at(rows, number)
+        length = length_of(rows, top.lengths, number)
+        if share == 0 and not this.only_counts:  # padding, which a stable sort then leaves last
+            for slot in range(number * top.k + length + thread, (number + 1) * top.k, THREADS):
+                store(top.values + slot * SIZE, Raw(rows.padding))
+                store(top.indices + slot * 8, int64(-1))
+        if length == 0:
+            return
+        row = cut_to(row_at(rows, number), length)
         last = row.first + load(this.bounds + number * PICKS * 8, int64)
         bound, kept = key_at(row, last), 0
         if not this.only_counts:

@@ -42,12 +42,14 @@ def topk(plan: Recorder, job: Sort) -> None:
             _short_rows(plan, short_rows.ShortSpec(order.format, items), rows, top)
         elif has_one_key and fits and length >= shortest:
             _tournament(plan, tuning, order.format, rows, top)
-        elif job.lengths:
-            ragged.topk_by_padding(plan, job)
         elif has_one_key and length > max(tuning.block_length, tuning.compaction_ratio * k):
             _compact(plan, tuning, order, rows, top)
             chosen = Key(job.key_target, job.descending).sort(job.method, job.indices, True)
             plan.sort(chosen._replace(nan_is_greatest=job.nan_is_greatest))
+            if job.lengths:
+                ragged.clear_padding(plan, job.key_target, job.indices)
+        elif job.lengths:
+            ragged.topk_by_padding(plan, job)
         else:
             _sort_and_cut(plan, job, job.key_target, job.indices)
 
@@ -165,7 +167,13 @@ def _compact(plan: Recorder, tuning: SelectTuning, order: KeyOrder, rows: Rows, 
     keys, shape = order.format, tuning.rank_shape
     picks, bounds = (plan.scratch(rows.total * rank.PICKS * size) for size in (keys.size, 8))
     spec = rank.RankSpec(keys, shape)
-    find_rank(plan, tuning, spec, rows, rank.Search(top.k - 1, picks, bounds, rank.PICKS))
+    find_rank(
+        plan,
+        tuning,
+        spec,
+        rows,
+        rank.Search(top.k - 1, picks, bounds, rank.PICKS, lengths=top.lengths),
+    )
     row_blocks = _row_blocks(plan, shape, rows.total, rows.length // strip_length(keys))
     counts = plan.scratch(8 * rows.total * row_blocks)
     for only_counts in (1, 0) if row_blocks > 1 else (0,):

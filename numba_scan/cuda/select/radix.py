@@ -49,25 +49,18 @@ class RadixSelect(NamedTuple):
 
     histogram: Callable[..., Extremes]
     narrow: Callable[..., Bracket]
-    bin_bracket: Callable[..., Bracket]
 
 
 def bins_per_thread(shape: Shape) -> int:
     return (1 << shape.digit_bits) // shape.threads
 
 
-@device
-def _nothing(strips: Any, digit: Any, key: Any) -> None:
-    pass
-
-
 def radix_select(
-    keys: KeyFormat, shape: Shape, Count: Any, strip_at: Callable[..., int], also: Any = _nothing
+    keys: KeyFormat, shape: Shape, Count: Any, strip_at: Callable[..., int]
 ) -> RadixSelect:
     """The block reads `strip_at(strips, index)` for each index below `strips.total`.
 
-    `Count` is an integer type that holds the length of a row. The histogram calls
-    `also(strips, bin, radix key)` for each key that it counts.
+    `Count` is an integer type that holds the length of a row.
     """
     Key, STRIP = keys.radix_type, strip_length(keys)
     THREADS, DIGIT_BITS, SHARE = shape.threads, shape.digit_bits, bins_per_thread(shape)
@@ -81,11 +74,6 @@ def radix_select(
         if not span:
             span = uint64(bracket.last - bracket.first)
         return int32(max(bit_length(span) - DIGIT_BITS, 0))
-
-    @device
-    def count(bins: Any, strips: Any, digit: Any, key: Any) -> None:
-        shared_add(bins, digit, 1)
-        also(strips, digit, key)
 
     @device
     def histogram(row: Row, strips: Any, bracket: Bracket, counts: Any) -> Extremes:
@@ -108,17 +96,17 @@ def radix_select(
                 inside = uint32(inside & before(bracket.last + 1, start))
                 inside = uint32(inside & ~before(bracket.first, start))
                 while inside:
-                    count(bins, strips, (start + lowest_bit(inside) - bracket.first) >> shift, low)
+                    shared_add(bins, (start + lowest_bit(inside) - bracket.first) >> shift, 1)
                     inside = uint32(inside & (inside - 1))
             elif inside == WHOLE:  # as in a first step; this needs no branch for each key
                 for item in unrolled(STRIP):
                     distance = Key(strip[item] - low)
-                    count(bins, strips, distance >> Key(shift & WRAP), strip[item])
+                    shared_add(bins, distance >> Key(shift & WRAP), 1)
                     nearest, farthest = min(nearest, distance), max(farthest, distance)
             else:
                 while inside:
                     distance = Key(key_at(row, start + lowest_bit(inside)) - low)
-                    count(bins, strips, distance >> Key(shift & WRAP), Key(low + distance))
+                    shared_add(bins, distance >> Key(shift & WRAP), 1)
                     nearest, farthest = min(nearest, distance), max(farthest, distance)
                     inside = uint32(inside & (inside - 1))
 
@@ -162,4 +150,4 @@ def radix_select(
         cuda.syncthreads()
         return chosen[0]
 
-    return RadixSelect(histogram, narrow, bin_bracket)
+    return RadixSelect(histogram, narrow)

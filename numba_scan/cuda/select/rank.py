@@ -22,7 +22,16 @@ from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.select.candidates import Candidates, candidate_list, precedes
 from numba_scan.cuda.select.fractions import Fraction, pair_among
 from numba_scan.cuda.select.radix import Bracket, Extremes, bins_per_thread, radix_select
-from numba_scan.cuda.select.strips import Row, Rows, reader, share_of, strip_length
+from numba_scan.cuda.select.strips import (
+    Lengths,
+    Row,
+    Rows,
+    cut_to,
+    length_of,
+    reader,
+    share_of,
+    strip_length,
+)
 from numba_scan.cuda.select.tuning import Shape
 
 # The record of a shared row: 64-bit words that start as 0, by their byte offset.
@@ -54,6 +63,7 @@ class Search(NamedTuple):
     row_blocks: int = 0
     records: int = 0
     fraction: Fraction = Fraction()  # if NaN is skipped, it takes the place of `rank`
+    lengths: Lengths = Lengths()  # a row that is too short for the rank gives its last key
 
 
 class StripRange(NamedTuple):
@@ -99,7 +109,7 @@ def build(spec: RankSpec) -> Kernel:
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     RECORD_BYTES = record_bytes(shape)
     row_at, key_at, load_strip, within, up_to = reader(keys)
-    histogram, narrow, _ = radix_select(keys, shape, int64, strip_at)
+    histogram, narrow = radix_select(keys, shape, int64, strip_at)
     append, sort = candidate_list(keys, shape, int64)
 
     @device
@@ -198,12 +208,15 @@ def build(spec: RankSpec) -> Kernel:
     @cuda.jit
     def find_rank(rows: Rows, work: Search, step: int64) -> None:
         number, share = divide(int64(cuda.blockIdx.x), work.row_blocks)
-        row = row_at(rows, number)
+        count = length_of(rows, work.lengths, number)
+        if count == 0:
+            return
+        row = cut_to(row_at(rows, number), count)
         first, end = share_of((row.end - 1) // STRIP + 1, share, work.row_blocks)
         strips, counts = StripRange(first, end - first), registers(int64, SHARE)
         record, is_shared = work.records + number * RECORD_BYTES, work.row_blocks > 1
 
-        rank, count = work.rank, rows.length
+        rank = min(work.rank, count - 1)
         if SKIPS_NAN:  # blocks that share a row count in a step of their own, which is step -1
             nans = (
                 load(record + NANS, int64) if is_shared and step >= 0 else count_nans(row, strips)

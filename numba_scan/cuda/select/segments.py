@@ -5,7 +5,7 @@ a segment *owns* the winners whose groups lie wholly inside it. A block goes dow
 level in which its segment owns enough of them. On the way it also opens the two groups that cross
 the segment's ends, since their winners may be a neighbour's.
 
-Most segments are often tiny, so a block takes several, and a warp ranks a tiny one by counting.
+Often most segments are tiny, so a block takes several. All the keys of a tiny one are candidates.
 """
 
 from typing import Any
@@ -15,13 +15,19 @@ from numba import cuda, int32, int64
 from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import load, store
+from numba_scan.cuda.ptx.instructions import prefetch_line
 from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.select import strips as reading
-from numba_scan.cuda.select.candidates import Candidates, precedes
+from numba_scan.cuda.select.candidates import Candidates
 from numba_scan.cuda.select.strips import Row, Rows, TopK
-from numba_scan.cuda.select.tournament import GroupStrips, TournamentSpec, Tree, tournament_code
+from numba_scan.cuda.select.tournament import (
+    MOST_COUNTED,
+    GroupStrips,
+    TournamentSpec,
+    Tree,
+    tournament_code,
+)
 from numba_scan.cuda.sort.short.segments import Segments, bounds
 
 WARP = 32
@@ -37,6 +43,7 @@ def owned(level: Row, keys: Row, bits: int64) -> Row:
 def build(spec: TournamentSpec) -> Kernel:
     keys, shape, _ = spec
     level_of, _, select, allocate, store_results, shared_bytes = tournament_code(spec)
+    FEW = min(MOST_COUNTED, shape.capacity)
     Raw, SIZE, STRIP = keys.raw_type, keys.size, reading.strip_length(keys)
     THREADS, STRIP_BITS = shape.threads, STRIP.bit_length() - 1
     row_at, key_at, _, _, _ = reading.reader(keys)
@@ -70,23 +77,15 @@ def build(spec: TournamentSpec) -> Kernel:
         return length
 
     @device
-    def rank_by_counting(keys: Row, top: TopK, number: int64) -> None:
-        thread, length = thread_index(), int32(keys.end - keys.first)
-        if thread < WARP and length > 0:
-            position = keys.first + min(thread, length - 1)
-            key, rank, other = key_at(keys, position), int32(0), int32(0)
-            while other < length:
-                rank = int32(rank + precedes(shuffle(key, other), other, key, thread))
-                other = int32(other + 1)
-            if thread < length and rank < top.k:
-                slot = number * top.k + rank
-                store(top.values + slot * SIZE, load(keys.address + position * SIZE, Raw))
-                store(top.indices + slot * 8, int64(thread))
-        slot = number * top.k + length + thread
-        while slot < (number + 1) * top.k:
-            store(top.values + slot * SIZE, Raw(0))
-            store(top.indices + slot * 8, int64(-1))
-            slot += THREADS
+    def list_all(keys: Row, found: Candidates) -> int32:
+        length = int32(keys.end - keys.first)
+        for slot in range(thread_index(), length, THREADS):
+            found.keys[slot], found.positions[slot] = (
+                key_at(keys, keys.first + slot),
+                keys.first + slot,
+            )
+        cuda.syncthreads()
+        return length
 
     @cuda.jit
     def top_of_segments(
@@ -100,15 +99,18 @@ def build(spec: TournamentSpec) -> Kernel:
         if is_bad | ((own == segments.number - 1) & (end != rows.length)):
             send(report)
             start = end = int64(0)
+        if start < end:
+            prefetch_line(rows.address + start * SIZE)
         found, groups = allocate()
         for turn in range(min(each, segments.number - first)):
             low, high = whole.first + shuffle(start, turn), whole.first + shuffle(end, turn)
             keys = Row(whole.address, low, high, whole.flip, whole.padding, whole.is_encoded)
-            if high - low <= WARP:
-                rank_by_counting(keys, top, first + turn)
+            if high - low <= FEW:
+                length = list_all(keys, found)
             else:
                 length = descend(whole, keys, tree, top.k, found, groups)
-                store_results(keys, top, first + turn, found, length)
+            store_results(keys, top, first + turn, found, length)
+            cuda.syncthreads()  # before the list is used again
 
     parameters = Rows(), TopK(), Tree(), Segments(), 0, Report()
     return Kernel(top_of_segments, parameters, THREADS, shape.blocks_per_sm, shared_bytes)

@@ -18,7 +18,7 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, registers, shared, shared_view, store
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.select import strips as reading
-from numba_scan.cuda.select.candidates import Candidates, candidate_list
+from numba_scan.cuda.select.candidates import Candidates, candidate_list, precedes
 from numba_scan.cuda.select.radix import Bracket, bins_per_thread, radix_select
 from numba_scan.cuda.select.strips import (
     LONGEST_STRIP,
@@ -33,6 +33,7 @@ from numba_scan.cuda.select.tuning import Shape
 from numba_scan.cuda.select.winners import winner_function
 
 LONGEST_ROW = 2**32 - LONGEST_STRIP  # positions are held in 32 bits
+MOST_COUNTED = 96  # so many candidates are ranked sooner by counting than by sorting
 
 
 class TournamentSpec(NamedTuple):
@@ -103,7 +104,7 @@ def tournament_code(spec: TournamentSpec) -> TournamentCode:
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     LONG_STRIP, winner_of = reading.long_strip_length(keys), winner_function(keys, architecture)
     KEY_BYTES, (_, _, load_strip, _, up_to) = Key.bitwidth // 8, reading.reader(keys)
-    histogram, narrow, _ = radix_select(keys, shape, uint32, strip_at)
+    histogram, narrow = radix_select(keys, shape, uint32, strip_at)
     append, sort = candidate_list(keys, shape, uint32)
 
     @device
@@ -173,15 +174,27 @@ def tournament_code(spec: TournamentSpec) -> TournamentCode:
     def store_results(
         keys: Row, top: TopK, number: int64, found: Candidates, length: int32
     ) -> None:
-        """Sort the candidates, and store the first k. If there are too few, padding follows."""
-        sort(found, length)
-        for rank in range(thread_index(), top.k, THREADS):
-            raw, index, slot = Raw(0), int64(-1), number * top.k + rank
-            if rank < length:
-                index = found.positions[rank] - keys.first
-                raw = load(keys.address + int64(found.positions[rank]) * SIZE, Raw)
-            store(top.values + slot * SIZE, raw)
-            store(top.indices + slot * 8, index)
+        """Store the first k candidates in order, after a barrier. Padding follows if too few."""
+        is_sorted = length > MOST_COUNTED
+        if is_sorted:
+            sort(found, length)
+        for slot in range(thread_index(), min(length, top.k) if is_sorted else length, THREADS):
+            key, position, rank = (
+                found.keys[slot],
+                found.positions[slot],
+                int32(slot if is_sorted else 0),
+            )
+            for other in range(0 if is_sorted else length):
+                rank = int32(
+                    rank + precedes(found.keys[other], found.positions[other], key, position)
+                )
+            if rank < top.k:
+                raw = load(keys.address + int64(position) * SIZE, Raw)
+                store(top.values + (number * top.k + rank) * SIZE, raw)
+                store(top.indices + (number * top.k + rank) * 8, position - keys.first)
+        for slot in range(number * top.k + length + thread_index(), (number + 1) * top.k, THREADS):
+            store(top.values + slot * SIZE, Raw(0))
+            store(top.indices + slot * 8, int64(-1))
 
     shared_bytes = CAPACITY * (KEY_BYTES + 8) + 8  # a segment adds two groups
     return TournamentCode(level_of, find_winners, select, allocate, store_results, shared_bytes)
