@@ -1,9 +1,6 @@
 """A reduction by unsorted indices: a stable sort of those, and then a reduction by offsets."""
 
-import os
 from typing import Any
-
-import numpy as np
 
 from numba_scan.core.array import HOST, Array
 from numba_scan.core.dtypes import INDEX, narrowest_index, native
@@ -40,11 +37,9 @@ def plan_by_index(plan: Planner, job: Reduction, indices: Array, checks: bool = 
         plan_reduction(plan, job)
         return
 
-    keys = plan.empty(
-        np.promote_types(np.min_scalar_type(length + 1), os.environ.get("KD", "u1")), count
-    )
-    plan.map(_sort_key, keys, plan.readable(indices), plan.number(length))
-    sorting = Sort(keys, job.method, bits=(0, (length + 1).bit_length()), key_target=keys)
+    unsorted, keys = (plan.empty(narrowest_index(length + 2), count) for _ in range(2))
+    plan.map(_sort_key, unsorted, plan.readable(indices), plan.number(length))
+    sorting = Sort(unsorted, job.method, bits=(0, (length + 1).bit_length()), key_target=keys)
     if job.sources[0].size == count:  # single elements are moved as cheaply as their positions
         moved = [plan.empty(native(source.dtype), *source.shape) for source in job.sources]
         values = [plan.readable(source) for source in job.sources]

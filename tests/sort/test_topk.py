@@ -8,7 +8,10 @@ import pytest
 import numba_scan
 from numba_scan.core.dtypes import BFLOAT16
 from numba_scan.core.keys import key_orders
-from numba_scan.cuda.select import compact, interpolate, rank, short_rows, tournament
+from numba_scan.cuda.sample import kernel as sampling
+from numba_scan.cuda.sample.passes import SampleSpec
+from numba_scan.cuda.sample.tuning import sample_tuning
+from numba_scan.cuda.select import compact, interpolate, rank, segments, short_rows, tournament
 from numba_scan.cuda.select.tuning import select_tuning
 from numba_scan.cuda.tuning import ARCHITECTURES
 from numba_scan.interop.numpy import import_dtype
@@ -126,11 +129,15 @@ def test_kernels_fit(architecture, dtype):
     for shape in tuning.tournament_shapes:
         spec = tournament.TournamentSpec(keys, shape, architecture)
         assert_fits(tournament.build, spec, architecture)
+    assert_fits(segments.build, spec._replace(shape=tuning.segment_shape), architecture)
     for module in (rank, compact):
         assert_fits(module.build, rank.RankSpec(keys, tuning.rank_shape), architecture)
     assert_fits(short_rows.build, short_rows.ShortSpec(keys, 32), architecture)
-    spec = interpolate.InterpolateSpec(dtype, dtype, "lerp", architecture)
-    assert_fits(interpolate.build, spec, architecture)
+    for is_ragged in False, True:
+        spec = interpolate.InterpolateSpec(dtype, dtype, "lerp", is_ragged, architecture)
+        assert_fits(interpolate.build, spec, architecture)
+    spec = SampleSpec(dtype, sample_tuning(architecture).shapes[-1], architecture)
+    assert_fits(sampling.build, spec, architecture)
 
 
 def test_no_double_precision(interpreted):

@@ -28,7 +28,7 @@ def check_topk(stage, rng, dtype, cuts, index, size, k, largest, axis, **how):
     tuned = select_tuning.select_tuning(stage.architecture)
     shapes = tuned.segment_shape, *tuned.tournament_shapes
     k = {"few": 3, "some": shapes[0].capacity // 2 + 1, "many": shapes[1].capacity}.get(
-        k, shapes[2].capacity + 1
+        k, shapes[-1].capacity + 1
     )
     for length in _lengths(stage, size):
         table = hard_keys(rng, dtype, (3, length))
@@ -85,7 +85,7 @@ def check_sample(stage, rng, dtype, size, logits, top_k, top_p, min_p, temperatu
     lengths = {
         "a warp": [1, 31, limits[0]],
         "a block": around(limits[1]),
-        "long": [3 * limits[2] + 1],
+        "long": [3 * limits[-1] + 1],
     }
     given = {"top_k": (top_k, 1, 3000), "top_p": (top_p, 0.1, 1), "min_p": (min_p, 0, 0.2)}
     for length in lengths[size]:

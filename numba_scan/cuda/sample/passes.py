@@ -1,4 +1,4 @@
-"""The passes that a block makes over its row of logits. Each ends with a barrier."""
+"""The passes that a block makes over its row of logits. The whole block calls each."""
 
 import math
 from collections.abc import Callable
@@ -55,7 +55,7 @@ class Bracket(NamedTuple):
 
 class Passes(NamedTuple):
     find_greatest: Callable[..., Any]
-    count_by_depth: Callable[..., None]
+    count_by_depth: Callable[..., None]  # this and `count_by_key` end with a barrier
     collect: Callable[..., Bracket]
     count_by_key: Callable[..., None]
     # These three are for single keys.
@@ -82,13 +82,14 @@ def passes(spec: SampleSpec) -> Passes:
         casts.reader(dtype, dtype, dialect(architecture)),
         block_minimizer(Key, architecture),
     )
+    THREADS = shape.threads
     radix_key_of, raw_of = radix_key_function(keys), inverse_function(keys, device)
     logit_of = device(lambda raw: decode(reinterpret(raw, Stored)))
     key_of = device(lambda logit: radix_key_of(reinterpret(logit, Key), -1))  # in descending order
     value_of = device(lambda key: reinterpret(raw_of(Key(~key)), Real))
 
     def over_a_row(visit: Callable[..., Any]) -> Any:
-        return sweeper(KeyFormat("integer", dtype.itemsize), shape.threads, device(visit))
+        return sweeper(KeyFormat("integer", dtype.itemsize), THREADS, device(visit))
 
     @over_a_row
     def sweep_for_greatest(_: int64, greatest: Any, raw: Any, position: int64) -> Any:
@@ -125,28 +126,36 @@ def passes(spec: SampleSpec) -> Passes:
 
     @over_a_row
     def sweep_to_collect(context: Any, extremes: Any, raw: Any, position: int64) -> Any:
-        scale, first, count, bracket, found = context
-        if uint32(bin_of(depth_of(logit_of(raw), scale)) - first) < count:
-            key = key_of(logit_of(raw))
-            if is_inside(bracket, key, uint32(position)):
-                extremes = min(extremes[0], key), max(extremes[1], key)
-                if bracket.through.keys - bracket.before.keys <= BINS:
-                    slot = shared_add(found.length, 0, 1)
-                    found.keys[slot], found.positions[slot] = key, position
+        """It compares logits, which is quicker than making their radix keys."""
+        scale, (first_bin, bins), (greatest, least, first, last), fits, found = context
+        logit, at = logit_of(raw), uint32(position)
+        if uint32(bin_of(depth_of(logit, scale)) - first_bin) >= bins:
+            return extremes
+        if (logit <= greatest) & (logit >= least) & (at >= first) & (at <= last):
+            extremes = max(extremes[0], logit), min(extremes[1], logit)
+            if fits:
+                slot = shared_add(found.length, 0, 1)
+                found.keys[slot], found.positions[slot] = reinterpret(logit, Key), at
         return extremes
 
     @device
     def collect(row: Row, scale: Scale, bins: Any, bracket: Bracket, found: Candidates) -> Bracket:
         """Cut a bracket to the keys that it has in some bins, and list those if they fit."""
+        low, high, first, last, before, through = bracket
         if thread_index() == 0:
             found.length[0] = 0
         cuda.syncthreads()
-        context = scale, uint32(bins[0] << COARSER), uint32(bins[1] << COARSER), bracket, found
-        low, high = sweep_to_collect(row.address, row.length, context, (Key(-1), Key(0)))
-        low, inverted = block_minima(low, Key(~high), shared(Key, 64))
-        return Bracket(
-            low, Key(~inverted), bracket.first, bracket.last, bracket.before, bracket.through
+        fine_bins = uint32(bins[0] << COARSER), uint32(bins[1] << COARSER)
+        edges, fits = (
+            (value_of(low), value_of(high), first, last),
+            through.keys - before.keys <= BINS,
         )
+        context, nothing = (scale, fine_bins, edges, fits, found), (Real(-math.inf), Real(math.inf))
+        greatest, least = sweep_to_collect(row.address, row.length, context, nothing)
+        low, inverted = block_minima(key_of(greatest), Key(~key_of(least)), shared(Key, 64))
+        for slot in range(thread_index(), found.length[0], THREADS):
+            found.keys[slot] = key_of(reinterpret(found.keys[slot], Real))
+        return Bracket(low, Key(~inverted), first, last, before, through)
 
     @device
     def digit_shift(bracket: Bracket) -> int32:

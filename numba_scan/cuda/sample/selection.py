@@ -49,6 +49,10 @@ def selection(spec: SampleSpec, passes: Passes) -> Selection:
     shape, Key, key = spec.shape, spec.keys.radix_type, np.dtype(f"u{spec.keys.size}").type(0)
     THREADS, BINS, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     BracketType = numba.typeof(Bracket(key, key, np.uint32(0), np.uint32(0), Tally(), Tally()))
+    # The radix keys of +inf and -inf.
+    FIRST, LAST = [
+        (1 << 8 * spec.keys.size - 1) + sign * spec.keys.infinity - 1 for sign in (-1, 1)
+    ]
     COARSER, find_bin = DEPTH_BITS - shape.digit_bits, tally.bin_finder(THREADS, SHARE)
 
     @device
@@ -104,7 +108,7 @@ def selection(spec: SampleSpec, passes: Passes) -> Selection:
         bins = number, 1  # the first, and how many
         if through.keys <= BINS:
             bins, before = (0, number + 1), Tally(0, 0)
-        bracket = Bracket(Key(0), Key(-1), uint32(0), uint32(row.length - 1), before, through)
+        bracket = Bracket(Key(FIRST), Key(LAST), uint32(0), uint32(row.length - 1), before, through)
         is_listed = False
         while not is_listed:
             is_listed = size_of(bracket) <= BINS

@@ -33,7 +33,7 @@ class Compaction(NamedTuple):
 
 
 def build(spec: RankSpec) -> Kernel:
-    keys, shape, _ = spec
+    keys, shape, _, HAS_LENGTHS = spec
     Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
     THREADS = shape.threads
     row_at, key_at, load_strip, _, up_to = reader(keys)
@@ -48,12 +48,12 @@ def build(spec: RankSpec) -> Kernel:
     def compact(rows: Rows, top: TopK, this: Compaction) -> None:
         block, thread, strip = int64(cuda.blockIdx.x), thread_index(), registers(Key, STRIP)
         number, share = divide(block, this.row_blocks)
-        length = length_of(rows, top.lengths, number)
-        if share == 0 and not this.only_counts:  # padding, which a stable sort then leaves last
+        length = length_of(rows, top.lengths, number) if HAS_LENGTHS else rows.length
+        if HAS_LENGTHS and share == 0 and not this.only_counts:  # a stable sort leaves this last
             for slot in range(number * top.k + length + thread, (number + 1) * top.k, THREADS):
                 store(top.values + slot * SIZE, Raw(rows.padding))
                 store(top.indices + slot * 8, int64(-1))
-        if length == 0:
+        if HAS_LENGTHS and length == 0:
             return
         row = cut_to(row_at(rows, number), length)
         last = row.first + load(this.bounds + number * PICKS * 8, int64)

@@ -145,7 +145,7 @@ def find_rank(
     plan: Recorder, tuning: SelectTuning, spec: rank.RankSpec, rows: Rows, search: rank.Search
 ) -> None:
     """`search` has the rank and the results, and this fills in the rest."""
-    keys, shape, skips_nan = spec
+    keys, shape, skips_nan, _ = spec
     row_blocks, steps, records = 1, 1, 0
     if rows.length > tuning.block_length:
         # Each block may add one candidate, and counts its keys in 32 bits.
@@ -166,7 +166,7 @@ def _compact(plan: Recorder, tuning: SelectTuning, order: KeyOrder, rows: Rows, 
     """Find the k-th key, and copy out those up to it, in the order in which they lie."""
     keys, shape = order.format, tuning.rank_shape
     picks, bounds = (plan.scratch(rows.total * rank.PICKS * size) for size in (keys.size, 8))
-    spec = rank.RankSpec(keys, shape)
+    spec = rank.RankSpec(keys, shape, has_lengths=bool(top.lengths.address))
     find_rank(
         plan,
         tuning,

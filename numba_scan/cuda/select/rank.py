@@ -52,6 +52,7 @@ class RankSpec(NamedTuple):
     keys: KeyFormat
     shape: Shape
     skips_nan: bool = False
+    has_lengths: bool = False
 
 
 class Search(NamedTuple):
@@ -104,7 +105,7 @@ def take(address: int64) -> uint64:
 
 
 def build(spec: RankSpec) -> Kernel:
-    keys, shape, SKIPS_NAN = spec
+    keys, shape, SKIPS_NAN, HAS_LENGTHS = spec
     Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
     THREADS, CAPACITY, SHARE = shape.threads, shape.capacity, bins_per_thread(shape)
     RECORD_BYTES = record_bytes(shape)
@@ -208,15 +209,15 @@ def build(spec: RankSpec) -> Kernel:
     @cuda.jit
     def find_rank(rows: Rows, work: Search, step: int64) -> None:
         number, share = divide(int64(cuda.blockIdx.x), work.row_blocks)
-        count = length_of(rows, work.lengths, number)
-        if count == 0:
+        count = length_of(rows, work.lengths, number) if HAS_LENGTHS else rows.length
+        if HAS_LENGTHS and count == 0:
             return
         row = cut_to(row_at(rows, number), count)
         first, end = share_of((row.end - 1) // STRIP + 1, share, work.row_blocks)
         strips, counts = StripRange(first, end - first), registers(int64, SHARE)
         record, is_shared = work.records + number * RECORD_BYTES, work.row_blocks > 1
 
-        rank = min(work.rank, count - 1)
+        rank = min(work.rank, count - 1) if HAS_LENGTHS else work.rank
         if SKIPS_NAN:  # blocks that share a row count in a step of their own, which is step -1
             nans = (
                 load(record + NANS, int64) if is_shared and step >= 0 else count_nans(row, strips)

@@ -5,7 +5,8 @@ a segment *owns* the winners whose groups lie wholly inside it. A block goes dow
 level in which its segment owns enough of them. On the way it also opens the two groups that cross
 the segment's ends, since their winners may be a neighbour's.
 
-Often most segments are tiny, so a block takes several. All the keys of a tiny one are candidates.
+Often most segments are tiny, so a block takes several, and one thread ranks each of those. In
+a short segment, all the keys are candidates.
 """
 
 from typing import Any
@@ -16,10 +17,11 @@ from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.instructions import prefetch_line
+from numba_scan.cuda.ptx.memory import load, store
 from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
 from numba_scan.cuda.select import strips as reading
-from numba_scan.cuda.select.candidates import Candidates
+from numba_scan.cuda.select.candidates import Candidates, precedes
 from numba_scan.cuda.select.strips import Row, Rows, TopK
 from numba_scan.cuda.select.tournament import (
     MOST_COUNTED,
@@ -31,6 +33,7 @@ from numba_scan.cuda.select.tournament import (
 from numba_scan.cuda.sort.short.segments import Segments, bounds
 
 WARP = 32
+_TINY = 8  # keys
 
 
 @device
@@ -42,7 +45,9 @@ def owned(level: Row, keys: Row, bits: int64) -> Row:
 
 def build(spec: TournamentSpec) -> Kernel:
     keys, shape, _ = spec
-    level_of, _, select, allocate, store_results, shared_bytes = tournament_code(spec)
+    level_of, _, select, allocate, store_results, store_padding, shared_bytes = tournament_code(
+        spec
+    )
     FEW = min(MOST_COUNTED, shape.capacity)
     Raw, SIZE, STRIP = keys.raw_type, keys.size, reading.strip_length(keys)
     THREADS, STRIP_BITS = shape.threads, STRIP.bit_length() - 1
@@ -77,15 +82,25 @@ def build(spec: TournamentSpec) -> Kernel:
         return length
 
     @device
-    def list_all(keys: Row, found: Candidates) -> int32:
-        length = int32(keys.end - keys.first)
-        for slot in range(thread_index(), length, THREADS):
+    def list_all(keys: Row, found: Candidates) -> None:
+        for slot in range(thread_index(), keys.end - keys.first, THREADS):
             found.keys[slot], found.positions[slot] = (
                 key_at(keys, keys.first + slot),
                 keys.first + slot,
             )
         cuda.syncthreads()
-        return length
+
+    @device
+    def rank_alone(whole: Row, start: int64, length: int32, top: TopK, number: int64) -> None:
+        """One thread finds each key's rank by comparing it with all the others."""
+        for index in range(length):
+            key, rank = key_at(whole, whole.first + start + index), 0
+            for other in range(length):
+                rank += precedes(key_at(whole, whole.first + start + other), other, key, index)
+            if rank < top.k:
+                raw = load(whole.address + (whole.first + start + index) * SIZE, Raw)
+                store(top.values + (number * top.k + rank) * SIZE, raw)
+                store(top.indices + (number * top.k + rank) * 8, int64(index))
 
     @cuda.jit
     def top_of_segments(
@@ -99,18 +114,24 @@ def build(spec: TournamentSpec) -> Kernel:
         if is_bad | ((own == segments.number - 1) & (end != rows.length)):
             send(report)
             start = end = int64(0)
-        if start < end:
-            prefetch_line(rows.address + start * SIZE)
+        if thread_index() < min(each, segments.number - first):
+            if end - start <= _TINY:
+                rank_alone(whole, start, int32(end - start), top, own)
+            else:
+                prefetch_line(rows.address + start * SIZE)
         found, groups = allocate()
         for turn in range(min(each, segments.number - first)):
             low, high = whole.first + shuffle(start, turn), whole.first + shuffle(end, turn)
             keys = Row(whole.address, low, high, whole.flip, whole.padding, whole.is_encoded)
-            if high - low <= FEW:
-                length = list_all(keys, found)
-            else:
-                length = descend(whole, keys, tree, top.k, found, groups)
-            store_results(keys, top, first + turn, found, length)
-            cuda.syncthreads()  # before the list is used again
+            length = int32(min(high - low, FEW + 1))
+            if length > _TINY:
+                if length <= FEW:
+                    list_all(keys, found)
+                else:
+                    length = descend(whole, keys, tree, top.k, found, groups)
+                store_results(keys, top, first + turn, found, length)
+                cuda.syncthreads()  # before the list is used again
+            store_padding(top, first + turn, length)
 
     parameters = Rows(), TopK(), Tree(), Segments(), 0, Report()
     return Kernel(top_of_segments, parameters, THREADS, shape.blocks_per_sm, shared_bytes)

@@ -95,6 +95,7 @@ class TournamentCode(NamedTuple):
     select: Callable[..., Any]
     allocate: Callable[..., Any]  # () -> the candidates, and room for as many groups
     store_results: Callable[..., None]
+    store_padding: Callable[..., None]  # where there are fewer than k candidates
     shared_bytes: int
 
 
@@ -174,7 +175,7 @@ def tournament_code(spec: TournamentSpec) -> TournamentCode:
     def store_results(
         keys: Row, top: TopK, number: int64, found: Candidates, length: int32
     ) -> None:
-        """Store the first k candidates in order, after a barrier. Padding follows if too few."""
+        """Store the first k candidates in order. It follows a barrier."""
         is_sorted = length > MOST_COUNTED
         if is_sorted:
             sort(found, length)
@@ -192,17 +193,24 @@ def tournament_code(spec: TournamentSpec) -> TournamentCode:
                 raw = load(keys.address + int64(position) * SIZE, Raw)
                 store(top.values + (number * top.k + rank) * SIZE, raw)
                 store(top.indices + (number * top.k + rank) * 8, position - keys.first)
+
+    @device
+    def store_padding(top: TopK, number: int64, length: int32) -> None:
         for slot in range(number * top.k + length + thread_index(), (number + 1) * top.k, THREADS):
             store(top.values + slot * SIZE, Raw(0))
             store(top.indices + slot * 8, int64(-1))
 
     shared_bytes = CAPACITY * (KEY_BYTES + 8) + 8  # a segment adds two groups
-    return TournamentCode(level_of, find_winners, select, allocate, store_results, shared_bytes)
+    return TournamentCode(
+        level_of, find_winners, select, allocate, store_results, store_padding, shared_bytes
+    )
 
 
 def build(spec: TournamentSpec) -> Kernel:
     keys, shape, _ = spec
-    level_of, find_winners, select, allocate, store_results, shared_bytes = tournament_code(spec)
+    level_of, find_winners, select, allocate, store_results, store_padding, shared_bytes = (
+        tournament_code(spec)
+    )
     Raw, STRIP, row_at = keys.raw_type, reading.strip_length(keys), reading.reader(keys).row_at
     THREADS, STRIP_BITS = shape.threads, STRIP.bit_length() - 1
 
@@ -237,6 +245,7 @@ def build(spec: TournamentSpec) -> Kernel:
         found, groups = allocate()
         length = descend(keys, rows.length, tree, row, top.k, found, groups)
         store_results(keys, top, row, found, length)
+        store_padding(top, row, length)
 
     parameters = Rows(), TopK(), Tree(), Round()
     return Kernel(tournament, parameters, THREADS, shape.blocks_per_sm, shared_bytes)

@@ -21,7 +21,7 @@ class SelectTuning(NamedTuple):
     short_most_k: int = 16
     # A tournament takes the first of these that holds 2k candidates, or else the last.
     tournament_shapes: tuple[Shape, ...] = (Shape(128, 8, 512, 10), Shape(1024, 1, 4096, 11))
-    segment_shape: Shape = Shape(32, 24, 128, 7)  # comes before those for segments
+    segment_shape: Shape = Shape(32, 20, 128, 7)  # comes before those for segments
     enough_segment_blocks: int = 1 << 15  # beyond so many, a block takes several segments
     descent_rounds: int = 4  # a tree grows until each thread reads only so many strips of a level
     rank_shape: Shape = Shape(128, 8, 1024, 10)
@@ -42,6 +42,7 @@ def select_tuning(architecture: int) -> SelectTuning:
     tuning, shared_bytes = SelectTuning(), hardware(architecture).shared_bytes
     return tuning._replace(
         tournament_shapes=tuple(_fitted(shape, shared_bytes) for shape in tuning.tournament_shapes),
+        segment_shape=_fitted(tuning.segment_shape, shared_bytes),
         rank_shape=_fitted(tuning.rank_shape, shared_bytes),
     )
 
