@@ -17,6 +17,7 @@ _LABELS = {
     ("Sort", "argsort, float32, (2^16, 1024), axis 1"): "Argsort of rows of 1,024",
     ("Selection", "top 50 of (256, 2^17), float32"): "Top 50 of (256, 2^17)",
     ("Selection", "median of 2^26"): "Median of 2^26",
+    ("Sampling", "(32, 151936), peaked"): "Top-p sampling of (32, 151936)",
     ("Groups and search", "`compress` of half, with `size`"): "Compress of 2^26",
     ("Groups and search", "`reduce_by_key` of `float32`, with `size`"): "Reduce by key of 2^26",
     ("Groups and search", "`unique`, wall"): "Unique of 2^26",

@@ -14,6 +14,8 @@ TABLES = {
     "Scan": "Sums of 1-D arrays, unless a row says otherwise. Device time.",
     "Sort": "In skewed keys, one bit in eight is set. Rows hold normal floats. Device time.",
     "Selection": "Normal floats. Device time, unless a row says wall.",
+    "Sampling": "`top_p=0.9`, beside a sort of each row. Flat logits are normal. Wall time.",
+    "Totals": "Random indices. PyTorch's `index_add_` is not repeatable. Wall time.",
     "Groups and search": "2^26 `int32` keys below 2^20. Device time, unless a row says wall.",
     "Small calls": "Wall time on `float32`. Every scan's peer is a plain `torch.cumsum` of 10,000.",
     "PyTorch": "Forward and backward passes together.",
@@ -59,19 +61,18 @@ def _table(rows: list[Row]) -> str:
 
 
 def _losses(sections: Sections) -> str:
-    lines = []
-    for section, rows in sections.items():
-        lost = [
-            f"{row.case} ({_against(row, row.best_rival)})"
-            for row in rows
-            if not row.listed and row.best_rival and row.speed_up(row.best_rival) < 1 - _NOISE
-        ]
-        lines += [f"- **{section}:** {'; '.join(lost)}."] if lost else []
+    lines = [
+        [section, row.case, _against(row, row.best_rival)]
+        for section, rows in sections.items()
+        for row in rows
+        if not row.listed and row.best_rival and row.speed_up(row.best_rival) < 1 - _NOISE
+    ]
     count = sum(not row.listed for rows in sections.values() for row in rows)
     opening = f"Losses in the tables are in bold. The benchmarks have {count} more cases"
     if not lines:
         return f"{opening}, and in none is a peer more than {_NOISE:.0%} ahead."
-    return f"{opening}, and a peer is more than {_NOISE:.0%} ahead in these:\n\n" + "\n".join(lines)
+    table = _markdown(["Table", "Case", "Against the best peer"], lines)
+    return f"{opening}, and a peer is more than {_NOISE:.0%} ahead in these:\n\n{table}"
 
 
 def _machine(machine: dict[str, Any]) -> str:

@@ -8,7 +8,16 @@ from typing import Any
 
 US = "numba_scan"
 # Bounds on our speed, and not rivals.
-YARDSTICKS = ("copy", "read", "undisturbed", "torch.neg", "a * b", "linear_recurrence")
+YARDSTICKS = (
+    "copy",
+    "read",
+    "undisturbed",
+    "torch.neg",
+    "a * b",
+    "linear_recurrence",
+    "our topk",
+    "our median",
+)
 
 
 @dataclass

@@ -141,7 +141,7 @@ def test_scan(race, name, dtype, shape):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-@pytest.mark.parametrize("lines", [1, 32, 1024, 2047, 2048, 4096, 12_256, 12_288, 32_768, 100_000])
+@pytest.mark.parametrize("lines", [1, 32, 992, 1024, 4096, 6112, 6144, 12_288, 32_768, 100_000])
 def test_any_number_of_lines(race, lines, axis):
     """On both sides of where lines get owners, beside the look-back on the same arrays."""
     length = 2**26 // lines // 1024 * 1024 or 1024

@@ -95,3 +95,56 @@ def test_median(race, shape):
     peers = {"PyTorch": by_torch, "CuPy": lambda: cp.median(x, -1)}
     case = f"median of {show(shape if x.ndim > 1 else x.size)}"
     race.side_by_side(TABLE, case, ours, peers)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((8192, 8192), 1), ((25, 2048, 2048), 0)], ids=str)
+def test_nanmedian(race, shape, axis):
+    whole = normal(race, shape)
+    x = whole.masked_fill(torch.from_dlpack(race.make.fractions(shape)) < 0.1, torch.nan)
+    ours, lower = functools.partial(numba_scan.nanmedian, x, axis), lambda: x.nanmedian(axis)
+    assert torch.equal(ours(), (lower().values - (-x).nanmedian(axis).values) / 2)
+    peers = {"PyTorch": lower, "our median": lambda: numba_scan.median(whole, axis)}
+    race.side_by_side(TABLE, f"nanmedian of {show(shape)}, axis {axis}, a tenth NaN", ours, peers)
+
+
+@pytest.mark.parametrize("cuts", ["a power law from 1", "a power law from 100", "1,000"])
+def test_topk_of_segments(race, cuts):
+    x, k = normal(race, 2**26), 32
+    if cuts == "a power law from 100":
+        offsets = torch.from_dlpack(race.make.offsets(2**26 // 100, None)) * 100
+        offsets[-1] = len(x)
+    else:
+        offsets = torch.from_dlpack(race.make.offsets(len(x), 1000 if cuts == "1,000" else None))
+    ours = functools.partial(numba_scan.topk, x, k, offsets=offsets)
+    by_sorting = functools.partial(numba_scan.sort, x, descending=True, offsets=offsets)
+    at = offsets[:-1, None] + torch.arange(k, device="cuda")
+    expected = by_sorting()[at.clamp(max=len(x) - 1)] * (at < offsets[1:, None])
+    values, indices = ours()
+    assert torch.equal(values, expected)
+    assert torch.equal(x[offsets[:-1, None] + indices] * (indices >= 0), expected)
+    case = f"top 32 of 2^26, in segments of {cuts}"
+    race.side_by_side(TABLE, case, ours, {"our segmented sort": by_sorting})
+
+
+@pytest.mark.parametrize(
+    ("shape", "k"),
+    [
+        ((256, 2**17), 50),
+        ((2**14, 256), 8),
+        *[((2**25 // n, n), 2048) for n in (2**13, 2**15, 2**17)],
+    ],
+    ids=str,
+)
+def test_topk_of_padded_rows(race, shape, k):
+    x = normal(race, shape)
+    lengths = (torch.from_dlpack(race.make.fractions(shape[0])) * shape[1]).long()
+    ours = functools.partial(numba_scan.topk, x, k, lengths=lengths)
+
+    def by_masking():
+        is_padding = torch.arange(shape[1], device="cuda") >= lengths[:, None]
+        return x.masked_fill(is_padding, -torch.inf).topk(k)
+
+    assert torch.equal(ours().values, by_masking().values.nan_to_num(neginf=0))
+    peers = {"PyTorch": by_masking, "our topk": lambda: numba_scan.topk(x, k)}
+    case = f"top {k:,} of {show(shape)}, with random `lengths`"
+    race.side_by_side(TABLE, case, ours, peers, listed=shape[1] in (2**13, 2**17))

@@ -103,7 +103,7 @@ class BincountPrimitive(Primitive[BincountOptions]):
     def in_numpy(self, inputs: Values, outs: Values, options: BincountOptions) -> Values | None:
         if options.size is not None or has_missing_values(inputs):
             return None
-        return [numpy_bincount(*inputs, minlength=options.minlength), None]
+        return [numpy_bincount(inputs[0], inputs[1], options.minlength), None]
 
     def suits_numpy(self, inputs: Operands, options: BincountOptions, results: Layouts) -> bool:
         """Some of its releases refuse uint64."""

@@ -203,7 +203,8 @@ class QuantilePrimitive(Primitive[QuantileOptions]):
 
     def in_numpy(self, inputs: Values, outs: Values, options: QuantileOptions) -> Values | None:
         keys, weights, offsets = three(inputs)
-        if offsets is not None or has_missing_values(inputs):  # which NumPy would read as data
+        # NumPy would read missing values as data.
+        if keys is None or offsets is not None or has_missing_values(inputs):
             return None
         given: Any = {"out": outs[0] if outs else None, "keepdims": options.keepdims}
         if options.method == "median":
@@ -226,7 +227,8 @@ def _fill_with_nan(plan: Planner, results: Array, warns: bool) -> None:
 def _warn_of_rows_of_nan(reduced: tuple[int, ...], keys: np.ndarray) -> None:
     """Only the rows that start with a NaN are read."""
     rows = np.moveaxis(keys[None], [axis + 1 for axis in reduced], range(-len(reduced), 0))
-    suspects = rows[np.isnan(dtypes.for_numpy(rows[(..., *[0] * len(reduced))]))]
+    firsts: Any = ..., *[0] * len(reduced)
+    suspects = rows[np.isnan(dtypes.for_numpy(rows[firsts]))]
     count = np.isnan(dtypes.for_numpy(suspects)).all(tuple(range(1, suspects.ndim))).sum()
     for _ in range(min(count, _MOST_WARNINGS)):
         errors.warn("All-NaN slice encountered", RuntimeWarning)

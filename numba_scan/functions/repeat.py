@@ -134,11 +134,14 @@ class RepeatPrimitive(Primitive[RepeatOptions]):
         return [options.axis or 0]
 
     def in_numpy(self, inputs: Values, outs: Values, options: RepeatOptions) -> Values | None:
-        if has_missing_values(inputs[1]):  # which NumPy would read as data
+        a, repeats = inputs
+        if options.size is not None or has_missing_values(
+            repeats
+        ):  # NumPy would read those as data
             return None
-        if options.times is not None:
-            return [numpy_repeat(inputs[0], options.times, options.axis)]
-        return None if options.size is not None else [numpy_repeat(*inputs, options.axis), None]
+        if options.times is None:
+            return [numpy_repeat(a, repeats, options.axis), None]
+        return [numpy_repeat(a, options.times, options.axis)]
 
     def suits_numpy(self, inputs: Operands, options: RepeatOptions, results: Layouts) -> bool:
         """It refuses counts of uint64."""

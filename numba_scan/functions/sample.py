@@ -18,6 +18,7 @@ from numba_scan.dispatch.recall import recalling
 from numba_scan.functions.arguments import check_per_row
 from numba_scan.operations import sorts
 
+_FLOATS = *dtypes.HALVES, FLOAT32, np.dtype(np.float64)
 _LONGEST_ROW = 2**31 - 1
 
 
@@ -84,13 +85,7 @@ class SamplePrimitive(Primitive[SampleOptions]):
 
     def infer(self, inputs: Operands, options: SampleOptions, outs: DTypes) -> Layouts:
         logits, *settings = inputs
-        dtype = logits and dtypes.native(logits.dtype)
-        if (
-            logits is None
-            or dtype is None
-            or dtypes.kind(dtype) != "f"
-            or not dtypes.is_supported(dtype)
-        ):
+        if logits is None or dtypes.native(logits.dtype) not in _FLOATS:
             raise TypeError(f"logits must be floats, not {logits and dtypes.name(logits.dtype)}")
         if not logits.shape or logits.shape[-1] > _LONGEST_ROW:
             raise ValueError(

@@ -26,7 +26,7 @@ MOST_BINS = 2**32 - 1  # a slot holds its bin's number plus 1, or 0 while it is 
 
 class HistogramSpec(NamedTuple):
     key_size: int
-    count: DType
+    dtype: DType  # of the counts
     words: int  # of shared memory: a power of two
     is_cache: bool
 
@@ -45,11 +45,11 @@ class Bins(NamedTuple):
 
 
 def build(spec: HistogramSpec) -> Kernel:
-    keys, Count = KeyFormat("integer", spec.key_size), numba.from_dtype(spec.count)
+    keys, Count = KeyFormat("integer", spec.key_size), numba.from_dtype(spec.dtype)
     Key, KEY_SIZE, COUNT_SIZE, IS_CACHE = (
         keys.radix_type,
         keys.size,
-        spec.count.itemsize,
+        spec.dtype.itemsize,
         spec.is_cache,
     )
     SLOTS, MOST_COUNT = spec.words // 2, 2 ** (8 * COUNT_SIZE - 1) - 1

@@ -47,8 +47,8 @@ class Bracket(NamedTuple):
 
     low: Any
     high: Any
-    first: int
-    last: int
+    first: Any
+    last: Any
     before: Tally  # of all earlier keys
     through: Tally  # of those and its own
 

@@ -11,7 +11,7 @@ from numba_scan.core.ranks import POSITION_ERROR
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.words import reinterpret
 
-_position, _snapped, _pair_at = map(device, (ranks.position, ranks.snapped, ranks.pair_at))
+_position, _snapped, _pair_at = device(ranks.position), device(ranks.snapped), device(ranks.pair_at)
 
 
 class Fraction(NamedTuple):
@@ -31,10 +31,9 @@ def float_bits(value: float) -> int:
 
 def as_argument(fraction: ranks.Fraction) -> Fraction:
     q, method, dtype = fraction
-    shifts = [float_bits(fraction.shift(each)) for each in (np.dtype(float), dtype)]
-    return Fraction(
-        float_bits(q), *shifts, int(dtype == np.float32), int(method.is_linear), method.snap
-    )
+    shift, narrow_shift = [float_bits(fraction.shift(each)) for each in (np.dtype(float), dtype)]
+    is_narrow, is_linear = int(dtype == np.float32), int(method.is_linear)
+    return Fraction(float_bits(q), shift, narrow_shift, is_narrow, is_linear, method.snap)
 
 
 @device
