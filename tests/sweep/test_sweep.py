@@ -1,3 +1,4 @@
+import functools
 import random
 import zlib
 from itertools import combinations, product
@@ -39,11 +40,16 @@ def _parameters():
                 yield pytest.param(device, name, case, marks=marks, id=title)
 
 
+@functools.cache
+def _lost_barriers(code):
+    return abandoned_barriers(disassemble(code))
+
+
 def _compile_and_read(kernels, target):
     """A lost barrier shows only under some data and timing, so look for it in the code as well."""
     binaries = compiler.compile_together(kernels, target)
     for (build, spec), binary in zip(kernels, binaries, strict=True):
-        assert abandoned_barriers(disassemble(binary.code)) == [], (build, spec)
+        assert _lost_barriers(binary.code) == [], (build, spec)
     return binaries
 
 
