@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from numba_scan import scan, sort_by_key
+from numba_scan import bincount, scan, sort_by_key
 
 row_count = 4
 rows = np.array([3, 0, 2, 0, 2], np.int32)
 columns = np.array([1, 2, 3, 0, 1], np.int32)
 values = np.array([5.0, 2.0, 4.0, 1.0, 3.0])
 
-pointers = scan(np.bincount(rows, minlength=row_count), include_initial=True)
+pointers = scan(bincount(rows, length=row_count), include_initial=True)
 _, (columns, values) = sort_by_key(rows, (columns, values))
 sort_by_key(columns, values, offsets=pointers, out=(columns, values))
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from numba_scan import cumulative_sum, sort_by_key, topk
+from numba_scan import bincount, cumulative_sum, reduce_by_index, repeat, sort_by_key, topk
 
 CHOICES = 2
 
@@ -12,13 +12,13 @@ def mixture(tokens, router, experts):
     weights = scores.softmax(-1).flatten()
 
     # Sorting by expert gives each one a contiguous batch, with its tokens in their original order.
-    owners = torch.arange(len(tokens), device=tokens.device).repeat_interleave(CHOICES)
+    owners = repeat(torch.arange(len(tokens), device=tokens.device), CHOICES)
     choices, (owners, weights) = sort_by_key(choices.flatten(), (owners, weights))
-    offsets = cumulative_sum(choices.bincount(minlength=len(experts)), include_initial=True)
+    offsets = cumulative_sum(bincount(choices, length=len(experts)), include_initial=True)
     batches = tokens[owners].tensor_split(offsets[1:-1].tolist())
 
     outputs = torch.cat([expert(batch) for expert, batch in zip(experts, batches, strict=True)])
-    return torch.zeros_like(tokens).index_add(0, owners, weights[:, None] * outputs)
+    return reduce_by_index(owners, weights[:, None] * outputs, length=len(tokens))
 
 
 def dense_mixture(tokens, router, experts):

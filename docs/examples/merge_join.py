@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from numba_scan import scan, searchsorted, sort
+from numba_scan import repeat, scan, searchsorted, sort
 
 left, right = np.array([7, 3, 9, 3]), np.array([3, 8, 7, 3, 1])
 
@@ -11,10 +11,9 @@ first = searchsorted(keys, left)
 matches = searchsorted(keys, left, side="right") - first
 
 # Each left row gets as many rows of the result as it has matches.
-offsets = scan(matches, include_initial=True)
-rows = np.arange(offsets[-1])
-from_left = searchsorted(offsets, rows, side="right") - 1
-from_right = order[first[from_left] + rows - offsets[from_left]]
+from_left = repeat(np.arange(len(left)), matches)
+shifts = first - scan(matches, exclusive=True)  # from a row of the result to its sorted key
+from_right = order[np.arange(len(from_left)) + shifts[from_left]]
 
 pairs = np.stack([from_left, from_right], axis=1)
 print(pairs)

@@ -5,15 +5,14 @@ The light that reaches a sample is the product of what each sample before it let
 
 import torch
 
-from numba_scan import scan
+from numba_scan import reduce, scan
 
 
 def render(opacity, colour, offsets):
     """One colour for each ray. Ray `i` has the samples from `offsets[i]` to `offsets[i + 1]`."""
     transmittance = scan(1 - opacity, "multiply", offsets=offsets, exclusive=True)
     light = (transmittance * opacity)[:, None] * colour
-    rays = torch.repeat_interleave(offsets.diff(), output_size=len(opacity))
-    return light.new_zeros(len(offsets) - 1, 3).index_add(0, rays, light)
+    return reduce(light, axis=0, offsets=offsets)
 
 
 def render_by_loop(opacity, colour, offsets):

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from numba_scan import reduce_by_key, sort_by_key, unique
+from numba_scan import reduce_by_index, unique
 
 points = np.random.default_rng(0).normal(size=(1000, 3))
 cells = np.floor(points / 0.5).astype(np.int32)
 
 voxels, voxel_of_point, counts = unique(cells, axis=0, return_inverse=True, return_counts=True)
-_, sums = reduce_by_key(*sort_by_key(voxel_of_point, points))
-centroids = sums / counts[:, None]
+centroids = reduce_by_index(voxel_of_point, points, length=len(voxels)) / counts[:, None]
 
 print(len(points), "points in", len(voxels), "voxels")
 assert np.array_equal(voxels, np.unique(cells, axis=0))
