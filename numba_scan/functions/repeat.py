@@ -17,7 +17,7 @@ from numba_scan.core.layout import dense
 from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Call, Device, DTypes, Layouts, Operands, Primitive, present
 from numba_scan.core.problems import Method
-from numba_scan.core.requirement import Requirement, is_negative
+from numba_scan.core.requirement import Requirement
 from numba_scan.core.rules import Batch, Point, Values, as_indices, resized, sliced
 from numba_scan.dispatch import apply
 from numba_scan.dispatch.recall import recalling
@@ -31,8 +31,6 @@ from numba_scan.functions.sizes import ZERO, Fill
 from numba_scan.interop.columns import has_missing_values
 from numba_scan.operations.scans import Scan, flattened, plan_scan
 from numba_scan.operators.algebra import Operator
-
-_COUNTS = Requirement(is_negative, "a negative count in repeats")
 
 
 @recalling
@@ -85,6 +83,16 @@ class RepeatOptions(NamedTuple):
     times: int | None = None  # the count of all, in place of `repeats`. No length is then given.
 
 
+def _good_counts(positions: int) -> Requirement:
+    """Their sum must not overflow."""
+    most = 2**62 // max(positions, 1)
+    return Requirement(_is_bad_count, "a negative count in repeats, or an enormous one", (most,))
+
+
+def _is_bad_count(count: Any, most: Any) -> Any:
+    return (count < 0) | (count > most)
+
+
 class RepeatPrimitive(Primitive[RepeatOptions]):
     """The inputs are `a` and `repeats`."""
 
@@ -105,7 +113,7 @@ class RepeatPrimitive(Primitive[RepeatOptions]):
                 f"repeats has shape {repeats.shape}, but needs one count for all, "
                 f"or one for each of the {shape[axis]} positions"
             )
-        repeats.check_values(_COUNTS.check)
+        repeats.check_values(lambda counts: _good_counts(shape[axis]).check(counts))
         count = sizes.result_length(options, 0, dtype)
         return [
             dense(dtype, resized(shape, axis, count)),
@@ -120,7 +128,7 @@ class RepeatPrimitive(Primitive[RepeatOptions]):
             shape = *a.shape[: axis + 1], options.times, *a.shape[axis + 1 :]
             plan.copy(target.reshaped(*shape), a.with_axis(axis + 1).broadcast_to(shape))
             return
-        plan.require(_COUNTS, repeats[0])
+        plan.require(_good_counts(a.shape[axis]), repeats[0])
         if a.shape[axis]:
             _plan_copies(plan, a, repeats[0], axis, target, length[0], options.method)
         else:

@@ -19,7 +19,7 @@ from numba_scan.functions.arguments import check_per_row
 from numba_scan.operations import sorts
 
 _FLOATS = *dtypes.HALVES, FLOAT32, np.dtype(np.float64)
-_LONGEST_ROW = 2**31 - 1
+_LONGEST_ROW = 2**24  # in a longer one, a GPU could not sum the lightest keys' weights accurately
 
 
 class Sample(NamedTuple):
@@ -51,7 +51,7 @@ def sample(
     3. Take the first whose running weight exceeds `uniform` times the kept weight.
 
     Args:
-        logits: Floats of shape (..., n). A key of -inf is never drawn.
+        logits: Floats of shape (..., n), with n up to 2^24. A key of -inf is never drawn.
         uniform: Random numbers in [0, 1), of shape (...).
         temperature: With 0, only the first key is kept.
 
@@ -89,7 +89,7 @@ class SamplePrimitive(Primitive[SampleOptions]):
             raise TypeError(f"logits must be floats, not {logits and dtypes.name(logits.dtype)}")
         if not logits.shape or logits.shape[-1] > _LONGEST_ROW:
             raise ValueError(
-                f"logits needs a last axis of under 2^31 keys, but has shape {logits.shape}"
+                f"logits needs a last axis of at most 2^24 keys, but has shape {logits.shape}"
             )
         if settings[0] is None:
             raise TypeError("uniform must be real numbers, not None")

@@ -89,6 +89,11 @@ def test_bincount_with_weights_and_a_least_length(place, rng):
     assert place(bincount, x > 9).tolist() == [(x <= 9).sum(), (x > 9).sum()]
 
 
+def test_the_greatest_unsigned_keys_are_left_out_like_any_other(place):
+    for _ in range(2):  # the second call would raise the first one's report
+        assert place(bincount, np.array([1, 2**63 + 1, 1], "u8"), length=3).tolist() == [0, 2, 0]
+
+
 COUNTS = {
     "even": lambda rng, count: np.full(count, 3),
     "mostly none": lambda rng, count: (rng.random(count) < 0.01) * 7,
@@ -162,6 +167,7 @@ def test_a_call_that_waits_raises_its_own_error(gpu, call):
         (lambda: bincount([0.5], length=1), TypeError, "x must be integers"),
         (lambda: bincount([0], minlength=3, length=2), ValueError, "less than minlength"),
         (lambda: repeat([1, 2, 3], [1, 2], size=3), ValueError, "repeats has shape"),
+        (lambda: repeat([1, 2], [2, 2**63 - 1], size=4), ValueError, "or an enormous one"),
         (lambda: repeat([1], -1), ValueError, "repeats must not be negative"),
     ],
 )

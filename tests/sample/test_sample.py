@@ -140,6 +140,7 @@ def test_bad_settings_on_a_gpu_are_reported_later(gpu, name, value, message):
     [
         ([[1, 2]], {}, TypeError, "logits must be floats, not int64"),
         (1.0, {}, ValueError, "logits needs a last axis"),
+        (np.broadcast_to(0.0, 2**24 + 1), {}, ValueError, "at most 2.24 keys"),
         ([[1.0, 2]], {"top_k": 1.5}, TypeError, "top_k must be integers"),
         ([[1.0, 2]], {"top_p": [0.5, 0.5]}, ValueError, r"top_p has shape \(2,\), but needs one"),
         ([[1.0, 2]], {"uniform": None}, TypeError, "uniform must be real"),

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from numba_scan import cumprod, cumsum, linear_recurrence, scan
+from numba_scan import cumprod, cumsum, linear_recurrence, matrix_recurrence, scan
 from numba_scan.cuda.scan import tuning
+from numba_scan.cuda.tuning import hardware
 from tests.scan.reference import expected
 from tests.sort.checks import slow
 from tests.sweep.scans import owned_shapes
@@ -90,3 +91,14 @@ def test_packed_sequences_in_place(on_gpu, rng, cuts, reverse):
     on_device = on_gpu.put(x)
     scan(on_device, offsets=offsets, out=on_device, **options)
     np.testing.assert_array_equal(on_gpu.get(on_device), want)
+
+
+@pytest.mark.slow
+def test_the_widest_matrices_fit_the_least_shared_memory(interpreter):
+    interpreter.pretend(architecture=75)
+    interpreter.use_full_tiles()
+    A, b = np.tile(np.eye(6, dtype="c16"), (10, 1, 1)), np.ones((10, 6), "c16")
+    h = interpreter.get(matrix_recurrence(interpreter.put(A), interpreter.put(b)))
+    np.testing.assert_array_equal(h, b.cumsum(0))
+    (launch,) = interpreter.launches
+    assert launch.build(launch.spec).dynamic_shared_bytes <= hardware(75).shared_bytes

@@ -37,7 +37,7 @@ def histogram(plan: Recorder, job: Histogram) -> None:
         counting.build,
         spec,
         max(blocks, (keys.size >> 31) + 1),  # each counts in 32 bits
-        counting.Keys(keys.address, keys.size, min(greatest, 2**63 - 1)),
+        counting.Keys(keys.address, keys.size, greatest if greatest < 2**63 else -1),
         counting.Bins(bins.address, used, copy_bits, job.length.address),
         plan.report(NEGATIVE_KEY.fault),
     )

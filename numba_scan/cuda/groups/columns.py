@@ -207,7 +207,7 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
         span = span_of(arrays.segments, tile.idx, grid.groups * grid.strip)
         strip = strip_of(arrays, tile, span)
         start = start_of(arrays, span, strip.tail_segment)
-        # A strip with no tail counts as a head. So does the next, and its value is never used.
+        # A strip with no tail counts as a head. So does the next strip, so nothing uses this tail.
         tail, has_head = items.states[0], start >= strip.top or strip.top >= strip.bottom
         if max(start, strip.top) < strip.bottom:
             tail = fold_rows(arrays, strip, max(start, strip.top), strip.bottom)

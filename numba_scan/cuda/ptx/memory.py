@@ -248,18 +248,15 @@ def load_vectors(
     count: int,
     skipped: int,
     cached: int,
-    fetched: int,
     policy: ir.Value,
 ) -> None:
     """Fill `tuples[:count]` with one load from each array, of at most 16 aligned bytes.
 
     The data bypasses L1 unless `cached`. An array whose bit is set in `skipped` is not read.
-    L2 is asked to fetch the `fetched` bytes around each load, if any. `policy` is None, or one
-    for L2.
+    `policy` is None, or one for L2.
     """
     builder, has_policy = code.builder, code.types["policy"] != types.none
     hints = ".L1::no_allocate" * (not cached) + ".L2::cache_hint" * has_policy
-    hints += f".L2::{fetched}B" if fetched else ""
     for field, kind in enumerate(code.types["tuples"].dtype):
         if skipped >> field & 1:
             continue

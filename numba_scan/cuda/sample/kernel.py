@@ -41,13 +41,12 @@ class Arrays(NamedTuple):
 
 
 @device
-def goal_of(step: int64, settings: Any, kept: Tally, heavy: int64) -> Tally:
-    """`heavy` is the number of keys that `min_p` lets through."""
+def goal_of(step: int64, settings: Any, kept: Tally, above_min_p: int64) -> Tally:
     if step == TOP_K:
         return Tally(int64(min(settings.top_k, 2.0**40)) - 1 if settings.temperature else 0, NEVER)
     if step == TOP_P_AND_MIN_P:
         needed = max(int64(math.ceil(settings.top_p * kept.weight)), 1)
-        return Tally(heavy - 1, needed - 1 if needed < kept.weight else NEVER)
+        return Tally(above_min_p - 1, needed - 1 if needed < kept.weight else NEVER)
     return Tally(NEVER, min(int64(settings.uniform * kept.weight), kept.weight - 1))
 
 
@@ -68,16 +67,16 @@ def build(spec: SampleSpec) -> Kernel:
 
     @device
     def draw(
-        arrays: Arrays, row: Row, scale: Scale, settings: Any, heavy: Any, memory: Any
+        arrays: Arrays, row: Row, scale: Scale, settings: Any, above_min_p: Any, memory: Any
     ) -> None:
         limit = -math.log2(float32(settings[0].min_p))
-        count_by_depth(row, scale, limit, memory.by_depth, heavy)
+        count_by_depth(row, scale, limit, memory.by_depth, above_min_p)
         kept, drawn = (
             depth_bin(memory.by_depth, scale, Tally(NEVER, NEVER)).through,
             memory.listed[0],
         )
         for step in range(DRAW + 1):
-            goal = goal_of(step, settings[0], kept, int64(heavy[0]))
+            goal = goal_of(step, settings[0], kept, int64(above_min_p[0]))
             if goal.keys < kept.keys - 1 or goal.weight < kept.weight:  # or else it keeps them all
                 drawn = select(row, scale, goal, memory)
                 kept = kept if step == DRAW else drawn.through
@@ -94,15 +93,22 @@ def build(spec: SampleSpec) -> Kernel:
     @cuda.jit
     def sample(arrays: Arrays, given: Any, top_shift: int64) -> None:
         number, memory = int64(cuda.blockIdx.x), prepare()
-        settings, heavy = shared(SettingsType, 1), shared(uint32, 1)
+        settings, above_min_p = shared(SettingsType, 1), shared(uint32, 1)
         row, is_bad = Row(arrays.logits + number * arrays.length * SIZE, arrays.length), False
         wait_for_stream()
         if thread_index() == 0:
-            (settings[0], is_bad), heavy[0] = read_settings(given, number), 0
+            (settings[0], is_bad), above_min_p[0] = read_settings(given, number), 0
         greatest = find_greatest(row)
         if not cuda.syncthreads_or(int32(is_bad)) and math.isfinite(greatest):
             halvings = min(Real(_LOG2_E) / Real(settings[0].temperature or 1.0), Real(LARGEST))
-            draw(arrays, row, Scale(greatest, halvings, int32(top_shift)), settings, heavy, memory)
+            draw(
+                arrays,
+                row,
+                Scale(greatest, halvings, int32(top_shift)),
+                settings,
+                above_min_p,
+                memory,
+            )
         elif thread_index() == 0:
             store_results(arrays, number, -1, float32(math.nan))
 

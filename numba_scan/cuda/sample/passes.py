@@ -103,24 +103,26 @@ def passes(spec: SampleSpec) -> Passes:
         return value_of(block_minima(key, key, shared(Key, 64))[0])
 
     @over_a_row
-    def sweep_by_depth(context: Any, heavy: int32, raw: Any, _: int64) -> int32:
+    def sweep_by_depth(context: Any, above_min_p: int32, raw: Any, _: int64) -> int32:
         scale, limit, table = context
         depth = depth_of(logit_of(raw), scale)
         if bin_of(depth) < 1 << DEPTH_BITS:
             lack = uint32((1 << MANTISSA_BITS) - weights.mantissa_of(depth, scale))
             tally.add(table, uint32(bin_of(depth) >> COARSER), lack, uint32(0))
-            heavy = int32(heavy + (depth <= limit))
-        return heavy
+            above_min_p = int32(above_min_p + (depth <= limit))
+        return above_min_p
 
     @device
-    def count_by_depth(row: Row, scale: Scale, limit: float32, table: Table, heavy: Any) -> None:
-        """Add the number of keys that are no deeper than `limit` to `heavy[0]`.
+    def count_by_depth(
+        row: Row, scale: Scale, limit: float32, table: Table, above_min_p: Any
+    ) -> None:
+        """Add the number of keys that are no deeper than `limit` to `above_min_p[0]`.
 
         The table gets what each mantissa lacks of the greatest. In a row of equal keys that is
         nothing, and so its threads do not queue for one bin.
         """
         shared_add(
-            heavy, 0, sweep_by_depth(row.address, row.length, (scale, limit, table), int32(0))
+            above_min_p, 0, sweep_by_depth(row.address, row.length, (scale, limit, table), int32(0))
         )
         cuda.syncthreads()
 

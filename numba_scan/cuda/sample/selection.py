@@ -124,7 +124,7 @@ def selection(spec: SampleSpec, passes: Passes) -> Selection:
     def select(row: Row, scale: Scale, goal: Tally, memory: Memory) -> Bracket:
         """A bracket that has only the goal, which the list then has too. Goals may only fall."""
         (_, table, found, listed), thread = memory, thread_index()
-        if listed[0].before.keys == NEVER or tally.passes(listed[0].before, goal):
+        if listed[0].before.keys == NEVER or tally.exceeds(listed[0].before, goal):
             list_keys(row, scale, goal, memory)
         bracket = listed[0]
         while size_of(bracket) > 1:

@@ -17,7 +17,11 @@ NEVER = 2**63 - 1
 
 
 class Tally(NamedTuple):
-    """Of some keys. A *goal* is the first key, in sorted order, to take either count past it."""
+    """The number and the weight of some keys.
+
+    As a *goal*, it stands for the first key in sorted order at which either running total exceeds
+    it. So `Tally(k - 1, NEVER)` is the k-th key.
+    """
 
     keys: int = 0
     weight: int = 0
@@ -39,7 +43,7 @@ TallyType, BinType = numba.typeof(Tally()), numba.typeof(Bin(0, Tally(), Tally()
 
 
 @device
-def passes(tally: Tally, goal: Tally) -> bool:
+def exceeds(tally: Tally, goal: Tally) -> bool:
     return (tally.keys > goal.keys) | (tally.weight > goal.weight)
 
 
@@ -101,7 +105,7 @@ def bin_finder(threads: int, share: int) -> Callable[..., Bin]:
                 plus(before, tallies[item]),
                 item == SHARE - 1 and thread == THREADS - 1,
             )
-            if not passes(before, goal) and (is_last or passes(through, goal)):
+            if not exceeds(before, goal) and (is_last or exceeds(through, goal)):
                 chosen[0] = Bin(thread * SHARE + item, before, through)
             before = through
         cuda.syncthreads()

@@ -53,20 +53,21 @@ def bin_of(depth: float32) -> uint32:
 
 
 @device
-def _lift(number: uint32, scale: Scale) -> int32:
-    """By how much less than the first bin this one shifts."""
+def _shift_saved(number: uint32, scale: Scale) -> int32:
+    """How much less this bin shifts than the first."""
     return min(int32(number >> _SHIFT_BITS), int32(scale.top_shift))
 
 
 @device
 def shift_of(number: uint32, scale: Scale) -> int32:
-    return int32(scale.top_shift - _lift(number, scale))
+    return int32(scale.top_shift - _shift_saved(number, scale))
 
 
 @device
 def mantissa_of(depth: float32, scale: Scale) -> uint32:
-    exponent = int32(127 + MANTISSA_BITS + _lift(bin_of(depth), scale))
-    return _rounded_product(exp2(-depth), reinterpret(int32(exponent << 23), float32))
+    exponent = int32(127 + MANTISSA_BITS + _shift_saved(bin_of(depth), scale))
+    power = min(exp2(-depth), float32(1))  # it is only approximate
+    return _rounded_product(power, reinterpret(int32(exponent << 23), float32))
 
 
 @device

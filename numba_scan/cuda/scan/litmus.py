@@ -69,7 +69,7 @@ def build(fenced: bool) -> Kernel:
         else:
             content = registers(_Word, 1)
             for _ in range(_POLLS):  # keeps the pair in step, if both are running
-                load_vectors((tile,), content, 1, 0, 0, 0, None)
+                load_vectors((tile,), content, 1, 0, 0, None)
                 if content[0][0]:
                     break
             saw_overwrite[lane] = content[0][0]

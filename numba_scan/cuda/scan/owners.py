@@ -72,41 +72,46 @@ def with_rising_columns(problem: ScanProblem) -> ScanProblem:
 
 
 def _serial_shape(problem: ScanProblem, tuning: ScanTuning) -> SerialShape:
-    is_rows = problem.shape[2] == 1
-    broadcast = constant_along_lines(problem.sources)
+    (outer, _, inner), broadcast = problem.shape, constant_along_lines(problem.sources)
     read = [source for index, source in enumerate(problem.sources) if not broadcast >> index & 1]
     sizes = [array.dtype.itemsize for array in (*read, *problem.targets)]
-    lines = WARP
-    if not is_rows:  # the wider a tile is, the better for DRAM, if there are still enough blocks
-        lines = floor_power(problem.shape[0] * problem.shape[2] // tuning.enough_serial_blocks)
-        lines = min(max(lines, tuning.column_bytes // max(sizes), WARP), tuning.movers, 128)
-    elements = max(floor_power(tuning.serial_bytes // sum(sizes)), WARP)
-    lines = min(lines, elements)
-    chunk = min(elements // lines, tuning.longest_chunks[is_rows])
+    room = max(tuning.serial_bytes // sum(sizes), WARP)  # the elements of each array in a tile
+    if inner == 1:
+        # A gap of one bank after each row puts the owners' elements on different banks.
+        lines, gap = WARP, max(4 // min(sizes), 1)
+        chunk = min(floor_power(room // lines - gap), tuning.longest_row_chunk)
+        vector, pitch = 1, chunk + gap * (chunk > 1)
+    else:  # the wider a tile is, the better for DRAM, as long as there are enough blocks
+        lines = floor_power(outer * inner // tuning.enough_serial_blocks)
+        lines = max(lines, tuning.column_bytes // max(sizes), WARP)
+        lines = min(lines, tuning.movers, floor_power(room))
+        chunk = min(floor_power(room // lines), tuning.longest_column_chunk)
+        vector, pitch = min(16 // max(sizes), chunk), 0
+        if not all(_has_vectors(array, vector) for array in (*read, *problem.targets)):
+            vector = 1
     words = sum(-(-source.dtype.itemsize // 4) for source in read)
-    batch = min(floor_power(tuning.batch_words // max(words, 1)), chunk, _LONGEST_BATCH)
-    vector = 1 if is_rows else min(16 // max(sizes), chunk)
-    if not _has_vectors([*read, *problem.targets], vector):
-        vector = 1
-    # A gap of one bank after each row puts the owners' elements on different banks.
-    pitch = chunk + (chunk > 1) * max(4 // min(sizes), 1) if is_rows else 0
     movers = min(tuning.movers, lines * chunk // vector)
-    is_light = _is_light(problem.operator) and vector > 2
-    blocks = tuning.serial_threads_per_sm // (lines + movers) if is_light else 1
+    needs_few_registers = _is_light(problem.operator) and vector > 2
     return SerialShape(
-        lines, movers, chunk, batch, vector, pitch, problem.heads != 0, broadcast, blocks
+        lines,
+        movers,
+        chunk,
+        batch=min(floor_power(tuning.batch_words // max(words, 1)), chunk, _LONGEST_BATCH),
+        vector=vector,
+        pitch=pitch,
+        segmented=problem.heads != 0,
+        broadcast=broadcast,
+        blocks_per_sm=tuning.serial_threads_per_sm // (lines + movers)
+        if needs_few_registers
+        else 1,
     )
 
 
-def _has_vectors(arrays: Sequence[Array], vector: int) -> bool:
+def _has_vectors(array: Array, vector: int) -> bool:
     """Whether so many columns can be moved together. That changes no bit of any result."""
-    for array in arrays:
-        size, (outer, along, inner) = array.dtype.itemsize, array.strides
-        if inner != size or (array.address | outer | along | array.shape[2] * size) % (
-            vector * size
-        ):
-            return False
-    return True
+    size, (outer, along, inner) = array.dtype.itemsize, array.strides
+    edges = array.address | outer | along | array.shape[2] * size
+    return inner == size and edges % (vector * size) == 0
 
 
 def _is_light(operator: Operator) -> bool:

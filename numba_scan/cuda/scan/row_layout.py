@@ -200,14 +200,14 @@ def row_layout(algebra: Algebra, shape: RowShape, threads: int, has_policy: bool
                 item = number * PIECE
                 more = item // VECTOR * ROUND + item % VECTOR + SOURCE_FLIP
                 addresses = source_at(source, grid, span, start, more)
-                load_vectors(addresses, piece, PIECE, BROADCAST, IN_PIECES, 0, policy)
+                load_vectors(addresses, piece, PIECE, BROADCAST, IN_PIECES, policy)
                 for index in unrolled(PIECE):
                     elements[item + index] = piece[index ^ SOURCE_FLIP]
         else:  # L1 merges these small loads. Past the end, the last element is read again.
             for item in unrolled(VECTOR * ROUNDS):
                 position = int32(start + item // VECTOR * ROUND + item % VECTOR)
                 addresses = source_at(source, grid, span, min(position, int32(span.size - 1)), 0)
-                load_vectors(addresses, offset(elements, item), 1, BROADCAST, 1, 0, policy)
+                load_vectors(addresses, offset(elements, item), 1, BROADCAST, 1, policy)
         if BROADCAST:  # one register serves all items, and what is computed from it is shared too
             constants = reinterpret(arrays.scalars.bits, Source)
             if not arrays.scalars.are_given:

@@ -45,7 +45,8 @@ class ScanTuning(NamedTuple):
     serial_threads_per_sm: int = 512  # limits a light operator's registers, if it moves vectors
     enough_serial_blocks: int = 192
     serial_bytes: int = 48 << 10  # the most that a tile's elements and results take
-    longest_chunks: tuple[int, int] = (128, 64)  # of columns, and of rows: at most `movers`
+    longest_column_chunk: int = 128
+    longest_row_chunk: int = 64  # at most `movers`
     batch_words: int = 32  # the registers that an owner fills with elements at a time
     piece: int = 512  # the positions in which the segments of one owner start
     # One segment may hold nearly all the elements, and leave all but its own owners idle. So no

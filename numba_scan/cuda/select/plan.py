@@ -17,7 +17,7 @@ from numba_scan.cuda.select.tuning import SelectTuning, Shape
 from numba_scan.cuda.sort.short.segments import Segments
 from numba_scan.operations import ragged
 
-_LONGEST_SEGMENTED = 1 << 31  # keys. The group before the first then has a number beyond the last.
+_LONGEST_SEGMENTED = 1 << 31  # keys: see `segments.py`
 
 
 def topk(plan: Recorder, job: Sort) -> None:
@@ -158,7 +158,8 @@ def find_rank(
             steps += sum(-(-bits // shape.digit_bits) for bits in (8 * keys.size, position_bits))
             records = plan.zeroed(rows.total * rank.record_bytes(shape))
         search = search._replace(few=tuning.few, row_blocks=row_blocks, records=records)
-        for step in range(-(skips_nan and row_blocks > 1), steps):
+        first = rank.COUNTING_STEP if skips_nan and row_blocks > 1 else 0
+        for step in range(first, steps):
             plan.launch(rank.build, spec, rows.total * row_blocks, rows, search, step)
 
 

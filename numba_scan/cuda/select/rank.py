@@ -43,8 +43,9 @@ HISTOGRAM = 96  # at the end, the positions of the candidates take its place
 
 # Three keys are found in each row: the key of the rank, the next key, and one that tells whether
 # the row has a NaN. That third one is the key that sorts last of all, as NaN does, if the row has
-# such a key. Otherwise it repeats the second. If NaN is skipped, its index is the number of others.
+# such a key. Otherwise it repeats the second. Its index is replaced by how many keys count.
 PICKS = 3
+COUNTING_STEP = -1  # in which the blocks that share a row count its NaNs, if those are skipped
 NOWHERE = 2**63 - 1
 
 
@@ -218,11 +219,11 @@ def build(spec: RankSpec) -> Kernel:
         record, is_shared = work.records + number * RECORD_BYTES, work.row_blocks > 1
 
         rank = min(work.rank, count - 1) if HAS_LENGTHS else work.rank
-        if SKIPS_NAN:  # blocks that share a row count in a step of their own, which is step -1
+        if SKIPS_NAN:
             nans = (
                 load(record + NANS, int64) if is_shared and step >= 0 else count_nans(row, strips)
             )
-            if step < 0:
+            if step == COUNTING_STEP:
                 if thread_index() == 0:
                     cuda.atomic.add(atomic_reference(record + NANS, uint64), 0, uint64(nans))
                 return

@@ -37,17 +37,16 @@ _TINY = 8  # keys
 
 
 @device
-def owned(level: Row, keys: Row, bits: int64) -> Row:
+def owned(level: Row, segment: Row, bits: int64) -> Row:
     """The segment's part of a level whose winners each stand for `2**bits` keys."""
-    first, end = -(-keys.first >> bits), keys.end >> bits
+    first, end = -(-segment.first >> bits), segment.end >> bits
     return Row(level.address, first, end, level.flip, level.padding, level.is_encoded)
 
 
 def build(spec: TournamentSpec) -> Kernel:
     keys, shape, _ = spec
-    level_of, _, select, allocate, store_results, store_padding, shared_bytes = tournament_code(
-        spec
-    )
+    code = tournament_code(spec)
+    level_of, _, select, allocate, store_results, store_padding, shared_bytes = code
     FEW = min(MOST_COUNTED, shape.capacity)
     Raw, SIZE, STRIP = keys.raw_type, keys.size, reading.strip_length(keys)
     THREADS, STRIP_BITS = shape.threads, STRIP.bit_length() - 1
@@ -55,39 +54,35 @@ def build(spec: TournamentSpec) -> Kernel:
 
     @device
     def descend(
-        whole: Row, keys: Row, tree: Tree, k: int64, found: Candidates, groups: Any
+        whole: Row, segment: Row, tree: Tree, k: int64, found: Candidates, groups: Any
     ) -> int32:
         """List the segment's first k keys and a few more, and return how many there are."""
-        top = int64(0)
-        while (
-            top < tree.height and keys.end - keys.first >> (top + 1) * tree.group_bits > 2 * k + 1
-        ):
+        top, size = int64(0), segment.end - segment.first
+        while top < tree.height and size >> (top + 1) * tree.group_bits > 2 * k + 1:
             top += 1
         strip_bits, length, bound = tree.group_bits - STRIP_BITS, int32(0), int64(Raw(-1))
         for height in range(top, -1, -1):
             level = level_of(whole, whole.end - whole.first, tree, 0, height)
-            level = owned(level, keys, height * tree.group_bits)
+            level = owned(level, segment, height * tree.group_bits)
             for slot in range(thread_index(), length, THREADS):
                 groups[slot] = found.positions[slot]
             if thread_index() == 0:
-                above = owned(level, keys, (height + 1) * tree.group_bits)
+                # A group of -1 wraps around to one beyond the end, and so has no keys either.
+                above = owned(level, segment, (height + 1) * tree.group_bits)
                 groups[length], groups[length + 1] = above.first - 1, above.end
             cuda.syncthreads()
             first = level.first // STRIP
-            count = (
-                (level.end - 1) // STRIP + 1 - first if height == top else length + 2 << strip_bits
-            )
+            end = (level.end - 1) // STRIP + 1
+            count = end - first if height == top else length + 2 << strip_bits
             strips = GroupStrips(count, height < top, groups, strip_bits, first)
             length, bound = select(level, strips, bound, k, found)
         return length
 
     @device
-    def list_all(keys: Row, found: Candidates) -> None:
-        for slot in range(thread_index(), keys.end - keys.first, THREADS):
-            found.keys[slot], found.positions[slot] = (
-                key_at(keys, keys.first + slot),
-                keys.first + slot,
-            )
+    def list_all(segment: Row, found: Candidates) -> None:
+        for slot in range(thread_index(), segment.end - segment.first, THREADS):
+            position = segment.first + slot
+            found.keys[slot], found.positions[slot] = key_at(segment, position), position
         cuda.syncthreads()
 
     @device
@@ -122,14 +117,14 @@ def build(spec: TournamentSpec) -> Kernel:
         found, groups = allocate()
         for turn in range(min(each, segments.number - first)):
             low, high = whole.first + shuffle(start, turn), whole.first + shuffle(end, turn)
-            keys = Row(whole.address, low, high, whole.flip, whole.padding, whole.is_encoded)
+            segment = Row(whole.address, low, high, whole.flip, whole.padding, whole.is_encoded)
             length = int32(min(high - low, FEW + 1))
             if length > _TINY:
                 if length <= FEW:
-                    list_all(keys, found)
+                    list_all(segment, found)
                 else:
-                    length = descend(whole, keys, tree, top.k, found, groups)
-                store_results(keys, top, first + turn, found, length)
+                    length = descend(whole, segment, tree, top.k, found, groups)
+                store_results(segment, top, first + turn, found, length)
                 cuda.syncthreads()  # before the list is used again
             store_padding(top, first + turn, length)
 
