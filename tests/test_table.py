@@ -176,6 +176,12 @@ CASES = {
         has_gradient=False,
         on_dask=False,
     ),
+    "searchsorted, a number": Case(
+        lambda x: ns.searchsorted(ns.sort(x[0]), 0.25) + 0 * (x[0] > 0),
+        lambda x: np.full(5, np.searchsorted(np.sort(x[0]), 0.25)),
+        has_gradient=False,
+        on_dask=False,
+    ),
     "topk, offsets": Case(
         lambda x: ns.topk(x, 3, axis=0, offsets=OFFSETS),
         lambda x: tuple(

@@ -30,6 +30,8 @@ def _is_more_than_its_elements(value: Any) -> bool:
 
 def as_elements(value: Any) -> Any:
     """A table, or a masked array that hides nothing, as a plain array. Any other value as it is."""
+    if isinstance(value, int | float):  # whose module PyTorch's compiler cannot look up
+        return value
     is_table = library_of(value) in _COLUMN_LIBRARIES and hasattr(type(value), "columns")
     if (is_table or isinstance(value, np.ma.MaskedArray)) and not has_missing_values(value):
         return np.asarray(value)

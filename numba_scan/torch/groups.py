@@ -107,7 +107,7 @@ def repeat_interleave(
         return repeat(input, repeats, dim)
     copies, length = repeat(input, repeats, dim, size=as_count(output_size, "output_size"))
     if not _compat.is_transformed():  # `vmap` has no rule for an assertion
-        torch._assert_async(length == output_size, "output_size must be the sum of repeats")
+        _compat.assert_async(length == output_size, "output_size must be the sum of repeats")
     return copies
 
 

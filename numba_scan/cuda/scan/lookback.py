@@ -28,7 +28,7 @@ _INVALID, _INCLUSIVE = 0, 2  # what a descriptor holds; 1 is an aggregate
 
 
 def window_steps(algebra: Algebra, tuning: ScanTuning, reads: int) -> tuple[Compiled, Compiled]:
-    """Make `read_window` and `fold`. A descriptor's *depth* in a window is 0 for the nearest."""
+    """Make `read_window` and `fold`. A descriptor's *distance* is 0 for the window's nearest."""
     combine, (Carry, _, restore, normalise, spare_words) = algebra.combine, algebra.carrying
     access = descriptors(Carry, spare_words)
     address_of, read = access.address_of, access.read
@@ -40,7 +40,7 @@ def window_steps(algebra: Algebra, tuning: ScanTuning, reads: int) -> tuple[Comp
     ) -> None:
         """For each column, read the `window` descriptors behind the `skipped` nearest ones.
 
-        `nearest` gets the depth of the nearest invalid one, and of the nearest inclusive one.
+        `nearest` gets the distance of the nearest invalid one, and of the nearest inclusive one.
         """
         thread, width = uint32(thread_index()), uint32(tile.width)
         first, column = int32(thread // width), int32(thread % width)
@@ -50,35 +50,35 @@ def window_steps(algebra: Algebra, tuning: ScanTuning, reads: int) -> tuple[Comp
         seen, status = registers(Carry, READS), registers(uint32, READS)
         for turn in unrolled(READS):
             # Past the window or the first tile, a repeated read is harmless and saves a branch.
-            depth = min(int32(first + turn * rounds), int32(window - 1))
-            index = max(tile.idx - 1 - skipped - depth, 0)
+            distance = min(int32(first + turn * rounds), int32(window - 1))
+            index = max(tile.idx - 1 - skipped - distance, 0)
             has_value, has_prefix, seen[turn] = read(
                 states, address_of(states, tile.column + column, index)
             )
             status[turn] = has_value + has_prefix
         invalid, inclusive = window, window
         for turn in unrolled(READS):
-            depth = int32(first + turn * rounds)
-            if depth < window:
-                values[int32(depth * width + column)] = seen[turn]
-                invalid = min(invalid, depth) if status[turn] == _INVALID else invalid
-                inclusive = min(inclusive, depth) if status[turn] == _INCLUSIVE else inclusive
+            distance = int32(first + turn * rounds)
+            if distance < window:
+                values[int32(distance * width + column)] = seen[turn]
+                invalid = min(invalid, distance) if status[turn] == _INVALID else invalid
+                inclusive = min(inclusive, distance) if status[turn] == _INCLUSIVE else inclusive
         cuda.atomic.min(nearest[0], uint32(column), invalid)
         cuda.atomic.min(nearest[1], uint32(column), inclusive)
 
     @device
-    def fold(prefix: Any, values: Any, width: int32, depth: int32) -> Any:
-        """Add a column's aggregates that are nearer than `depth` to `prefix`, farthest first."""
+    def fold(prefix: Any, values: Any, width: int32, distance: int32) -> Any:
+        """Add a column's aggregates that are nearer than `distance` to `prefix`, farthest first."""
         step = registers(Carry, _FOLD_STEP)
-        while depth >= _FOLD_STEP:
+        while distance >= _FOLD_STEP:
             for turn in unrolled(_FOLD_STEP):
-                step[turn] = values[int32((depth - 1 - turn) * width)]
+                step[turn] = values[int32((distance - 1 - turn) * width)]
             for turn in unrolled(_FOLD_STEP):
                 prefix = combine(prefix, restore(step[turn]))
-            depth = int32(depth - _FOLD_STEP)
-        while depth > 0:
-            depth = int32(depth - 1)
-            prefix = combine(prefix, restore(values[int32(depth * width)]))
+            distance = int32(distance - _FOLD_STEP)
+        while distance > 0:
+            distance = int32(distance - 1)
+            prefix = combine(prefix, restore(values[int32(distance * width)]))
         return normalise(prefix)
 
     return read_window, fold

@@ -26,6 +26,9 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 # Gives something true if `torch.compile` looks at each Python function that this thread calls.
 frame_watcher = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
+# Checks a 0-d tensor on its own device, with no wait.
+assert_async = torch._assert_async
+
 _included_keys = torch._C._dispatch_tls_local_include_set
 _KEYS: Any = torch._C.DispatchKey
 _ORDINARY = torch._C.DispatchKeySet(_KEYS.BackendSelect).add(_KEYS.ADInplaceOrView).raw_repr()
