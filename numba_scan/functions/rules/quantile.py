@@ -35,6 +35,8 @@ def jvp(at: Point[QuantileOptions], tangents: Values) -> Values:
 def vjp(at: Point[QuantileOptions], cotangents: Values, wanted: Sequence[bool]) -> Values:
     xp, (keys, *others), (result, *_), options = at
     shape, cotangent, rest = keys.shape, cotangents[0], [None] * len(others)
+    if cotangent is None:  # only the weights were used, which no small change of a key moves
+        return [None, *rest]
     if 0 in (*shape, *cotangent.shape):
         return [xp.full(shape, 0, cotangent), *rest]
     if _is_ragged(at):
