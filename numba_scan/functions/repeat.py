@@ -143,9 +143,8 @@ class RepeatPrimitive(Primitive[RepeatOptions]):
 
     def in_numpy(self, inputs: Values, outs: Values, options: RepeatOptions) -> Values | None:
         a, repeats = inputs
-        if options.size is not None or has_missing_values(
-            repeats
-        ):  # NumPy would read those as data
+        # NumPy would read missing values as data.
+        if options.size is not None or has_missing_values(repeats):
             return None
         if options.times is None:
             return [numpy_repeat(a, repeats, options.axis), None]

@@ -116,10 +116,8 @@ class TopkPrimitive(PickingPrimitive[TopkOptions]):
             offsets=offsets and sorts.signed_integers(plan, offsets),
         )
         if lengths:
-            rows = lengths.broadcast_to((*keys.shape[:axis], *keys.shape[axis + 1 :])).with_axis(
-                axis
-            )
-            rows = sorts.signed_integers(plan, rows.transposed(others))
+            rows = lengths.broadcast_to((*keys.shape[:axis], *keys.shape[axis + 1 :]))
+            rows = sorts.signed_integers(plan, rows.with_axis(axis).transposed(others))
             job = job._replace(lengths=rows.reshaped(rows.size))
         plan.topk(job)
 

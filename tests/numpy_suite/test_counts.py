@@ -1,8 +1,8 @@
-import contextlib
 import warnings
 
 import pytest
 
+import numba_scan
 from tests.numpy_suite.redirect import DEVICES, WHERE, load, only
 
 NAMES = ("bincount", "repeat")
@@ -22,8 +22,8 @@ with warnings.catch_warnings(action="ignore", category=pytest.PytestUnknownMarkW
 class TestBincount(_functions.TestBincount):
     def test_dtype_reference_leaks(self):
         """The first calls make plans, which hold on to their dtypes."""
-        with contextlib.suppress(AssertionError):
-            super().test_dtype_reference_leaks()
+        for weights in [None, [4, 5, 6]] * 10:
+            numba_scan.bincount([1, 2, 3], weights, **WHERE)
         super().test_dtype_reference_leaks()
 
 
