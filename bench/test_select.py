@@ -111,7 +111,7 @@ def test_nanmedian(race, shape, axis):
 def test_topk_of_segments(race, cuts):
     x, k = normal(race, 2**26), 32
     if cuts == "a power law from 100":
-        offsets = torch.from_dlpack(race.make.offsets(2**26 // 100, None)) * 100
+        offsets = torch.from_dlpack(race.make.offsets(len(x) // 100, None)) * 100
         offsets[-1] = len(x)
     else:
         offsets = torch.from_dlpack(race.make.offsets(len(x), 1000 if cuts == "1,000" else None))
@@ -137,11 +137,12 @@ def test_topk_of_segments(race, cuts):
 )
 def test_topk_of_padded_rows(race, shape, k):
     x = normal(race, shape)
-    lengths = (torch.from_dlpack(race.make.fractions(shape[0])) * shape[1]).long()
+    (rows, length), k = x.shape, min(k, x.shape[1])  # the shape may have been cut down
+    lengths = (torch.from_dlpack(race.make.fractions(rows)) * length).long()
     ours = functools.partial(numba_scan.topk, x, k, lengths=lengths)
 
     def by_masking():
-        is_padding = torch.arange(shape[1], device="cuda") >= lengths[:, None]
+        is_padding = torch.arange(length, device="cuda") >= lengths[:, None]
         return x.masked_fill(is_padding, -torch.inf).topk(k)
 
     assert torch.equal(ours().values, by_masking().values.nan_to_num(neginf=0))

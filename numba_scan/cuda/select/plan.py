@@ -32,7 +32,9 @@ def topk(plan: Recorder, job: Sort) -> None:
     shortest = max(tuning.shortest_selected, tuning.tournament_ratio * k)
     fits = k <= tuning.tournament_shapes[-1].capacity and length <= tournament.LONGEST_ROW
     has_one_key = not others  # complex128 has two radix keys
-
+    shortest_compacted = max(tuning.block_length, tuning.compaction_ratio * k) + 1
+    if job.lengths:  # a sort of whole rows would first need a padded copy of them
+        shortest_compacted = max(tuning.shortest_selected, k)
     with plan.phase():
         if job.offsets and has_one_key and fits and job.keys.size <= _LONGEST_SEGMENTED:
             _segments(plan, tuning, job, top)
@@ -42,7 +44,7 @@ def topk(plan: Recorder, job: Sort) -> None:
             _short_rows(plan, short_rows.ShortSpec(order.format, items), rows, top)
         elif has_one_key and fits and length >= shortest:
             _tournament(plan, tuning, order.format, rows, top)
-        elif has_one_key and length > max(tuning.block_length, tuning.compaction_ratio * k):
+        elif has_one_key and length >= shortest_compacted:
             _compact(plan, tuning, order, rows, top)
             chosen = Key(job.key_target, job.descending).sort(job.method, job.indices, True)
             plan.sort(chosen._replace(nan_is_greatest=job.nan_is_greatest))

@@ -11,12 +11,12 @@ a short segment, all the keys are candidates.
 
 from typing import Any
 
-from numba import cuda, int32, int64
+from numba import cuda, int32, int64, uint32
 
 from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.instructions import prefetch_line
+from numba_scan.cuda.ptx.instructions import ballot, count_bits, lowest_bit, prefetch_line
 from numba_scan.cuda.ptx.memory import load, store
 from numba_scan.cuda.ptx.words import shuffle
 from numba_scan.cuda.runtime.compiler import Kernel
@@ -103,30 +103,35 @@ def build(spec: TournamentSpec) -> Kernel:
     ) -> None:
         """A block takes `each` segments, up to one for each lane."""
         whole, first = row_at(rows, 0), int64(cuda.blockIdx.x) * each
-        own = min(first + (thread_index() & WARP - 1), segments.number - 1)
+        lane, count = thread_index() & WARP - 1, min(each, segments.number - first)
+        own = min(first + lane, segments.number - 1)
         start, end = bounds(segments, own)
         is_bad = (end < start) | (start < 0) | (end > rows.length) | ((own == 0) & (start != 0))
         if is_bad | ((own == segments.number - 1) & (end != rows.length)):
             send(report)
             start = end = int64(0)
-        if thread_index() < min(each, segments.number - first):
+        # Padding all the block's results at once is quicker than padding each after its keys.
+        if ballot(uint32((lane < count) & (end - start < top.k))):
+            store_padding(top, first * top.k, (first + count) * top.k)
+        cuda.syncthreads()
+        if thread_index() < count:
             if end - start <= _TINY:
                 rank_alone(whole, start, int32(end - start), top, own)
             else:
                 prefetch_line(rows.address + start * SIZE)
         found, groups = allocate()
-        for turn in range(min(each, segments.number - first)):
+        remaining = ballot(uint32((lane < count) & (end - start > _TINY)))
+        for _ in range(count_bits(remaining)):
+            turn, remaining = lowest_bit(remaining), uint32(remaining & (remaining - 1))
             low, high = whole.first + shuffle(start, turn), whole.first + shuffle(end, turn)
             segment = Row(whole.address, low, high, whole.flip, whole.padding, whole.is_encoded)
             length = int32(min(high - low, FEW + 1))
-            if length > _TINY:
-                if length <= FEW:
-                    list_all(segment, found)
-                else:
-                    length = descend(whole, segment, tree, top.k, found, groups)
-                store_results(segment, top, first + turn, found, length)
-                cuda.syncthreads()  # before the list is used again
-            store_padding(top, first + turn, length)
+            if length <= FEW:
+                list_all(segment, found)
+            else:
+                length = descend(whole, segment, tree, top.k, found, groups)
+            store_results(segment, top, first + turn, found, length)
+            cuda.syncthreads()  # before the list is used again
 
     parameters = Rows(), TopK(), Tree(), Segments(), 0, Report()
     return Kernel(top_of_segments, parameters, THREADS, shape.blocks_per_sm, shared_bytes)

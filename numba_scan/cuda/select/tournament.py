@@ -180,23 +180,19 @@ def tournament_code(spec: TournamentSpec) -> TournamentCode:
         if is_sorted:
             sort(found, length)
         for slot in range(thread_index(), min(length, top.k) if is_sorted else length, THREADS):
-            key, position, rank = (
-                found.keys[slot],
-                found.positions[slot],
-                int32(slot if is_sorted else 0),
-            )
+            key, position = found.keys[slot], found.positions[slot]
+            rank = int32(slot if is_sorted else 0)
             for other in range(0 if is_sorted else length):
-                rank = int32(
-                    rank + precedes(found.keys[other], found.positions[other], key, position)
-                )
+                is_before = precedes(found.keys[other], found.positions[other], key, position)
+                rank = int32(rank + is_before)
             if rank < top.k:
                 raw = load(keys.address + int64(position) * SIZE, Raw)
                 store(top.values + (number * top.k + rank) * SIZE, raw)
                 store(top.indices + (number * top.k + rank) * 8, position - keys.first)
 
     @device
-    def store_padding(top: TopK, number: int64, length: int32) -> None:
-        for slot in range(number * top.k + length + thread_index(), (number + 1) * top.k, THREADS):
+    def store_padding(top: TopK, first: int64, end: int64) -> None:
+        for slot in range(first + thread_index(), end, THREADS):
             store(top.values + slot * SIZE, Raw(0))
             store(top.indices + slot * 8, int64(-1))
 
@@ -245,7 +241,7 @@ def build(spec: TournamentSpec) -> Kernel:
         found, groups = allocate()
         length = descend(keys, rows.length, tree, row, top.k, found, groups)
         store_results(keys, top, row, found, length)
-        store_padding(top, row, length)
+        store_padding(top, row * top.k + length, (row + 1) * top.k)
 
     parameters = Rows(), TopK(), Tree(), Round()
     return Kernel(tournament, parameters, THREADS, shape.blocks_per_sm, shared_bytes)
