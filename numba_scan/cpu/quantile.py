@@ -54,11 +54,9 @@ def ragged_quantiles(
 ) -> None:
     """`keys` are sorted, and `order` has their indices."""
     offsets = np.arange(0, keys.size + 1, keys.shape[1]) if offsets is None else offsets
-    keys, starts, counts = (
-        _cast(keys.ravel(), _computed(keys.dtype)),
-        offsets[:-1],
-        np.diff(offsets),
-    )
+    keys = _cast(keys.ravel(), _computed(keys.dtype))
+    starts = offsets[:-1]
+    counts = np.diff(offsets)
     if job.skips_nan:
         counts = counts - np.diff(np.searchsorted(np.isnan(keys).nonzero()[0], offsets))
     last = keys.take(starts + counts - 1, mode="clip")

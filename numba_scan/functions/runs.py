@@ -143,10 +143,8 @@ class ReduceByKeyPrimitive(_RunsPrimitive[ReduceByKeyOptions]):
     def infer(self, inputs: Operands, options: ReduceByKeyOptions, outs: DTypes) -> Layouts:
         firsts, length = _keys_and_length(inputs[0], "keys", options)
         keys, *sources = present(inputs)
-        (shape, _), own = (
-            operands.common_layout(sources),
-            operands.result_dtypes(options, sources, ()),
-        )
+        shape, _ = operands.common_layout(sources)
+        own = operands.result_dtypes(options, sources, ())
         if shape[:1] != keys.shape:
             raise ValueError(f"keys has shape {keys.shape}, but must run along axis 0 of {shape}")
         shape = resized(shape, 0, sizes.result_length(options, shape[0], *own))

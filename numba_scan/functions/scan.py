@@ -152,10 +152,8 @@ class ScanPrimitive(Primitive[ScanOptions]):
 
     def infer(self, inputs: Operands, options: ScanOptions, outs: DTypes) -> Layouts:
         sources, given, offsets, keys = operands.named(inputs, options)
-        (shape, order), is_custom = (
-            operands.common_layout(sources),
-            isinstance(options.op, Snapshot),
-        )
+        shape, order = operands.common_layout(sources)
+        is_custom = isinstance(options.op, Snapshot)
         if options.drop_in and sources[0].adapter.is_labelled:
             raise UnsupportedInputError("cannot scan a labelled array into a GPU array")
         if options.exclusive and options.include_initial:

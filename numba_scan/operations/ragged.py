@@ -57,11 +57,9 @@ def topk_by_sorting(plan: Planner, job: Sort) -> None:
     plan.sort(job._replace(keys=source, key_target=target, indices=indices, offsets=offsets))
 
     starts, ends = (offsets.sliced(0, first, count).with_axis(1) for first in (0, 1))
-    ranks, at, found = (
-        plan.positions(k, INDEX),
-        plan.empty(INDEX, count, k),
-        plan.empty(order.dtype, count, k),
-    )
+    ranks = plan.positions(k, INDEX)
+    at = plan.empty(INDEX, count, k)
+    found = plan.empty(order.dtype, count, k)
     plan.map(_sorted_position, at, starts, ends, ranks)
     plan.take(job.key_target.reshaped(at.size), keys, 0, at.reshaped(at.size))
     plan.take(found.reshaped(at.size), order, 0, at.reshaped(at.size))

@@ -133,10 +133,8 @@ def jacobian_finder(step: Step, dialect: Dialect) -> Compiled:
 
     combine = jit(lambda left, right: right)
     if function:
-        op, keep = (
-            function.compile_with(for_duals(jit)),
-            dialect.each(list(map(cast, results, results))),
-        )
+        op = function.compile_with(for_duals(jit))
+        keep = dialect.each(list(map(cast, results, results)))
         if len(results) > 1 or (tuples and not mapping):
             combine = jit(lambda left, right: keep(op(left, right)))
         else:

@@ -46,12 +46,10 @@ class Bins(NamedTuple):
 
 def build(spec: HistogramSpec) -> Kernel:
     keys, Count = KeyFormat("integer", spec.key_size), numba.from_dtype(spec.dtype)
-    Key, KEY_SIZE, COUNT_SIZE, IS_CACHE = (
-        keys.radix_type,
-        keys.size,
-        spec.dtype.itemsize,
-        spec.is_cache,
-    )
+    Key = keys.radix_type
+    KEY_SIZE = keys.size
+    COUNT_SIZE = spec.dtype.itemsize
+    IS_CACHE = spec.is_cache
     SLOTS, MOST_COUNT = spec.words // 2, 2 ** (8 * COUNT_SIZE - 1) - 1
 
     @device

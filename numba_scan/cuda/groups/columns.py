@@ -108,10 +108,8 @@ def _batch_loader(rules: Algebra, spec: ColumnsSpec) -> Compiled:
     ) -> None:
         """If `count` is too few, the last row is read again. A branch would make each load wait."""
         source, (outer, inner) = arrays.source, strip.column
-        addresses, rows = (
-            element(source, outer, 0 if HAS_ORDER else first, inner),
-            registers(int32, BATCH),
-        )
+        addresses = element(source, outer, 0 if HAS_ORDER else first, inner)
+        rows = registers(int32, BATCH)
         if HAS_ORDER:
             for row in unrolled(BATCH):
                 rows[row] = load(arrays.order + 4 * first + 4 * min(row, count - 1), int32)
@@ -157,10 +155,8 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
     State, combine, lower, THREADS = rules.State, rules.combine, rules.lower, spec.tuning.threads
     _, bounds, span_of, check = path_code(spec.offset)
     load_batch, append_in_batch = _batch_loader(rules, spec), strip_appender(rules, spec.batch)
-    fold_rows, scan_groups = (
-        _row_folder(rules, load_batch, spec.batch),
-        group_scanner(rules, has_heads=True),
-    )
+    fold_rows = _row_folder(rules, load_batch, spec.batch)
+    scan_groups = group_scanner(rules, has_heads=True)
     read_initial, Source, BATCH = initial_reader(rules), rules.Source, spec.batch
     lift, append, ROOM = rules.lift, rules.append, spec.batch * THREADS
     # A loop cannot index registers. A row that is a batch by itself might not fit shared memory.

@@ -71,10 +71,8 @@ def build(spec: SampleSpec) -> Kernel:
     ) -> None:
         limit = -math.log2(float32(settings[0].min_p))
         count_by_depth(row, scale, limit, memory.by_depth, above_min_p)
-        kept, drawn = (
-            depth_bin(memory.by_depth, scale, Tally(NEVER, NEVER)).through,
-            memory.listed[0],
-        )
+        kept = depth_bin(memory.by_depth, scale, Tally(NEVER, NEVER)).through
+        drawn = memory.listed[0]
         for step in range(DRAW + 1):
             goal = goal_of(step, settings[0], kept, int64(above_min_p[0]))
             if goal.keys < kept.keys - 1 or goal.weight < kept.weight:  # or else it keeps them all
@@ -85,9 +83,8 @@ def build(spec: SampleSpec) -> Kernel:
             key, position = memory.found.keys[slot], memory.found.positions[slot]
             if is_inside(drawn, key, position):
                 total = float32(kept.weight) / float32(1 << MANTISSA_BITS + scale.top_shift)
-                log_prob = (
-                    float32(0) - depth_of(value_of(key), scale) - math.log2(total)
-                ) * float32(_LOG_2)
+                log2_prob = float32(0) - depth_of(value_of(key), scale) - math.log2(total)
+                log_prob = log2_prob * float32(_LOG_2)
                 store_results(arrays, int64(cuda.blockIdx.x), int64(position), log_prob)
 
     @cuda.jit
@@ -101,19 +98,11 @@ def build(spec: SampleSpec) -> Kernel:
         greatest = find_greatest(row)
         if not cuda.syncthreads_or(int32(is_bad)) and math.isfinite(greatest):
             halvings = min(Real(_LOG2_E) / Real(settings[0].temperature or 1.0), Real(LARGEST))
-            draw(
-                arrays,
-                row,
-                Scale(greatest, halvings, int32(top_shift)),
-                settings,
-                above_min_p,
-                memory,
-            )
+            scale = Scale(greatest, halvings, int32(top_shift))
+            draw(arrays, row, scale, settings, above_min_p, memory)
         elif thread_index() == 0:
             store_results(arrays, number, -1, float32(math.nan))
 
-    parameters, starts_early = (
-        (Arrays(), Settings(*[Setting()] * 5), 0),
-        hardware(architecture).starts_early,
-    )
+    parameters = Arrays(), Settings(*[Setting()] * 5), 0
+    starts_early = hardware(architecture).starts_early
     return Kernel(sample, parameters, THREADS, shape.blocks_per_sm, shared_bytes, starts_early)

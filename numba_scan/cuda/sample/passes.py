@@ -72,16 +72,12 @@ def is_inside(bracket: Bracket, key: Any, position: uint32) -> bool:
 
 def passes(spec: SampleSpec) -> Passes:
     (dtype, shape, architecture), keys = spec, spec.keys
-    Stored, Real, Key = (
-        numba.from_dtype(dtypes.storage(dtype)),
-        casts.working_type(dtype),
-        keys.radix_type,
-    )
+    Stored = numba.from_dtype(dtypes.storage(dtype))
+    Real = casts.working_type(dtype)
+    Key = keys.radix_type
     BINS, DIGIT_BITS, COARSER = shape.capacity, shape.digit_bits, DEPTH_BITS - shape.digit_bits
-    decode, block_minima = (
-        casts.reader(dtype, dtype, dialect(architecture)),
-        block_minimizer(Key, architecture),
-    )
+    decode = casts.reader(dtype, dtype, dialect(architecture))
+    block_minima = block_minimizer(Key, architecture)
     THREADS = shape.threads
     radix_key_of, raw_of = radix_key_function(keys), inverse_function(keys, device)
     logit_of = device(lambda raw: decode(reinterpret(raw, Stored)))
@@ -121,9 +117,8 @@ def passes(spec: SampleSpec) -> Passes:
         The table gets what each mantissa lacks of the greatest. In a row of equal keys that is
         nothing, and so its threads do not queue for one bin.
         """
-        shared_add(
-            above_min_p, 0, sweep_by_depth(row.address, row.length, (scale, limit, table), int32(0))
-        )
+        own = sweep_by_depth(row.address, row.length, (scale, limit, table), int32(0))
+        shared_add(above_min_p, 0, own)
         cuda.syncthreads()
 
     @over_a_row
@@ -148,10 +143,8 @@ def passes(spec: SampleSpec) -> Passes:
             found.length[0] = 0
         cuda.syncthreads()
         fine_bins = uint32(bins[0] << COARSER), uint32(bins[1] << COARSER)
-        edges, fits = (
-            (value_of(low), value_of(high), first, last),
-            through.keys - before.keys <= BINS,
-        )
+        edges = value_of(low), value_of(high), first, last
+        fits = through.keys - before.keys <= BINS
         context, nothing = (scale, fine_bins, edges, fits, found), (Real(-math.inf), Real(math.inf))
         greatest, least = sweep_to_collect(row.address, row.length, context, nothing)
         low, inverted = block_minima(key_of(greatest), Key(~key_of(least)), shared(Key, 64))
@@ -172,10 +165,8 @@ def passes(spec: SampleSpec) -> Passes:
             if bracket.low == bracket.high:
                 shared_add(table.keys, uint32(position - bracket.first) >> shift, 1)
             else:
-                weight, digit = (
-                    weights.weight_of(value_of(key), scale),
-                    uint32(Key(key - bracket.low) >> shift),
-                )
+                weight = weights.weight_of(value_of(key), scale)
+                digit = uint32(Key(key - bracket.low) >> shift)
                 tally.add(table, digit, uint32(weight), uint32(weight >> 32))
 
     @over_a_row

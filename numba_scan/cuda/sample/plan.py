@@ -12,9 +12,8 @@ from numba_scan.cuda.sample.passes import SampleSpec
 def sample(plan: Recorder, job: Sampling) -> None:
     tuned, (rows, length) = tuning.sample_tuning(plan.gpu.architecture), job.logits.shape
     logits, origins, k = job.logits, None, job.most_kept
-    if k <= tuned.most_selected and length >= max(
-        k * tuned.selection_ratio, tuned.shortest_selected
-    ):
+    shortest = max(k * tuned.selection_ratio, tuned.shortest_selected)
+    if k <= tuned.most_selected and length >= shortest:
         logits, origins = plan.empty(logits.dtype, rows, k), plan.empty(INDEX, rows, k)
         first = Sort(job.logits, "auto", descending=True, key_target=logits, indices=origins)
         plan.topk(first._replace(nan_is_greatest=True))  # so that the kernel still finds a NaN

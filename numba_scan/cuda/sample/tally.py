@@ -101,10 +101,8 @@ def bin_finder(threads: int, share: int) -> Callable[..., Bin]:
             )
         before = plus(plus(before, through), Tally(-own.keys, -own.weight))
         for item in unrolled(SHARE):
-            through, is_last = (
-                plus(before, tallies[item]),
-                item == SHARE - 1 and thread == THREADS - 1,
-            )
+            through = plus(before, tallies[item])
+            is_last = item == SHARE - 1 and thread == THREADS - 1
             if not exceeds(before, goal) and (is_last or exceeds(through, goal)):
                 chosen[0] = Bin(thread * SHARE + item, before, through)
             before = through

@@ -39,10 +39,8 @@ def build(spec: ScanSpec) -> Kernel:
 
     @cuda.jit
     def walk_rows(arrays: Arrays, tiles: int64) -> None:
-        items, prefix = (
-            Items(registers(Source, ITEMS), registers(State, ITEMS)),
-            registers(State, 1),
-        )
+        items = Items(registers(Source, ITEMS), registers(State, ITEMS))
+        prefix = registers(State, 1)
         row = one_row(arrays, int64(cuda.blockIdx.x))
         wait_for_stream()
         for index in range(tiles):

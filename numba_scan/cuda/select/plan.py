@@ -116,10 +116,8 @@ def _build_tree(
     tree, strip = tournament.Tree(address, size, height, group_bits), long_strip_length(spec.keys)
     for level in range(0 if descends and not height else 1, height + 1):
         strips = (rows.length >> (level - 1) * group_bits) // strip if level else 1
-        row_blocks, is_last = (
-            _row_blocks(plan, spec.shape, rows.total, strips),
-            descends and level == height,
-        )
+        row_blocks = _row_blocks(plan, spec.shape, rows.total, strips)
+        is_last = descends and level == height
         counters = plan.counters(8 * rows.total) if is_last and row_blocks > 1 else 0
         this = tournament.Round(level, row_blocks, counters, int(is_last))
         plan.launch(tournament.build, spec, rows.total * row_blocks, rows, top, tree, this)
@@ -170,13 +168,8 @@ def _compact(plan: Recorder, tuning: SelectTuning, order: KeyOrder, rows: Rows, 
     keys, shape = order.format, tuning.rank_shape
     picks, bounds = (plan.scratch(rows.total * rank.PICKS * size) for size in (keys.size, 8))
     spec = rank.RankSpec(keys, shape, has_lengths=bool(top.lengths.address))
-    find_rank(
-        plan,
-        tuning,
-        spec,
-        rows,
-        rank.Search(top.k - 1, picks, bounds, rank.PICKS, lengths=top.lengths),
-    )
+    search = rank.Search(top.k - 1, picks, bounds, rank.PICKS, lengths=top.lengths)
+    find_rank(plan, tuning, spec, rows, search)
     row_blocks = _row_blocks(plan, shape, rows.total, rows.length // strip_length(keys))
     counts = plan.scratch(8 * rows.total * row_blocks)
     for only_counts in (1, 0) if row_blocks > 1 else (0,):

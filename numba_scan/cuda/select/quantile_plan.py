@@ -53,10 +53,8 @@ def _select(
     plan: Recorder, tuning: tunings.SelectTuning, job: Quantiles, searches: Sequence[rank.Search]
 ) -> Table:
     whole, width = Sort(job.keys, job.method), rank.PICKS * len(searches)
-    rows, spec = (
-        rows_of(whole),
-        rank.RankSpec(whole.orders[0].format, tuning.rank_shape, job.skips_nan),
-    )
+    rows = rows_of(whole)
+    spec = rank.RankSpec(whole.orders[0].format, tuning.rank_shape, job.skips_nan)
     picks, indices = (plan.empty(dtype, rows.total, width) for dtype in (job.keys.dtype, INDEX))
     for number, search in enumerate(searches):
         keys, at = (x.sliced(1, rank.PICKS * number, 1).address for x in (picks, indices))

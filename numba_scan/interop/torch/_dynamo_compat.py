@@ -41,10 +41,8 @@ def guarded(context: Any, name: str, summary: Callable[[Any], Any]) -> Any:
     if any(isinstance(each, kinds) and each.source for each in changed):
         raise NotImplementedError("Dynamo has put off a change to a variable that it may read")
     sources: list[str] = []
-    recipe, helpers = (
-        _recipe(tracer, tracer.symbolic_locals[name], sources),
-        guards._get_closure_vars(),
-    )
+    recipe = _recipe(tracer, tracer.symbolic_locals[name], sources)
+    helpers = guards._get_closure_vars()
     values = f"[{', '.join(sources)}]"
     scope = {"L": tracer.output.local_scope, "G": tracer.output.global_scope, **helpers}
     expected = summary(recipe(eval(values, scope)))
