@@ -41,12 +41,14 @@ def test_an_unknown_name_gets_the_known_ones(arguments, known, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", common_calls.DTYPES)
 def test_each_call_can_be_planned_in_each_dtype(dtype, monkeypatch):
-    monkeypatch.setattr(common_calls, "_LENGTHS", [1, 1000, 10**7])
-    is_float = "float" in dtype or "complex" in dtype
-    refused = {"quantile"} if is_float else {"linear_recurrence", "matrix_recurrence", "quantile"}
-    assert all(
-        common_calls.gpu_kernels(name, dtype, 80) for name in common_calls.CALLS.keys() - refused
-    )
+    monkeypatch.setattr(common_calls, "_LENGTHS", [1, 1000, 10**7, 2**31, 2**33])
+    quantiles, recurrences = {"quantile", "nanquantile"}, {"linear_recurrence", "matrix_recurrence"}
+    refused = {"bincount"} if "float" in dtype else {"sample"}
+    refused |= {"bincount", *quantiles} if "complex" in dtype else set()
+    refused |= recurrences if "int" in dtype or dtype == "bool" else set()
+    refused |= quantiles if dtype == "bool" else set()
+    planned = {name for name in common_calls.CALLS if common_calls.gpu_kernels(name, dtype, 80)}
+    assert planned == common_calls.CALLS.keys() - refused
 
 
 @pytest.mark.slow

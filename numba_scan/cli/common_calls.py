@@ -22,6 +22,7 @@ from numba_scan.core.rules import Point
 from numba_scan.dispatch.eager import EXACT
 from numba_scan.dispatch.planning import symbolic_call
 from numba_scan.functions.recurrence import RECURRENCE, RecurrenceOptions
+from numba_scan.functions.sample import LONGEST_ROW
 from numba_scan.functions.sort_primitive import SORT, SortOptions
 from numba_scan.functions.topk import TOPK, TopkOptions
 from numba_scan.interop import ADAPTERS, describe
@@ -119,8 +120,9 @@ def _bincount(s: Sample, **where: Any) -> None:
 
 
 def _sample(s: Sample, **where: Any) -> None:
-    for top_k in (None, 50, 1000) if dtypes.kind(s.x.dtype) == "f" else ():
-        ns.sample(s.x, 0.5, top_k=top_k, **where)
+    if dtypes.kind(s.x.dtype) == "f" and s.axis == len(s.shape) - 1 and s.length <= LONGEST_ROW:
+        for top_k in None, 50, 1000:
+            ns.sample(s.x, 0.5, top_k=top_k, **where)
 
 
 def _along(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:

@@ -112,6 +112,18 @@ def _suits_numpy(inputs: Operands, options: CompressOptions, results: Layouts) -
     return options.size is None and all(d.isnative and d != dtypes.BFLOAT16 for d in given)
 
 
+def batch_of_slices(primitive: Primitive[Any], calls: Batch[Any]) -> Values | None:
+    """For a primitive whose second input chooses slices of its first, if all calls share that."""
+    xp, (a, choice), (_, is_each_its_own), _, options = calls
+    if is_each_its_own:
+        return None
+    if options.axis is None or a.ndim == 1:
+        a = calls.flattened(a)
+    axis = normalize_axis_index(options.axis or 0, a.ndim - 1) + 1
+    chosen, *length = xp.apply(primitive, (a, choice), options._replace(axis=axis))
+    return [chosen, *map(calls.repeated, length)]
+
+
 def check_elements(array: Operand | None, name: str) -> Operand:
     """An array whose elements are only compared or moved. Strings need the host."""
     if array is None:
@@ -188,14 +200,7 @@ class CompressPrimitive(PickingPrimitive[CompressOptions]):
         return [condition]
 
     def batch(self, calls: Batch[CompressOptions]) -> Values | None:
-        xp, (a, condition), (_, is_each_its_own), _, options = calls
-        if is_each_its_own:
-            return None
-        if options.axis is None or a.ndim == 1:
-            a = calls.flattened(a)
-        axis = normalize_axis_index(options.axis or 0, a.ndim - 1) + 1
-        kept, length = xp.apply(self, (a, condition), options._replace(axis=axis))
-        return [kept, calls.repeated(length)]
+        return batch_of_slices(self, calls)
 
 
 def kept_by(at: Point[Any], mask: Value, axis: int = 0) -> Pick:

@@ -24,7 +24,7 @@ from numba_scan.dispatch.recall import recalling
 from numba_scan.dispatch.sized import apply_sized
 from numba_scan.functions import sizes
 from numba_scan.functions.arguments import as_count, resolve_method
-from numba_scan.functions.compress import check_elements
+from numba_scan.functions.compress import batch_of_slices, check_elements
 from numba_scan.functions.reduce import REDUCE, ReduceOptions
 from numba_scan.functions.scan import SCAN, ScanOptions
 from numba_scan.functions.sizes import ZERO, Fill
@@ -157,14 +157,7 @@ class RepeatPrimitive(Primitive[RepeatOptions]):
         return options.size is None and is_plain and np.dtype(np.uint64) not in given[1:]
 
     def batch(self, calls: Batch[RepeatOptions]) -> Values | None:
-        xp, (a, repeats), (_, is_each_its_own), _, options = calls
-        if is_each_its_own:
-            return None
-        if options.axis is None or a.ndim == 1:
-            a = calls.flattened(a)
-        axis = normalize_axis_index(options.axis or 0, a.ndim - 1) + 1
-        copies, *length = xp.apply(self, (a, repeats), options._replace(axis=axis))
-        return [copies, *map(calls.repeated, length)]
+        return batch_of_slices(self, calls)
 
     def jvp(self, at: Point[RepeatOptions], tangents: Values) -> Values:
         copies, *length = at.xp.apply(

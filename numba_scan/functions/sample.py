@@ -19,7 +19,7 @@ from numba_scan.functions.arguments import check_per_row
 from numba_scan.operations import sorts
 
 _FLOATS = *dtypes.HALVES, FLOAT32, np.dtype(np.float64)
-_LONGEST_ROW = 2**24  # in a longer one, a GPU could not sum the lightest keys' weights accurately
+LONGEST_ROW = 2**24  # in a longer one, a GPU could not sum the lightest keys' weights accurately
 
 
 class Sample(NamedTuple):
@@ -87,7 +87,7 @@ class SamplePrimitive(Primitive[SampleOptions]):
         logits, *settings = inputs
         if logits is None or dtypes.native(logits.dtype) not in _FLOATS:
             raise TypeError(f"logits must be floats, not {logits and dtypes.name(logits.dtype)}")
-        if not logits.shape or logits.shape[-1] > _LONGEST_ROW:
+        if not logits.shape or logits.shape[-1] > LONGEST_ROW:
             raise ValueError(
                 f"logits needs a last axis of at most 2^24 keys, but has shape {logits.shape}"
             )
