@@ -8,6 +8,7 @@ import importlib
 
 from numba_scan import dispatch
 
+importlib.import_module("torch")
 dispatch.server("torch")  # which checks its version, before anything uses its private parts
 
 # ruff: noqa: E402

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.processes import run_python
+
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 ours = importlib.import_module("numba_scan.torch")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's own
@@ -366,6 +368,11 @@ assert [result.tolist() for result in results] == [
     [4.5, 6.75, 8.25, 8.75, 11, 19.5],
 ], results
 """
+
+
+def test_it_may_be_imported_before_pytorch():
+    script = "import numba_scan.torch as ours, torch; print(ours.cumsum(torch.ones(2), 0).tolist())"
+    assert run_python(script) == "[1.0, 2.0]\n"
 
 
 def test_a_saved_program_loads_in_a_new_process():

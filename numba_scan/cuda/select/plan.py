@@ -34,7 +34,7 @@ def topk(plan: Recorder, job: Sort) -> None:
     has_one_key = not others  # complex128 has two radix keys
     shortest_compacted = max(tuning.block_length, tuning.compaction_ratio * k) + 1
     if job.lengths:  # a sort of whole rows would first need a padded copy of them
-        shortest_compacted = max(tuning.shortest_selected, k)
+        shortest_compacted = max(tuning.shortest_selected, 2 * k)
     with plan.phase():
         if job.offsets and has_one_key and fits and job.keys.size <= _LONGEST_SEGMENTED:
             _segments(plan, tuning, job, top)
