@@ -24,7 +24,7 @@ TABLES = {
     "Your own kernels": "The kernels of the [tutorial](tutorial.md). Device time.",
     "Host arrays": "NumPy arrays in and out. Transfers are counted.",
     "Float quality": "The running sum of 2^28 `float32` values in [0, 1).",
-    "Other costs": "Scratch is a share of the input. A first call is in a new process.",
+    "Other costs": "Scratch is a share of the input.",
 }
 _NOISE = 0.05  # a peer that is ahead by less is not counted among the losses
 

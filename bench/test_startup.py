@@ -45,8 +45,8 @@ def test_first_call(timed_only, race, name, tmp_path):
         return float(done.stdout.split()[-1])
 
     compiling = race.clock(Rounds(first_call, 1))
-    race.record("Other costs", f"first {name}, compiling", {US: compiling})
-    race.record("Other costs", f"first {name}, from the disk cache", {US: first_call()})
+    race.record("Other costs", f"a process's first {name}, compiling", {US: compiling})
+    race.record("Other costs", f"a process's first {name}, from the cache", {US: first_call()})
 
 
 def footprint(call, monkeypatch):
