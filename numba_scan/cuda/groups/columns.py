@@ -180,15 +180,20 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
         return min(max(step - low, 0), arrays.segments.length), low
 
     @device
-    def strip_of(arrays: ColumnsArrays, tile: Tile, span: Span) -> Strip:
-        """A thread beyond the tile's columns or groups gets no rows and no markers."""
-        group, lane = group_and_lane(arrays.grid)
+    def strip_of(arrays: ColumnsArrays, tile: Tile) -> tuple[Span, Strip]:
+        """A thread beyond the tile's columns or groups gets no rows and no markers.
+
+        `scan` and `finish` each call this, as there are too few registers to keep the answer.
+        """
+        grid = arrays.grid
+        span = span_of(arrays.segments, tile.idx, grid.groups * grid.strip)
+        group, lane = group_and_lane(grid)
         top, segment = split(arrays, span, group)
         bottom, tail_segment = split(arrays, span, int32(group + 1))
-        if lane >= tile.width or group >= arrays.grid.groups:
+        if lane >= tile.width or group >= grid.groups:
             bottom, tail_segment = top, segment
-        column = divide(tile.column + lane, arrays.grid.inner)
-        return Strip(column, top, min(bottom, top + arrays.grid.strip), segment, tail_segment)
+        column = divide(tile.column + lane, grid.inner)
+        return span, Strip(column, top, min(bottom, top + grid.strip), segment, tail_segment)
 
     @device
     def start_of(arrays: ColumnsArrays, span: Span, segment: int64) -> int64:
@@ -200,8 +205,9 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
     def scan(arrays: ColumnsArrays, tile: Tile, items: Items) -> Any:
         grid, thread = arrays.grid, thread_index()
         totals = GroupTotals(shared(State, THREADS), shared(uint8, THREADS))
-        span = span_of(arrays.segments, tile.idx, grid.groups * grid.strip)
-        strip = strip_of(arrays, tile, span)
+        span, strip = strip_of(arrays, tile)
+        # This comes first, so that the span is not held in registers while the rows are read.
+        needs_prefix = tile.idx > 0 and start_of(arrays, span, span.segment) < span.first
         start = start_of(arrays, span, strip.tail_segment)
         # A strip with no tail counts as a head. So does the next strip, so nothing uses this tail.
         tail, has_head = items.states[0], start >= strip.top or strip.top >= strip.bottom
@@ -211,8 +217,7 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
         cuda.syncthreads()
         if thread < tile.width:
             tail, has_head = scan_groups(totals, (tail, has_head), grid.width, grid.groups)
-        needs_prefix = tile.idx > 0 and start_of(arrays, span, span.segment) < span.first
-        return Aggregate(tail, has_head or not needs_prefix, needs_prefix), (totals, span, strip)
+        return Aggregate(tail, has_head or not needs_prefix, needs_prefix), totals
 
     @device
     def total_above(grid: ColumnsGrid, totals: GroupTotals, prefixes: Any) -> Any:
@@ -235,11 +240,9 @@ def _tile(spec: ColumnsSpec, rules: Algebra) -> TileCode:
         store_each(element(arrays.target, outer, segment, inner), lower(total))
 
     @device
-    def finish(
-        arrays: ColumnsArrays, tile: Tile, items: Items, partial: Any, prefixes: Any
-    ) -> None:
+    def finish(arrays: ColumnsArrays, tile: Tile, items: Items, totals: Any, prefixes: Any) -> None:
         """Rows are loaded in whole batches, however short the segments are."""
-        (totals, span, strip), segments = partial, arrays.segments
+        (span, strip), segments = strip_of(arrays, tile), arrays.segments
         batch, arriving, top = own_batch(), registers(Source, BATCH), strip.top
         # Rows count from the strip's top. Those from `last` on are its tail.
         last = _clipped(start_of(arrays, span, strip.tail_segment) - top, 0, strip.bottom - top)
