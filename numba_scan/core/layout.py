@@ -61,13 +61,15 @@ class Layout(NamedTuple):
         starts.sort()
         return bool(np.diff(starts).min() < self.dtype.itemsize)
 
+    def broadcasts_to(self, shape: Shape) -> bool:
+        pairs = zip(reversed(self.shape), reversed(shape), strict=False)
+        return len(self.shape) <= len(shape) and all(have in (1, want) for have, want in pairs)
+
     def broadcast_to(self, shape: Shape) -> "Layout":
-        added = len(shape) - len(self.shape)
-        pairs = list(zip(self.shape, shape[max(added, 0) :], strict=False))
-        if added < 0 or any(have not in (1, want) for have, want in pairs):
+        if not self.broadcasts_to(shape):
             raise ValueError(f"cannot broadcast shape {self.shape} to {shape}")
-        kept = (s if have != 1 else 0 for s, (have, _) in zip(self.strides, pairs, strict=True))
-        return Layout(self.dtype, shape, (0,) * added + tuple(kept))
+        kept = (s if have != 1 else 0 for s, have in zip(self.strides, self.shape, strict=True))
+        return Layout(self.dtype, shape, (0,) * (len(shape) - len(self.shape)) + tuple(kept))
 
 
 def broadcast_shapes(first: Shape, second: Shape) -> Shape:

@@ -123,6 +123,7 @@ class Planner(ABC):
     def histogram(self, job: problems.Histogram) -> None: ...
 
     # Ordering
+
     @abstractmethod
     def sort(self, job: problems.Sort) -> None: ...
 

@@ -81,9 +81,7 @@ class Sort(NamedTuple):
     # int32. Those on the host have been checked, but those on a GPU may be anything.
     offsets: Array | None = None
     nan_is_greatest: bool = False  # as in PyTorch. Otherwise it comes last in both directions.
-    lengths: Array | None = (
-        None  # for `topk` alone: how many keys of each row count. They are dense.
-    )
+    lengths: Array | None = None  # dense, for `topk` alone: how many keys of each row count
 
     @property
     def nan_first(self) -> bool:

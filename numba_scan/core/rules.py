@@ -153,9 +153,13 @@ def take_rows(xp: Namespace, x: Value, rows: Value) -> Value:
 
 def spread_by_index(xp: Namespace, totals: Value, indices: Value) -> Value:
     """`totals[indices]`, with 0 for an index that has no total."""
+    return take_rows(xp, with_row_of_zeros(xp, totals), rows_of_totals(xp, indices, totals))
+
+
+def rows_of_totals(xp: Namespace, indices: Value, totals: Value) -> Value:
+    """The row that each index names. One that has none gets the row after the last."""
     indices, length = as_indices(xp, indices, totals), totals.shape[0]
-    is_inside = (indices >= 0) & (indices < length)
-    return take_rows(xp, with_row_of_zeros(xp, totals), xp.where(is_inside, indices, length))
+    return xp.where((indices >= 0) & (indices < length), indices, length)
 
 
 def with_row_of_zeros(xp: Namespace, x: Value) -> Value:

@@ -67,12 +67,10 @@ def check_per_row(value: Operand, name: str, rows: Shape, integers: bool = False
     if value.size and not is_number:
         wanted = "integers" if integers else "real numbers"
         raise TypeError(f"{name} must be {wanted}, not {dtypes.name(dtype)}")
-    try:
-        value.layout.broadcast_to(rows)
-    except ValueError:
+    if not value.layout.broadcasts_to(rows):
         raise ValueError(
             f"{name} has shape {value.shape}, but needs one value for each row, in shape {rows}"
-        ) from None
+        )
 
 
 def check_out_for_numpy(out: Any, shape: tuple[int, ...]) -> None:

@@ -19,6 +19,7 @@ from numba_scan.core.planner import Planner
 from numba_scan.core.primitive import Group, Item, Layouts, present
 from numba_scan.functions.arguments import as_dtype, as_pair, refuse_columns
 from numba_scan.interop import Adapter, Operand
+from numba_scan.operations.initial import check_initial
 from numba_scan.operations.sorts import check_index_dtype, check_out_dtype, refuse_own_order
 from numba_scan.operators import builtin, differentiability
 from numba_scan.operators.algebra import Operator
@@ -176,11 +177,15 @@ def result_dtypes(
     return tuple([min(dtype, adapter.widen(dtype), key=lambda d: d.itemsize) for dtype in own])
 
 
-def given_initial(initial: Sequence[Operand | None], count: int) -> list[Operand]:
-    """The `count` initial values, or none."""
-    values = present(initial)
+def checked_initial(
+    initial: Sequence[Operand | None], results: Sequence[DType], shape: Shape
+) -> list[Operand]:
+    """An initial value for each dtype of the `results`, or none. Each must broadcast to `shape`."""
+    values, count = present(initial), len(results)
     if values and (len(values) != count or not all(initial[:count])):
         raise TypeError(f"initial must have a value for each of the {count} results, not None")
+    for value, dtype in zip(values, results, strict=False):
+        check_initial(value, dtype, shape)
     return values
 
 

@@ -19,7 +19,7 @@ from numba_scan.functions.arguments import resolve_method
 from numba_scan.functions.operators import resolve_op, resolve_transform
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.indices import with_indices
-from numba_scan.operations.initial import check_initial, initial_shape
+from numba_scan.operations.initial import initial_shape
 from numba_scan.operations.reduction import plan_reduction
 from numba_scan.operations.scans import Scan
 from numba_scan.operations.segments import check_offset_values, check_segments
@@ -110,9 +110,7 @@ class ReducePrimitive(Primitive[ReduceOptions]):
         own = operands.result_dtypes(options, sources, outs[:-1] if options.indices else outs)
         axis = normalize_axis_index(options.axis, len(shape))
         result_shape = initial_shape(shape, axis, check_segments(offsets, None, shape, axis))
-        initial = operands.given_initial(given, len(own))
-        for value, dtype in zip(initial, own, strict=False):
-            check_initial(value, dtype, result_shape)
+        initial = operands.checked_initial(given, own, result_shape)
         if isinstance(options.op, Snapshot) and not initial and (offsets or not shape[axis]):
             raise ValueError("a custom operator needs initial with offsets, or for empty rows")
         if options.indices:

@@ -18,7 +18,6 @@ from numba_scan.functions.arguments import as_count, resolve_method
 from numba_scan.functions.operators import resolve_op, resolve_transform
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.by_index import indices_below, plan_by_index
-from numba_scan.operations.initial import check_initial
 from numba_scan.operations.scans import Scan
 from numba_scan.operators.snapshot import Snapshot
 
@@ -93,9 +92,8 @@ class ByIndexPrimitive(Primitive[ByIndexOptions]):
             )
         indices.check_values(indices_below(options.length).check)
         own = operands.result_dtypes(options, sources, outs)
-        initial, shape = operands.given_initial(given, len(own)), resized(shape, 0, options.length)
-        for value, dtype in zip(initial, own, strict=False):
-            check_initial(value, dtype, shape)
+        shape = resized(shape, 0, options.length)
+        initial = operands.checked_initial(given, own, shape)
         if isinstance(options.op, Snapshot) and not initial:
             raise ValueError("a custom operator needs initial, for the indices that do not occur")
         return [dense(dtype, shape) for dtype in own]

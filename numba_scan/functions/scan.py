@@ -23,7 +23,7 @@ from numba_scan.interop.columns import has_missing_values
 from numba_scan.interop.host import library_of
 from numba_scan.operations.associativity import check_associativity
 from numba_scan.operations.indices import with_indices
-from numba_scan.operations.initial import check_initial, initial_shape
+from numba_scan.operations.initial import initial_shape
 from numba_scan.operations.scans import Scan, flattened, plan_scan
 from numba_scan.operations.segments import check_segments
 from numba_scan.operators.snapshot import Snapshot
@@ -166,11 +166,8 @@ class ScanPrimitive(Primitive[ScanOptions]):
         segment_count = check_segments(offsets, keys, shape, axis, given)
         if options.include_initial and segment_count is not None:
             raise ValueError("include_initial cannot be combined with offsets or keys")
-        initial = operands.given_initial(given, len(own))
-        if initial:
-            for value, dtype in zip(initial, own, strict=True):
-                check_initial(value, dtype, initial_shape(shape, axis, segment_count))
-        elif is_custom and (options.exclusive or options.include_initial):
+        initial = operands.checked_initial(given, own, initial_shape(shape, axis, segment_count))
+        if is_custom and not initial and (options.exclusive or options.include_initial):
             raise ValueError("a custom operator needs initial for exclusive or include_initial")
 
         if options.indices:

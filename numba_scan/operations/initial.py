@@ -43,13 +43,11 @@ def check_initial(initial: Operand, dtype: DType, shape: Shape) -> None:
         raise TypeError(f"initial must be numeric, not {dtypes.name(given)}")
     if initial.device != HOST and _RANKS[dtypes.kind(given)] > _RANKS[dtypes.kind(dtype)]:
         raise TypeError(f"initial of dtype {dtypes.name(given)} does not fit {dtypes.name(dtype)}")
-    try:
-        initial.layout.broadcast_to(shape)
-    except ValueError:
+    if not initial.layout.broadcasts_to(shape):
         raise ValueError(
             f"initial has shape {initial.shape}, but must be a scalar "
             f"or have one value for each row or segment, in shape {shape}"
-        ) from None
+        )
     initial.check_values(functools.partial(cast_initial, dtypes.accumulated(dtype)))
 
 

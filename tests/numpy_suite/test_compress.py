@@ -2,14 +2,9 @@ import warnings
 
 import pytest
 
-from tests.numpy_suite.redirect import DEVICES, WHERE, load, only
+from tests.numpy_suite.redirect import load, only
 
 NAMES = ("compress",)
-
-
-@pytest.fixture(autouse=True, params=DEVICES)
-def device(request, monkeypatch):
-    monkeypatch.setitem(WHERE, "device", request.param)
 
 
 with warnings.catch_warnings(action="ignore", category=pytest.PytestUnknownMarkWarning):

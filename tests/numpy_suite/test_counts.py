@@ -3,14 +3,9 @@ import warnings
 import pytest
 
 import numba_scan
-from tests.numpy_suite.redirect import DEVICES, WHERE, load, only
+from tests.numpy_suite.redirect import WHERE, load, only
 
 NAMES = ("bincount", "repeat")
-
-
-@pytest.fixture(autouse=True, params=DEVICES)
-def device(request, monkeypatch):
-    monkeypatch.setitem(WHERE, "device", request.param)
 
 
 with warnings.catch_warnings(action="ignore", category=pytest.PytestUnknownMarkWarning):

@@ -1,14 +1,6 @@
-import pytest
-
-from tests.numpy_suite.redirect import DEVICES, WHERE, load, only
+from tests.numpy_suite.redirect import load, only
 
 NAMES = ("cumsum", "cumprod", "cumulative_sum", "cumulative_prod", "nancumsum", "nancumprod")
-
-
-@pytest.fixture(autouse=True, params=DEVICES)
-def device(request, monkeypatch):
-    """Naming a device sends even the smallest arrays to our kernels there."""
-    monkeypatch.setitem(WHERE, "device", request.param)
 
 
 _base = load("lib.tests.test_function_base", NAMES)

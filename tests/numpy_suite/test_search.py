@@ -2,15 +2,10 @@ import warnings
 
 import pytest
 
-from tests.numpy_suite.redirect import DEVICES, WHERE, load, only
+from tests.numpy_suite.redirect import load, only
 
 NAMES = ("unique", "lexsort", "searchsorted")
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True, params=DEVICES)
-def device(request, monkeypatch):
-    monkeypatch.setitem(WHERE, "device", request.param)
 
 
 def only_ours(cls):

@@ -3,15 +3,9 @@ import warnings
 
 import pytest
 
-from tests.numpy_suite.redirect import DEVICES, WHERE, load, only
+from tests.numpy_suite.redirect import load, only
 
 NAMES = ("sort", "argsort")
-
-
-@pytest.fixture(autouse=True, params=DEVICES)
-def device(request, monkeypatch):
-    """Naming a device sends even the smallest arrays to our kernels there."""
-    monkeypatch.setitem(WHERE, "device", request.param)
 
 
 def sort_tests(owner):

@@ -28,9 +28,7 @@ class MapSpec(NamedTuple):
     scalars: int  # a bit for each source that is one value, passed as its bits
     axes: int
     architecture: int
-    reports: bool = (
-        False  # whether it sends a report where the function is true, and stores nothing
-    )
+    reports: bool = False  # whether it only sends a report where the function is true
 
     def __repr__(self) -> str:
         """The disk cache knows the function by its name and its source."""

@@ -52,8 +52,7 @@ def _is_sum(options: ByIndexOptions) -> bool:
 def _as_reduce(at: Point[ByIndexOptions]) -> tuple[Point[ReduceOptions], Value]:
     """The same call of `reduce`, and the order in which that has the slices."""
     xp, inputs, results, (op, length, wanted, method, tuples, transform) = at
-    indices = rules.as_indices(xp, inputs[-1], results[0])
-    keys = xp.where((indices >= 0) & (indices < length), indices, length)
+    keys = rules.rows_of_totals(xp, inputs[-1], results[0])
     keys, order = xp.apply(SORT, (keys, None), SortOptions(0, False, None, method, indices=True))
     numbers = xp.arange(length + 2, keys)
     (offsets,) = xp.apply(SEARCHSORTED, (keys, numbers, None), SearchOptions("left", method))
