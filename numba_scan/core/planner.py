@@ -218,10 +218,7 @@ class Planner(ABC):
 
     def require(self, requirement: Requirement, values: Array) -> None:
         """Raise at once if values on the host are bad. A GPU reports its own at a later call."""
-        if values.shape or values.dtype != np.float64:
-            self.on_host(requirement.check, values)
-        else:  # one of Python's floats, of which a small call may have several
-            self.call(requirement.check_float, values.address)
+        self.on_host(requirement.check, values)
 
     def number(self, value: int) -> Array:
         """A constant, as a source for `map`."""

@@ -1,7 +1,6 @@
 """What the values of an argument must be, written once for the host and the GPU."""
 
 from collections.abc import Callable
-from ctypes import c_double
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +20,6 @@ class Requirement(NamedTuple):
         values = dtypes.for_numpy(values)
         if np.any(are_bad := self.is_bad(values, *self.limits)):
             raise ValueError(f"got {self.fault}: {values[are_bad][0]}")
-
-    def check_float(self, address: int) -> None:
-        if self.is_bad(value := c_double.from_address(address).value, *self.limits):
-            self.check(np.array(value))
 
 
 def is_negative(value: Any) -> Any:
