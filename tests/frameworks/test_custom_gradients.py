@@ -55,7 +55,7 @@ def test_operators(random, op):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", list(OPERATORS)[:6] + list(OPERATORS)[-3:])
+@pytest.mark.parametrize("op", OPERATORS)
 def test_operators_in_jax(device, op):
     jax, check_grads = pytest.importorskip("jax"), pytest.importorskip("jax.test_util").check_grads
     with jax.enable_x64(), jax.default_device(jax.devices(device)[0]):
