@@ -63,6 +63,8 @@ SMALL_TILES = {
     "sample": {
         "shapes": (Shape(32, 2, 32, digit_bits=5), Shape(64, 2, 128, digit_bits=7)),
         "keys_per_thread": 8,
+        "shortlist_ratio": 2,
+        "shortest_share": 200,
         "most_selected": 16,
         "selection_ratio": 8,
         "shortest_selected": 300,

@@ -82,6 +82,32 @@ def test_a_row_draws_the_same_in_any_batch_and_by_any_route(place, rng, kind):
     np.testing.assert_array_equal(np.concatenate(alone, 1), together)
 
 
+@pytest.mark.parametrize("kind", ["flat", "sorted", slow("peaked"), slow("ties")])
+def test_a_row_draws_the_same_however_it_is_shared_and_shortlisted(gpu, rng, kind):
+    """In a sorted row, one block finds the whole shortlist, which may be too much for it."""
+    length = 10**6 + 3 if gpu.is_real else 5003
+    logits = logits_of(rng, kind.replace("sorted", "flat"), (2, length)).astype("f4")
+    logits = np.sort(logits) / 2 if kind == "sorted" else logits
+    uniform, cuts = rng.random(2), {"top_k": np.array([length // 3, 9]), "top_p": 0.8}
+    if not gpu.is_real:
+        gpu.pretend(multiprocessors=8)
+    draws = []
+    for blocks, ratio in (1, 1), (1, length), (3, 1), (7, 8):
+        gpu.tune("sample", shortest_share=length // blocks, shortlist_ratio=ratio)
+        draws.append([*map(gpu.get, sample(gpu.put(logits), uniform, **cuts))])
+    check(draws[0], logits, uniform, **cuts)
+    np.testing.assert_array_equal(draws, draws[:1] * len(draws))
+
+
+@pytest.mark.parametrize("edge", [0.499, 0.501, 15.49, 15.51])
+def test_many_keys_at_the_edge_of_a_bin_keep_their_weight(place, edge):
+    """A bin is a 48th of a halving, or 16 of those. Its sum wraps around many times."""
+    length = 5 * 10**6 if place.device.is_real else 15_000
+    logits = np.full((1, length), -edge / 48 * np.log(2), "f4")
+    logits[0, 3] = 0
+    check(place(sample, logits, 0.7, top_p=0.9), logits, 0.7, top_p=0.9)
+
+
 def test_a_long_tail_of_light_keys_keeps_its_weight(place):
     length = vocabulary(place)
     logits = np.full((1, length), -15.25, "f4")

@@ -136,7 +136,7 @@ def test_kernels_fit(architecture, dtype):
     for is_ragged in False, True:
         spec = interpolate.InterpolateSpec(dtype, dtype, "lerp", is_ragged, architecture)
         assert_fits(interpolate.build, spec, architecture)
-    spec = SampleSpec(dtype, sample_tuning(architecture).shapes[-1], architecture)
+    spec = SampleSpec(dtype, sample_tuning(architecture).shapes[-1], architecture, is_long=True)
     assert_fits(sampling.build, spec, architecture)
 
 

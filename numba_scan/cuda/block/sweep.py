@@ -10,18 +10,16 @@ from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load_once, registers
 from numba_scan.cuda.ptx.unroll import unrolled
 
-IN_FLIGHT = 4  # 16-byte loads of each thread
 
-
-def sweeper(keys: KeyFormat, threads: int, visit: Any) -> Any:
+def sweeper(keys: KeyFormat, threads: int, visit: Any, in_flight: int = 4) -> Any:
     """Make `sweep(address, count, context, state)`, in which a block shares out `count` keys.
 
     Each thread passes its `state` through `visit(context, state, raw, position)` for each of its
-    keys, and returns the last one.
+    keys, and returns the last one. It has `in_flight` loads of 16 bytes under way at once.
     """
     Raw, SIZE, WIDTH = keys.raw_type, keys.size, 16 // keys.size
     Vector = types.UniTuple(Raw, WIDTH)
-    ROUND = IN_FLIGHT * threads * WIDTH
+    IN_FLIGHT, ROUND = in_flight, in_flight * threads * WIDTH
 
     @device
     def sweep(address: int64, count: int64, context: Any, state: Any) -> Any:

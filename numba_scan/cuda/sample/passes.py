@@ -16,12 +16,14 @@ from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.dialect import dialect
 from numba_scan.cuda.indexing import bit_length, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import shared, shared_add
+from numba_scan.cuda.ptx.memory import load, shared, shared_add
+from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import reinterpret
 from numba_scan.cuda.sample import tally, weights
 from numba_scan.cuda.sample.tally import Table, Tally
 from numba_scan.cuda.sample.weights import DEPTH_BITS, MANTISSA_BITS, Scale, bin_of, depth_of
 from numba_scan.cuda.select.candidates import Candidates
+from numba_scan.cuda.select.radix import bins_per_thread
 from numba_scan.cuda.select.tuning import Shape
 from numba_scan.operators import casts
 
@@ -30,6 +32,7 @@ class SampleSpec(NamedTuple):
     dtype: DType
     shape: Shape  # which lists as many keys as it has bins
     architecture: int
+    is_long: bool  # whether the row gets a shortlist, and may be shared among blocks
 
     @property
     def keys(self) -> KeyFormat:
@@ -38,8 +41,11 @@ class SampleSpec(NamedTuple):
 
 
 class Row(NamedTuple):
+    """Logits in global memory: a whole row, a block's share of one, or a shortlist."""
+
     address: int
     length: int
+    origins: int  # for a shortlist, the address of each key's uint32 position in its row, or else 0
 
 
 class Bracket(NamedTuple):
@@ -55,10 +61,10 @@ class Bracket(NamedTuple):
 
 class Passes(NamedTuple):
     find_greatest: Callable[..., Any]
-    count_by_depth: Callable[..., None]  # this and `count_by_key` end with a barrier
-    collect: Callable[..., Bracket]
+    count_by_depth: Callable[..., None]
+    collect: Callable[..., Any]
     count_by_key: Callable[..., None]
-    # These three are for single keys.
+    # The rest are for single keys.
     value_of: Callable[..., Any]  # (radix key) -> its logit
     digit_shift: Callable[..., int]  # (bracket) -> the logarithm of the width of each of its bins
     count_key: Callable[..., None]
@@ -70,22 +76,37 @@ def is_inside(bracket: Bracket, key: Any, position: uint32) -> bool:
     return has_key & (position >= bracket.first) & (position <= bracket.last)
 
 
+@device
+def _position_in_row(origins: int64, position: int64) -> uint32:
+    return load(origins + 4 * position, uint32) if origins else uint32(position)
+
+
+def logit_reader(spec: SampleSpec) -> Callable[..., Any]:
+    """Make `logit_of(raw)`, for the bits that a sweep reads."""
+    Stored = numba.from_dtype(dtypes.storage(spec.dtype))
+    decode = casts.reader(spec.dtype, spec.dtype, dialect(spec.architecture))
+    return device(lambda raw: decode(reinterpret(raw, Stored)))
+
+
+def row_sweeper(spec: SampleSpec, in_flight: int = 4) -> Callable[..., Any]:
+    """A decorator that makes a `visit` into a sweep. See `sweeper`."""
+    keys = KeyFormat("integer", spec.dtype.itemsize)
+    return lambda visit: sweeper(keys, spec.shape.threads, device(visit), in_flight)
+
+
 def passes(spec: SampleSpec) -> Passes:
-    (dtype, shape, architecture), keys = spec, spec.keys
-    Stored = numba.from_dtype(dtypes.storage(dtype))
+    (dtype, shape, architecture, _), keys = spec, spec.keys
     Real = casts.working_type(dtype)
     Key = keys.radix_type
     BINS, DIGIT_BITS, COARSER = shape.capacity, shape.digit_bits, DEPTH_BITS - shape.digit_bits
-    decode = casts.reader(dtype, dtype, dialect(architecture))
+    logit_of, over_a_row = logit_reader(spec), row_sweeper(spec)
+    beside_a_selection = row_sweeper(spec, in_flight=2)  # which holds many registers
     block_minima = block_minimizer(Key, architecture)
-    THREADS = shape.threads
+    THREADS, SHARE, SIZE = shape.threads, bins_per_thread(shape), dtype.itemsize
+    PIECE = 2**31 // (weights.SPREAD << COARSER)
     radix_key_of, raw_of = radix_key_function(keys), inverse_function(keys, device)
-    logit_of = device(lambda raw: decode(reinterpret(raw, Stored)))
     key_of = device(lambda logit: radix_key_of(reinterpret(logit, Key), -1))  # in descending order
     value_of = device(lambda key: reinterpret(raw_of(Key(~key)), Real))
-
-    def over_a_row(visit: Callable[..., Any]) -> Any:
-        return sweeper(KeyFormat("integer", dtype.itemsize), THREADS, device(visit))
 
     @over_a_row
     def sweep_for_greatest(_: int64, greatest: Any, raw: Any, position: int64) -> Any:
@@ -100,34 +121,59 @@ def passes(spec: SampleSpec) -> Passes:
 
     @over_a_row
     def sweep_by_depth(context: Any, above_min_p: int32, raw: Any, _: int64) -> int32:
-        scale, limit, table = context
+        """The table gets what each mantissa lacks of the greatest.
+
+        In a row of equal keys that is nothing. Each lane adds its nothing to a different bin, so
+        that they do not queue for one.
+        """
+        scale, limit, table, lane = context
         depth = depth_of(logit_of(raw), scale)
         if bin_of(depth) < 1 << DEPTH_BITS:
+            number = uint32(bin_of(depth) >> COARSER)
             lack = uint32((1 << MANTISSA_BITS) - weights.mantissa_of(depth, scale))
-            tally.add(table, uint32(bin_of(depth) >> COARSER), lack, uint32(0))
-            above_min_p = int32(above_min_p + (depth <= limit))
-        return above_min_p
+            shared_add(table.keys, number, 1)
+            shared_add(table.low, number if lack else lane, lack)
+        return int32(above_min_p + (depth <= limit))
+
+    @device
+    def take_bin(table: Table, number: int32, scale: Scale) -> Tally:
+        """Empty a bin. Its sum may have wrapped around, but is within 2**31 of an estimate."""
+        (count, lack), first_bin = tally.entry(table, number), uint32(number << COARSER)
+        tally.clear(table, number)
+        estimate = count * weights.typical_mantissa(first_bin, 1 << COARSER, scale)
+        total = estimate + int32((count << MANTISSA_BITS) - lack - estimate)
+        return Tally(count, total << weights.shift_of(first_bin, scale))
 
     @device
     def count_by_depth(
-        row: Row, scale: Scale, limit: float32, table: Table, above_min_p: Any
+        row: Row, scale: Scale, limit: float32, table: Table, tallies: Any, above_min_p: Any
     ) -> None:
-        """Add the number of keys that are no deeper than `limit` to `above_min_p[0]`.
+        """Fill each thread's `tallies`, and count the keys that are no deeper than `limit`.
 
-        The table gets what each mantissa lacks of the greatest. In a row of equal keys that is
-        nothing, and so its threads do not queue for one bin.
+        Carrying a sum into a second word would double the work for each key. So the row is taken
+        in pieces, which are short enough for `take_bin` to restore what was not carried.
         """
-        own = sweep_by_depth(row.address, row.length, (scale, limit, table), int32(0))
-        shared_add(above_min_p, 0, own)
-        cuda.syncthreads()
+        context = scale, limit, table, uint32(thread_index() & 31)
+        for item in unrolled(SHARE):
+            tallies[item] = Tally(0, 0)
+        for start in range(0, row.length, PIECE):
+            length = min(PIECE, row.length - start)
+            own = sweep_by_depth(row.address + start * SIZE, length, context, int32(0))
+            shared_add(above_min_p, 0, own)
+            cuda.syncthreads()
+            for item in unrolled(SHARE):
+                added = take_bin(table, int32(thread_index() * SHARE + item), scale)
+                tallies[item] = tally.plus(tallies[item], added)
+            cuda.syncthreads()
 
-    @over_a_row
+    @beside_a_selection
     def sweep_to_collect(context: Any, extremes: Any, raw: Any, position: int64) -> Any:
         """It compares logits, which is quicker than making their radix keys."""
-        scale, (first_bin, bins), (greatest, least, first, last), fits, found = context
-        logit, at = logit_of(raw), uint32(position)
+        scale, (first_bin, bins), (greatest, least, first, last), origins, fits, found = context
+        logit = logit_of(raw)
         if uint32(bin_of(depth_of(logit, scale)) - first_bin) >= bins:
             return extremes
+        at = _position_in_row(origins, position)
         if (logit <= greatest) & (logit >= least) & (at >= first) & (at <= last):
             extremes = max(extremes[0], logit), min(extremes[1], logit)
             if fits:
@@ -136,8 +182,8 @@ def passes(spec: SampleSpec) -> Passes:
         return extremes
 
     @device
-    def collect(row: Row, scale: Scale, bins: Any, bracket: Bracket, found: Candidates) -> Bracket:
-        """Cut a bracket to the keys that it has in some bins, and list those if they fit."""
+    def collect(row: Row, scale: Scale, bins: Any, bracket: Bracket, found: Candidates) -> Any:
+        """List the keys that a bracket has in some bins, if they fit. Returns their range."""
         low, high, first, last, before, through = bracket
         if thread_index() == 0:
             found.length[0] = 0
@@ -145,12 +191,13 @@ def passes(spec: SampleSpec) -> Passes:
         fine_bins = uint32(bins[0] << COARSER), uint32(bins[1] << COARSER)
         edges = value_of(low), value_of(high), first, last
         fits = through.keys - before.keys <= BINS
-        context, nothing = (scale, fine_bins, edges, fits, found), (Real(-math.inf), Real(math.inf))
+        context = scale, fine_bins, edges, row.origins, fits, found
+        nothing = Real(-math.inf), Real(math.inf)
         greatest, least = sweep_to_collect(row.address, row.length, context, nothing)
         low, inverted = block_minima(key_of(greatest), Key(~key_of(least)), shared(Key, 64))
         for slot in range(thread_index(), found.length[0], THREADS):
             found.keys[slot] = key_of(reinterpret(found.keys[slot], Real))
-        return Bracket(low, Key(~inverted), first, last, before, through)
+        return low, Key(~inverted)
 
     @device
     def digit_shift(bracket: Bracket) -> int32:
@@ -169,14 +216,17 @@ def passes(spec: SampleSpec) -> Passes:
                 digit = uint32(Key(key - bracket.low) >> shift)
                 tally.add(table, digit, uint32(weight), uint32(weight >> 32))
 
-    @over_a_row
+    @beside_a_selection
     def sweep_by_key(context: Any, nothing: int64, raw: Any, position: int64) -> int64:
-        count_key(context, key_of(logit_of(raw)), uint32(position))
+        (counting, origins), key = context, key_of(logit_of(raw))
+        if (key >= counting[1].low) & (key <= counting[1].high):
+            count_key(counting, key, _position_in_row(origins, position))
         return nothing
 
     @device
     def count_by_key(row: Row, scale: Scale, bracket: Bracket, table: Table) -> None:
-        sweep_by_key(row.address, row.length, (scale, bracket, digit_shift(bracket), table), 0)
+        counting = scale, bracket, digit_shift(bracket), table
+        sweep_by_key(row.address, row.length, (counting, row.origins), 0)
         cuda.syncthreads()
 
     return Passes(

@@ -2,9 +2,9 @@
 
 The histogram by depth shows the bin that has the key. One pass lists that bin's keys in shared
 memory, and histograms of the list then narrow a bracket until it has one key. If the bin has too
-many for the list, as with equal keys, histograms of the row narrow it first.
+many for the list, as with equal keys, histograms in further passes narrow it first.
 
-Where the keys up to that bin all fit the list, it takes them all, and serves later goals too.
+Where the keys of the earlier bins fit the list too, it takes them all, and serves later goals.
 """
 
 from collections.abc import Callable
@@ -20,8 +20,15 @@ from numba_scan.cuda.ptx.memory import offset, registers, shared, shared_view
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.sample import tally, weights
 from numba_scan.cuda.sample.passes import Bracket, Passes, Row, SampleSpec
-from numba_scan.cuda.sample.tally import NEVER, Bin, Table, Tally, TallyType
-from numba_scan.cuda.sample.weights import DEPTH_BITS, MANTISSA_BITS, Scale
+from numba_scan.cuda.sample.shortlist import (
+    Shortlist,
+    ShortlistType,
+    most_staged,
+    no_spans,
+    source_of,
+)
+from numba_scan.cuda.sample.tally import NEVER, Table, Tally, TallyType
+from numba_scan.cuda.sample.weights import Scale
 from numba_scan.cuda.select.candidates import Candidates
 from numba_scan.cuda.select.radix import bins_per_thread
 
@@ -29,19 +36,28 @@ from numba_scan.cuda.select.radix import bins_per_thread
 class Memory(NamedTuple):
     """A block's shared memory."""
 
-    by_depth: Table
-    by_key: Table  # which is clear between its uses
+    table: Table  # which is clear between its uses
+    by_depth: Any  # the running tallies
     found: Candidates
     listed: Any  # the bracket of the list
+    shortlist: Any
+    staged: Any  # room for the positions of this block's part of a shortlist
 
 
 class Selection(NamedTuple):
     """Device functions, which the whole block calls."""
 
     prepare: Callable[..., Memory]  # a barrier must follow
-    depth_bin: Callable[..., Bin]
     select: Callable[..., Bracket]
     shared_bytes: int
+
+
+@device
+def publish(listed: Any, bracket: Bracket) -> None:
+    """A bracket waits in shared memory, since a pass over the row needs the registers."""
+    if thread_index() == 0:
+        listed[0] = bracket
+    cuda.syncthreads()
 
 
 def selection(spec: SampleSpec, passes: Passes) -> Selection:
@@ -53,33 +69,25 @@ def selection(spec: SampleSpec, passes: Passes) -> Selection:
     FIRST, LAST = [
         (1 << 8 * spec.keys.size - 1) + sign * spec.keys.infinity - 1 for sign in (-1, 1)
     ]
-    COARSER, find_bin = DEPTH_BITS - shape.digit_bits, tally.bin_finder(THREADS, SHARE)
+    IS_LONG, (find_bin, _, look_up) = spec.is_long, tally.totals(THREADS, SHARE)
+    BY_DEPTH = BINS * (16 + spec.keys.size)  # where each starts in shared memory
+    STAGED = BY_DEPTH + 16 * (BINS + 1)
 
     @device
     def prepare() -> Memory:
         words, listed = shared(uint32, 0), shared(BracketType, 1)
-        by_depth = Table(words, offset(words, BINS), offset(words, 2 * BINS))
-        by_key = Table(offset(words, 3 * BINS), offset(words, 4 * BINS), offset(words, 5 * BINS))
-        found = Candidates(
-            shared_view(words, 28 * BINS, Key), offset(words, 6 * BINS), shared(int32, 1)
-        )
+        table = Table(words, offset(words, BINS), offset(words, 2 * BINS))
+        positions, keys = offset(words, 3 * BINS), shared_view(words, 16 * BINS, Key)
+        found = Candidates(keys, positions, shared(int32, 1))
         for item in unrolled(SHARE):
-            tally.clear(by_depth, item * THREADS + thread_index())
-            tally.clear(by_key, item * THREADS + thread_index())
+            tally.clear(table, item * THREADS + thread_index())
+        shortlist = shared(ShortlistType, 1)
         if thread_index() == 0:  # nothing is listed, and every goal comes before that
+            shortlist[0] = Shortlist(Row(0, 0, 0), no_spans())
             beyond = Tally(NEVER, NEVER)
             listed[0] = Bracket(Key(0), Key(0), uint32(0), uint32(0), beyond, beyond)
-        return Memory(by_depth, by_key, found, listed)
-
-    @device
-    def depth_bin(table: Table, scale: Scale, goal: Tally) -> Bin:
-        tallies = registers(TallyType, SHARE)
-        for item in unrolled(SHARE):
-            number = int32(thread_index() * SHARE + item)
-            count, lack = tally.entry(table, number)
-            shift = weights.shift_of(uint32(number << COARSER), scale)
-            tallies[item] = Tally(count, (count << MANTISSA_BITS) - lack << shift)
-        return find_bin(tallies, Tally(0, 0), goal)
+        by_depth = shared_view(words, BY_DEPTH, TallyType)
+        return Memory(table, by_depth, found, listed, shortlist, shared_view(words, STAGED, uint32))
 
     @device
     def narrowed(bracket: Bracket, table: Table, scale: Scale, goal: Tally) -> Bracket:
@@ -104,26 +112,28 @@ def selection(spec: SampleSpec, passes: Passes) -> Selection:
 
     @device
     def list_keys(row: Row, scale: Scale, goal: Tally, memory: Memory) -> None:
-        number, before, through = depth_bin(memory.by_depth, scale, goal)
+        number, before, through = look_up(memory.by_depth, goal)
+        source, first = source_of(number, memory.shortlist[0], row) if IS_LONG else (row, 0)
         bins = number, 1  # the first, and how many
-        if through.keys <= BINS:
-            bins, before = (0, number + 1), Tally(0, 0)
-        bracket = Bracket(Key(FIRST), Key(LAST), uint32(0), uint32(row.length - 1), before, through)
-        is_listed = False
+        if through.keys - memory.by_depth[first].keys <= BINS:
+            bins, before = (first, number + 1 - first), memory.by_depth[first]
+        listed, is_listed, last = memory.listed, False, uint32(row.length - 1)
+        publish(listed, Bracket(Key(FIRST), Key(LAST), uint32(0), last, before, through))
         while not is_listed:
-            is_listed = size_of(bracket) <= BINS
-            bracket = collect(row, scale, bins, bracket, memory.found)
-            while size_of(bracket) > BINS:
-                count_by_key(row, scale, bracket, memory.by_key)
-                bracket = narrowed(bracket, memory.by_key, scale, goal)
-        if thread_index() == 0:
-            memory.listed[0] = bracket
-        cuda.syncthreads()
+            is_listed = size_of(listed[0]) <= BINS
+            low, high = collect(source, scale, bins, listed[0], memory.found)
+            if thread_index() == 0:
+                _, _, first_position, last, before, through = listed[0]
+                listed[0] = Bracket(low, high, first_position, last, before, through)
+            cuda.syncthreads()
+            while size_of(listed[0]) > BINS:
+                count_by_key(source, scale, listed[0], memory.table)
+                publish(listed, narrowed(listed[0], memory.table, scale, goal))
 
     @device
     def select(row: Row, scale: Scale, goal: Tally, memory: Memory) -> Bracket:
         """A bracket that has only the goal, which the list then has too. Goals may only fall."""
-        (_, table, found, listed), thread = memory, thread_index()
+        (table, _, found, listed, _, _), thread = memory, thread_index()
         if listed[0].before.keys == NEVER or tally.exceeds(listed[0].before, goal):
             list_keys(row, scale, goal, memory)
         bracket = listed[0]
@@ -135,4 +145,4 @@ def selection(spec: SampleSpec, passes: Passes) -> Selection:
             bracket = narrowed(bracket, table, scale, goal)
         return bracket
 
-    return Selection(prepare, depth_bin, select, BINS * (28 + spec.keys.size))
+    return Selection(prepare, select, STAGED + 4 * most_staged(spec))

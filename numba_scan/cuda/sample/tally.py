@@ -9,7 +9,7 @@ from numba import cuda, int32, int64, uint32
 from numba_scan.cuda.block.scans import warp_inclusive_sum
 from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import shared, shared_add
+from numba_scan.cuda.ptx.memory import offset, shared, shared_add
 from numba_scan.cuda.ptx.unroll import unrolled
 from numba_scan.cuda.ptx.words import shuffle
 
@@ -78,35 +78,70 @@ def _of_lanes(own: Tally) -> Tally:
     return Tally(int64(warp_inclusive_sum(uint32(own.keys))), warp_inclusive_sum(own.weight))
 
 
-def bin_finder(threads: int, share: int) -> Callable[..., Bin]:
-    """Make `find_bin(tallies, before, goal)`, for a block whose threads each have `share` bins.
+@device
+def own_bins(running: Any, share: int32) -> Any:
+    """This thread's part of an array in shared memory that has a tally after each bin."""
+    return offset(running, thread_index() * share + 1)
 
-    If no bin has the goal, it gives the last, through which is the total of all.
-    """
-    THREADS, SHARE, WARPS = threads, share, threads // 32
+
+class Totals(NamedTuple):
+    """Device functions for a block whose threads each hold the `tallies` of some adjoining bins."""
+
+    find_bin: Callable[..., Bin]
+    accumulate: Callable[..., None]
+    look_up: Callable[..., Bin]
+
+
+def totals(threads: int, share: int) -> Totals:
+    THREADS, SHARE, WARPS, LAST = threads, share, threads // 32, threads * share - 1
 
     @device
-    def find_bin(tallies: Any, before: Tally, goal: Tally) -> Bin:
-        totals, chosen, thread = shared(TallyType, WARPS), shared(BinType, 1), thread_index()
-        own, lane, warp = Tally(0, 0), thread & 31, thread >> 5
+    def of_lower_threads(tallies: Any) -> Tally:
+        of_warps, lane, warp = shared(TallyType, WARPS), thread_index() & 31, thread_index() >> 5
+        own = Tally(0, 0)
         for item in unrolled(SHARE):
             own = plus(own, tallies[item])
         through = _of_lanes(own)
         if lane == 31:
-            totals[warp] = through
+            of_warps[warp] = through
         cuda.syncthreads()
         if WARPS > 1:
-            before = plus(
-                before, shuffle(_of_lanes(totals[lane] if lane < warp else Tally(0, 0)), 31)
-            )
-        before = plus(plus(before, through), Tally(-own.keys, -own.weight))
+            lower_warps = _of_lanes(of_warps[lane] if lane < warp else Tally(0, 0))
+            through = plus(through, shuffle(lower_warps, 31))
+        return Tally(through.keys - own.keys, through.weight - own.weight)
+
+    @device
+    def find_bin(tallies: Any, before: Tally, goal: Tally) -> Bin:
+        """The bin that has the goal, or else the last. The keys `before` precede all the bins."""
+        chosen, before = shared(BinType, 1), plus(before, of_lower_threads(tallies))
         for item in unrolled(SHARE):
             through = plus(before, tallies[item])
-            is_last = item == SHARE - 1 and thread == THREADS - 1
-            if not exceeds(before, goal) and (is_last or exceeds(through, goal)):
-                chosen[0] = Bin(thread * SHARE + item, before, through)
+            number = thread_index() * SHARE + item
+            if not exceeds(before, goal) and (number == LAST or exceeds(through, goal)):
+                chosen[0] = Bin(number, before, through)
             before = through
         cuda.syncthreads()
         return chosen[0]
 
-    return find_bin
+    @device
+    def accumulate(running: Any) -> None:
+        """From the tally of each bin, make `running[n]` that of the first n bins."""
+        tallies = own_bins(running, SHARE)
+        through = of_lower_threads(tallies)
+        if thread_index() == 0:
+            running[0] = through
+        for item in unrolled(SHARE):
+            through = tallies[item] = plus(through, tallies[item])
+        cuda.syncthreads()
+
+    @device
+    def look_up(running: Any, goal: Tally) -> Bin:
+        """The bin that has the goal, or else the last."""
+        number = 0
+        for item in unrolled(SHARE):
+            is_earlier = not exceeds(running[item * THREADS + thread_index() + 1], goal)
+            number += cuda.syncthreads_count(int32(is_earlier))
+        number = min(number, LAST)
+        return Bin(number, running[number], running[number + 1])
+
+    return Totals(find_bin, accumulate, look_up)

@@ -15,6 +15,9 @@ class SampleTuning(NamedTuple):
         Shape(1024, 1, 2048, 11),
     )
     keys_per_thread: int = 64
+    # Rows of the last shape are long.
+    shortlist_ratio: int = 8  # the fewest keys of a row for each on its shortlist
+    shortest_share: int = 1 << 14  # of each of the blocks that share a row
     # With a `top_k` up to this, `topk` goes first, if a row has so many keys for each one kept.
     most_selected: int = 1024
     selection_ratio: int = 64
@@ -24,6 +27,6 @@ class SampleTuning(NamedTuple):
 @functools.cache
 def sample_tuning(architecture: int) -> SampleTuning:
     tuning = SampleTuning()
-    if hardware(architecture).shared_bytes < 96 << 10:
+    if hardware(architecture).shared_bytes < 128 << 10:
         return tuning._replace(shapes=(*tuning.shapes[:-1], Shape(1024, 1, 1024, 10)))
     return tuning

@@ -18,6 +18,7 @@ DEPTH_BITS = 11  # of a bin's number. A key beyond the last bin weighs nothing a
 MANTISSA_BITS = 22
 _MOST_SHIFT = 18
 _PER_HALVING = 48  # bins
+SPREAD = 1 << 15  # above 2**22 * (2**(0.5 / 48) - 1), which is half a bin of mantissas
 _SHIFT_BITS = 6  # 64 bins have the same shift, so they can be taken together
 # Adding this rounds a float to an integer in its low bits, several times as fast as a cast.
 _ROUNDER, _ROUNDER_BITS = 2.0**23, 150 << 23
@@ -74,3 +75,10 @@ def mantissa_of(depth: float32, scale: Scale) -> uint32:
 def weight_of(logit: Any, scale: Scale) -> int64:
     depth = depth_of(logit, scale)
     return int64(mantissa_of(depth, scale)) << shift_of(bin_of(depth), scale)
+
+
+@device
+def typical_mantissa(first_bin: uint32, bins: int32, scale: Scale) -> uint32:
+    """That of the middle of some bins. Any other in them is within `bins * SPREAD` of it."""
+    middle = float32(first_bin) + float32(bins - 1) / float32(2)
+    return mantissa_of(middle / float32(_PER_HALVING), scale)
