@@ -5,7 +5,7 @@ Where blocks share a row, a first launch counts the keys of each block, and a se
 
 from typing import NamedTuple
 
-from numba import cuda, int32, int64, uint32
+from numba import cuda, int32, int64, uint16, uint32
 
 from numba_scan.cuda.block.scans import block_exclusive_sum
 from numba_scan.cuda.indexing import divide, thread_index
@@ -35,7 +35,7 @@ class Compaction(NamedTuple):
 def build(spec: RankSpec) -> Kernel:
     keys, shape, _, HAS_LENGTHS = spec
     Raw, Key, SIZE, STRIP = keys.raw_type, keys.radix_type, keys.size, strip_length(keys)
-    THREADS = shape.threads
+    THREADS, TILE = shape.threads, shape.threads * STRIP
     row_at, key_at, load_strip, _, up_to = reader(keys)
 
     @device
@@ -63,22 +63,26 @@ def build(spec: RankSpec) -> Kernel:
                 kept += load(this.counts + 8 * earlier, int64)
             kept = exclusive_sum(kept)[1]
 
-        first, end = share_of((row.end - 1) // (STRIP * THREADS) + 1, share, this.row_blocks)
+        first, end = share_of((row.end - 1) // TILE + 1, share, this.row_blocks)
+        listed = shared(uint16, TILE)  # where in a tile its wanted keys lie
         for tile in range(first, end):
-            start = (tile * THREADS + thread) * STRIP
+            start = tile * TILE + thread * STRIP
             present = load_strip(row, start, strip)
             wanted = uint32(present & up_to(strip, start, bound, last))
             if this.only_counts:
                 kept += count_bits(wanted)
             elif cuda.syncthreads_or(int32(wanted != 0)):
                 within, total = exclusive_sum(int64(count_bits(wanted)))
-                slot, kept = number * top.k + kept + within, kept + total
                 while wanted:
-                    position = start + lowest_bit(wanted)
+                    listed[within] = thread * STRIP + lowest_bit(wanted)
+                    wanted, within = uint32(wanted & (wanted - 1)), within + 1
+                cuda.syncthreads()
+                for index in range(thread, total, THREADS):  # so that the stores are coalesced
+                    position = tile * TILE + listed[index]
+                    slot = number * top.k + kept + index
                     store(top.values + slot * SIZE, load(row.address + position * SIZE, Raw))
                     store(top.indices + slot * 8, position - row.first)
-                    wanted, slot = uint32(wanted & (wanted - 1)), slot + 1
-
+                kept += total
         if this.only_counts:
             total = exclusive_sum(kept)[1]
             if thread == 0:
