@@ -56,8 +56,6 @@ class Primitive(ABC, Generic[Options]):
     options_type: ClassVar[type]
     # Whether a call in place only moves elements, so that stopping halfway would lose some.
     permutes: ClassVar[bool] = False
-    # Whether a result of unknown length has no bound, so that `infer` can only guess its length.
-    guesses_length: ClassVar[bool] = False
 
     def __init__(self) -> None:
         PRIMITIVES[self.name] = self

@@ -75,6 +75,9 @@ def make_plan(
             with short_errors(next((x for x in options if isinstance(x, Snapshot)), None)):
                 raise
 
+    def plan_with_size(size: int) -> Plan:
+        return make_plan(primitive, options._replace(size=size), inputs, (), (), False, device)
+
     if home != HOST:
         _check_back_end()
         gpu, cut = driver.get_gpu(home), waits and _cut_results(primitive, options, call)
@@ -82,7 +85,8 @@ def make_plan(
         if cut:
             length, layouts = planner.temporary(layouts[-1]), layouts[:-1]
             call = call._replace(results=[*call.results[:-1], length])
-            plan = record(planner, lambda recorded: recorded.finish_waiting(inputs, length, cut))
+            with_size = functools.lru_cache(16)(plan_with_size)
+            plan = record(planner, lambda done: done.finish_waiting(inputs, length, cut, with_size))
         else:
             plan = record(planner, lambda recorded: recorded.finish((*inputs, *outs)))
     elif _is_numpys(primitive, options, call, outs, device):

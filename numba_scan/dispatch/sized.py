@@ -51,8 +51,7 @@ def apply_sized(
 def _apply_and_cut(
     primitive: Primitive[Any], inputs: Group, options: Any, outs: Group, device: Device, stream: Any
 ) -> Sequence[Any]:
-    outs = outs if outs or primitive.guesses_length else EXACT
-    *results, length = apply(primitive, inputs, options, outs, device, stream)
+    *results, length = apply(primitive, inputs, options, outs or EXACT, device, stream)
     if length is None:
         return results
     count = _wait_for(length, stream, primitive.name)

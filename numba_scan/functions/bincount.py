@@ -70,7 +70,6 @@ class BincountPrimitive(Primitive[BincountOptions]):
     """The inputs are `x` and the weights."""
 
     name, options_type = "bincount", BincountOptions
-    guesses_length = True
 
     def infer(self, inputs: Operands, options: BincountOptions, outs: DTypes) -> Layouts:
         x, weights = inputs

@@ -97,7 +97,6 @@ class RepeatPrimitive(Primitive[RepeatOptions]):
     """The inputs are `a` and `repeats`."""
 
     name, options_type = "repeat", RepeatOptions
-    guesses_length = True
 
     def infer(self, inputs: Operands, options: RepeatOptions, outs: DTypes) -> Layouts:
         a, repeats = check_elements(inputs[0], "a"), inputs[1]

@@ -1,11 +1,11 @@
 """A call whose results' length depends on the data, at the cost of one wait."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba_scan.core.errors import needs_size
 from numba_scan.core.layout import Layout, dense
-from numba_scan.core.plan import FIRST_ARRAY, Bindings, Slot, is_worth_a_view
+from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan, Slot, is_worth_a_view
 from numba_scan.cuda.runtime.replay import GpuPlan, Recording
 from numba_scan.interop import Operand
 
@@ -14,13 +14,19 @@ class WaitingPlan(GpuPlan):
     """Its steps write the true length to pinned memory. It returns the cut results, and None.
 
     `cut` has the layout of each result that is cut along its first axis, and None for any other.
+    If their length was a guess that proves too short, the plan `with_size` makes them again.
     """
 
     def __init__(
-        self, recording: Recording, inputs: Sequence[Operand | None], cut: Sequence[Layout | None]
+        self,
+        recording: Recording,
+        inputs: Sequence[Operand | None],
+        cut: Sequence[Layout | None],
+        with_size: Callable[[int], Plan],
     ) -> None:
         super().__init__(recording, inputs)
         self._first_result = FIRST_ARRAY + len(inputs)
+        self._with_size = with_size
         self._cut = [(n, x.dtype, x.shape) for n, x in enumerate(cut) if x]
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
@@ -38,6 +44,9 @@ class WaitingPlan(GpuPlan):
             if resources.report[0] or resources.held:
                 resources.catch_up()  # the earlier calls' errors are known now
             for number, dtype, shape in self._cut:
+                if count > shape[0]:
+                    given = bindings[: self._first_result]
+                    return [*self._with_size(count).run(owners, given, None)[:-1], None]
                 if not is_worth_a_view(count, shape):
                     layout = dense(dtype, (count, *shape[1:]))
                     copy, address = self._pool.allocator(layout, gpu.ordinal)()

@@ -7,7 +7,7 @@ from typing import Any
 from numba_scan.core.array import HOST, Array, as_numpy
 from numba_scan.core.dtypes import DType, assign
 from numba_scan.core.layout import Layout
-from numba_scan.core.plan import SYMBOLIC, ReadyStep, Slot, symbol
+from numba_scan.core.plan import SYMBOLIC, Plan, ReadyStep, Slot, symbol
 from numba_scan.core.planner import Arena, Planner
 from numba_scan.cuda.arguments import Report
 from numba_scan.cuda.runtime import player, staging
@@ -121,7 +121,11 @@ class Recorder(Planner):
         return GpuPlan(self._recording(), operands)
 
     def finish_waiting(
-        self, inputs: Sequence[Operand | None], length: Array, cut: Sequence[Layout | None]
+        self,
+        inputs: Sequence[Operand | None],
+        length: Array,
+        cut: Sequence[Layout | None],
+        with_size: Callable[[int], Plan],
     ) -> WaitingPlan:
         """`finish`, for a call that cuts its results to the temporary `length`."""
         self.deliver_to(self.device)
@@ -132,7 +136,7 @@ class Recorder(Planner):
             users[0][users[0].index(address)] = pinned
         else:
             self.copy_bytes(pinned, address, length.nbytes)
-        return WaitingPlan(self._recording(), inputs, cut)
+        return WaitingPlan(self._recording(), inputs, cut, with_size)
 
     def finish_trip(self) -> TripPlan:
         """The plan for a call whose arrays are all on the host."""
