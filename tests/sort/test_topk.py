@@ -1,6 +1,7 @@
 """`topk` is the first k of a stable sort."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +12,19 @@ from numba_scan.core.keys import key_orders
 from numba_scan.cuda.sample import kernel as sampling
 from numba_scan.cuda.sample.passes import SampleSpec
 from numba_scan.cuda.sample.tuning import sample_tuning
-from numba_scan.cuda.select import compact, interpolate, rank, segments, short_rows, tournament
+from numba_scan.cuda.select import (
+    compact,
+    interpolate,
+    rank,
+    segments,
+    short_rows,
+    sorted_rows,
+    tournament,
+)
 from numba_scan.cuda.select.tuning import select_tuning
+from numba_scan.cuda.sort.short import plan as short
+from numba_scan.cuda.sort.task import Task
+from numba_scan.cuda.sort.tuning import sort_tuning
 from numba_scan.cuda.tuning import ARCHITECTURES
 from numba_scan.interop.numpy import import_dtype
 from tests.interpreter import ORDERS
@@ -132,6 +144,10 @@ def test_kernels_fit(architecture, dtype):
     assert_fits(segments.build, spec._replace(shape=tuning.segment_shape), architecture)
     for module in (rank, compact):
         assert_fits(module.build, rank.RankSpec(keys, tuning.rank_shape), architecture)
+    plan = SimpleNamespace(gpu=SimpleNamespace(architecture=architecture))
+    task = Task(key_orders(dtype)[0], 1, 1, 0)
+    whole_block = short.block_spec(plan, sort_tuning(architecture), task, 1)
+    assert_fits(sorted_rows.build, whole_block, architecture)
     assert_fits(short_rows.build, short_rows.ShortSpec(keys, 32), architecture)
     for is_ragged in False, True:
         spec = interpolate.InterpolateSpec(dtype, dtype, "lerp", is_ragged, architecture)

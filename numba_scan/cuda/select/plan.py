@@ -9,12 +9,15 @@ from numba_scan.core.keys import KeyFormat, KeyOrder
 from numba_scan.core.problems import BAD_OFFSETS, Key, Sort
 from numba_scan.cuda.block.keys import order_arguments
 from numba_scan.cuda.runtime.recorder import Recorder
-from numba_scan.cuda.select import compact, rank, segments, short_rows, tournament
+from numba_scan.cuda.select import compact, rank, segments, short_rows, sorted_rows, tournament
 from numba_scan.cuda.select import tuning as tunings
 from numba_scan.cuda.select.strips import Lengths, Rows, TopK, long_strip_length, strip_length
 from numba_scan.cuda.select.tournament import TournamentSpec
 from numba_scan.cuda.select.tuning import SelectTuning, Shape
+from numba_scan.cuda.sort import tuning as sort_tunings
+from numba_scan.cuda.sort.short import plan as short
 from numba_scan.cuda.sort.short.segments import Segments
+from numba_scan.cuda.sort.task import Task
 from numba_scan.operations import ragged
 
 _LONGEST_SEGMENTED = 1 << 31  # keys: see `segments.py`
@@ -32,9 +35,12 @@ def topk(plan: Recorder, job: Sort) -> None:
     shortest = max(tuning.shortest_selected, tuning.tournament_ratio * k)
     fits = k <= tuning.tournament_shapes[-1].capacity and length <= tournament.LONGEST_ROW
     has_one_key = not others  # complex128 has two radix keys
-    shortest_compacted = max(tuning.block_length, tuning.compaction_ratio * k) + 1
-    if job.lengths:  # a sort of whole rows would first need a padded copy of them
-        shortest_compacted = max(tuning.shortest_selected, 2 * k)
+    sorting = sort_tunings.sort_tuning(plan.gpu.architecture)
+    task = Task(order, rows.total, length, rows.address)
+    is_for_a_block = has_one_key and length <= short.capacity(sorting, task)
+    ratio = tuning.compaction_ratio // (2 if job.lengths else 1)  # since padding is dear
+    ratio = tuning.block_compaction_ratio if is_for_a_block else ratio
+    shortest_compacted = max(tuning.shortest_compacted, ratio * k)
     with plan.phase():
         if job.offsets and has_one_key and fits and job.keys.size <= _LONGEST_SEGMENTED:
             _segments(plan, tuning, job, top)
@@ -50,6 +56,9 @@ def topk(plan: Recorder, job: Sort) -> None:
             plan.sort(chosen._replace(nan_is_greatest=job.nan_is_greatest))
             if job.lengths:
                 ragged.clear_padding(plan, job.key_target, job.indices)
+        elif is_for_a_block and (job.lengths or length > sorting.longest_in_warp):
+            spec = short.block_spec(plan, sorting, task, length)
+            plan.launch(sorted_rows.build, spec, rows.total, rows, top, order_arguments(order))
         elif job.lengths:
             ragged.topk_by_padding(plan, job)
         else:

@@ -110,7 +110,7 @@ def _index_writer(method: Method, size: int) -> Any:
     return write_indices
 
 
-def _key_loader(method: Method, keys: KeyFormat) -> Any:
+def key_loader(method: Method, keys: KeyFormat) -> Any:
     """Make `load_keys`, which says whether every key can be had back from its radix key."""
     Raw, Key = keys.raw_type, keys.radix_type
     ITEMS, index_of_item = method.items, method.index_of_item
@@ -180,7 +180,7 @@ def build(spec: BlockSortSpec) -> Kernel:
     BY_WARP, FITS_WORD = spec.threads == 32, Key == uint32 and not VALUE
     method = (by_warp if BY_WARP else by_block)(spec.keys, spec.architecture)
     ITEMS, find_tile, lay_out = method.items, method.find_tile, method.lay_out
-    load_keys, sort_tile = _key_loader(method, spec.keys), method.sort_tile
+    load_keys, sort_tile = key_loader(method, spec.keys), method.sort_tile
     write_keys, permute_keys = _key_writer(method, spec.keys), _permuter(method, KEY)
     permute_values = _permuter(method, VALUE or KEY)
     write_narrow_indices, write_wide_indices = _index_writer(method, 4), _index_writer(method, 8)

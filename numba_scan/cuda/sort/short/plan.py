@@ -26,6 +26,13 @@ def capacity(tuning: SortTuning, task: Task) -> int:
     return min(sort.ITEMS * threads, tuning.longest_in_block)
 
 
+def block_spec(plan: Recorder, tuning: SortTuning, task: Task, longest: int) -> Resized:
+    """That of the block's sort, with just enough threads for `longest` keys."""
+    _, spec = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
+    threads = 32 * -(-longest // (32 * sort.ITEMS))
+    return Resized(spec, threads, spec.shared_bytes(threads))
+
+
 def sort_rows(plan: Recorder, tuning: SortTuning, task: Task) -> None:
     """Sort rows of at most `capacity` keys."""
     rows, length = task.rows, task.length
@@ -129,12 +136,10 @@ def _sort_in_blocks(
     longest: int,
     tiles: int,
 ) -> None:
-    _, spec = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
-    threads = 32 * -(-longest // (32 * sort.ITEMS))
-    listed_blocks = max(tuning.listed_threads // threads, 1) * plan.gpu.multiprocessors
+    resized = block_spec(plan, tuning, task, longest)
+    listed_blocks = max(tuning.listed_threads // resized.threads, 1) * plan.gpu.multiprocessors
     blocks = min(tiles, MOST_BLOCKS if work.rows else listed_blocks)
     arguments = _moves(task), order_arguments(task.order), work, lists
-    resized = Resized(spec, threads, spec.shared_bytes(threads))
     plan.launch(block_sort.build, resized, blocks, *arguments)
 
 
