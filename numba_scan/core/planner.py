@@ -16,7 +16,7 @@ from numba_scan.core.dtypes import DType, native
 from numba_scan.core.layout import Layout, dense, dense_like
 from numba_scan.core.plan import FIRST_ARRAY, SYMBOLIC, HostCall, ReadyStep, Slot, aligned, symbol
 from numba_scan.core.problems import Key, Method
-from numba_scan.core.requirement import Requirement
+from numba_scan.core.requirement import Requirement, ScalarCheck
 
 
 class Arena:
@@ -218,7 +218,10 @@ class Planner(ABC):
 
     def require(self, requirement: Requirement, values: Array) -> None:
         """Raise at once if values on the host are bad. A GPU reports its own at a later call."""
-        self.on_host(requirement.check, values)
+        if values.shape:
+            self.on_host(requirement.check, values)
+        else:
+            self.call(ScalarCheck(requirement, values.dtype), values.address)
 
     def number(self, value: int) -> Array:
         """A constant, as a source for `map`."""

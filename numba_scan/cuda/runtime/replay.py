@@ -24,6 +24,7 @@ from numba_scan.core.plan import (
     Slot,
     replay,
 )
+from numba_scan.core.requirement import ScalarCheck
 from numba_scan.cuda.runtime import player
 from numba_scan.cuda.runtime.driver import Gpu
 from numba_scan.cuda.runtime.player import Needs
@@ -57,6 +58,10 @@ def _player() -> tuple[int, Callable[..., int]]:
 def _is_done(step: Any) -> bool:
     """Whether it is a host call that was needed only once, as a check of an operator is."""
     return getattr(step.function, "is_done", False)
+
+
+def _is_scalar_check(step: list[int] | ReadyStep) -> bool:
+    return isinstance(step, ReadyStep) and isinstance(step.function, ScalarCheck)
 
 
 class _Replayer(Plan):
@@ -126,11 +131,15 @@ class GpuPlan(_Replayer):
         self._pool = self._libraries[0][0]
         self._allocate_scratch: Allocator | None = None
         self._is_simple = len(self._libraries) == 1 and self._pool.has_memory_pool
-        self._turns = self._in_turns(recording.ready)
+        # These need neither a stream nor scratch, so they do not keep a call from being quick.
+        self._checks: list[Any] = [*itertools.takewhile(_is_scalar_check, recording.ready)]
+        self._turns = self._in_turns(recording.ready[len(self._checks) :])
         self._quick_program = 0  # its address, once calls may go straight to the player
 
     def run(self, owners: list[Any], bindings: Bindings, stream: Any) -> list[Any]:
         gpu, resources, program = self._gpu, self._resources, self._quick_program
+        if self._checks:
+            replay(self._checks, bindings)
         if program and stream is None and not resources.held:
             given, results = len(bindings), self.allocate(bindings)
             bindings[_PROGRAM] = program
@@ -163,10 +172,11 @@ class GpuPlan(_Replayer):
     def run_at(self, addresses: Sequence[int], stream: int = 0, scratch: int = 0) -> None:
         bindings = [0] * FIRST_ARRAY + list(addresses)
         bindings[Slot.STREAM] = stream
+        replay(self._checks, bindings)
         with self._gpu.current():
             self._resources.catch_up()
             self._replay(bindings, None, scratch)
-        if self._compile():
+        if self._compile() and not self._checks:
             self.compiled = _player()[0], self._whole.buffer_info()[0]
 
     def _compile(self) -> bool:
