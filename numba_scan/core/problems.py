@@ -198,7 +198,8 @@ class Histogram(NamedTuple):
     keys: Array
     method: Method
     bins: Array
-    length: Array  # 0-d: is raised, if need be, to the number of bins that would leave no key out
+    length: Array  # 0-d: gets the number of bins that would leave no key out, or else `minlength`
+    minlength: int
     weights: Array | None = None
 
 

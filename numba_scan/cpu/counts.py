@@ -7,10 +7,14 @@ from numba_scan.core import dtypes
 
 
 def histogram(
-    keys: np.ndarray, weights: np.ndarray | None, bins: np.ndarray, length: np.ndarray
+    minlength: int,
+    keys: np.ndarray,
+    weights: np.ndarray | None,
+    bins: np.ndarray,
+    length: np.ndarray,
 ) -> None:
     needed = int(keys.max()) + 1 if keys.size else 0
-    length[()] = min(max(needed, int(length)), np.iinfo(length.dtype).max)
+    length[()] = min(max(needed, minlength), np.iinfo(length.dtype).max)
     if not len(bins):
         return
     kept = slice(None) if needed <= len(bins) else keys.astype(np.uint64) < len(bins)

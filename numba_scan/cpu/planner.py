@@ -110,7 +110,8 @@ class CpuPlanner(Planner):
 
     def histogram(self, job: problems.Histogram) -> None:
         self.require(problems.NEGATIVE_KEY, job.keys)
-        self.on_host(counts.histogram, job.keys, job.weights, job.bins, job.length)
+        histogram = partial(counts.histogram, job.minlength)
+        self.on_host(histogram, job.keys, job.weights, job.bins, job.length)
 
     def sort(self, job: problems.Sort) -> None:
         self.on_host(partial(sort, job, self.numpy_allowed), *arrays_of(job))

@@ -95,9 +95,9 @@ class BincountPrimitive(Primitive[BincountOptions]):
         (x, *weights), (bins, length) = present(call.inputs), map(plan.writable, call.results)
         if x.device != plan.device:
             plan.require(NEGATIVE_KEY, x)
-        plan.fill(length, options.minlength)
         keys = source_rows(plan, x, dense(dtypes.native(x.dtype), x.shape))
-        plan.histogram(Histogram(keys, options.method, bins, length, *map(plan.readable, weights)))
+        job = Histogram(keys, options.method, bins, length, options.minlength)
+        plan.histogram(job._replace(weights=plan.readable(weights[0])) if weights else job)
 
     def in_numpy(self, inputs: Values, outs: Values, options: BincountOptions) -> Values | None:
         if options.size is not None or has_missing_values(inputs):

@@ -13,11 +13,19 @@ from numba import cuda, int32, int64, uint32, uint64
 from numba_scan.core.dtypes import DType
 from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.arguments import Report, send
+from numba_scan.cuda.block.arrival import is_last_to_arrive
 from numba_scan.cuda.block.reductions import greatest_of_lanes
 from numba_scan.cuda.block.sweep import sweeper
 from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import atomic_reference, offset, shared, shared_add, shared_claim
+from numba_scan.cuda.ptx.memory import (
+    atomic_reference,
+    offset,
+    shared,
+    shared_add,
+    shared_claim,
+    store,
+)
 from numba_scan.cuda.runtime.compiler import Kernel
 
 THREADS = 1024
@@ -41,7 +49,14 @@ class Bins(NamedTuple):
     address: int = 0
     used: int = 0  # how many, leaving out those that no key's type could reach
     copy_bits: int = 0  # the logarithm of the copies
-    length: int = 0  # the address of the number of bins that the keys need
+
+
+class Length(NamedTuple):
+    """The number of bins that the keys need. The last block stores it, which may be to the host."""
+
+    address: int = 0
+    least: int = 0
+    counters: int = 0  # for the blocks that have arrived, and for the most bins that any needs
 
 
 def build(spec: HistogramSpec) -> Kernel:
@@ -72,21 +87,21 @@ def build(spec: HistogramSpec) -> Kernel:
     sweep = sweeper(keys, THREADS, count_key)
 
     @cuda.jit
-    def histogram(keys: Keys, bins: Bins, report: Report) -> None:
+    def histogram(keys: Keys, bins: Bins, length: Length, report: Report) -> None:
         counts, thread, copies = shared(uint32, 0), thread_index(), 1 << bins.copy_bits
         for word in range(thread, 2 * SLOTS if IS_CACHE else bins.used * copies, THREADS):
             counts[word] = 0
         cuda.syncthreads()
         share = divide(keys.length, int64(cuda.gridDim.x))[0] + 1
         first = min(cuda.blockIdx.x * share, keys.length)
-        address, length = keys.address + first * KEY_SIZE, min(share, keys.length - first)
+        address, own = keys.address + first * KEY_SIZE, min(share, keys.length - first)
         context = offset(counts, thread & (copies - 1)), bins
-        greatest = uint64(greatest_of_lanes(sweep(address, length, context, Key(0))))
+        greatest = uint64(greatest_of_lanes(sweep(address, own, context, Key(0))))
         if greatest > uint64(keys.greatest):
             send(report)
-        elif thread & 31 == 0 and length > 0:
+        elif thread & 31 == 0 and own > 0:
             needed = min(greatest, uint64(MOST_COUNT - 1)) + uint64(1)
-            cuda.atomic.max(atomic_reference(bins.length, Count), 0, Count(needed))
+            cuda.atomic.max(atomic_reference(length.counters + 8, uint64), 0, needed)
         cuda.syncthreads()
         for slot in range(thread, SLOTS if IS_CACHE else bins.used, THREADS):
             count = uint32(0)
@@ -94,5 +109,8 @@ def build(spec: HistogramSpec) -> Kernel:
                 count = uint32(count + counts[slot * copies + ((copy + thread) & (copies - 1))])
             if count:
                 add_to_bin(bins, int64(counts[SLOTS + slot]) - 1 if IS_CACHE else slot, count)
+        if is_last_to_arrive(length.counters, 1, int64(cuda.gridDim.x)) and thread == 0:
+            most = int64(cuda.atomic.exch(atomic_reference(length.counters + 8, uint64), 0, 0))
+            store(length.address, Count(max(most, length.least)))
 
-    return Kernel(histogram, (Keys(), Bins(), Report()), THREADS, 1, 4 * spec.words)
+    return Kernel(histogram, (Keys(), Bins(), Length(), Report()), THREADS, 1, 4 * spec.words)

@@ -24,6 +24,7 @@ def histogram(plan: Recorder, job: Histogram) -> None:
     else:
         plan.fill(bins)
     if not keys.size:
+        plan.fill(job.length, job.minlength)
         return
     greatest = 1 if keys.dtype.kind == "b" else int(np.iinfo(keys.dtype).max)
     used = 0 if weights else min(bins.size, greatest + 1)
@@ -38,7 +39,8 @@ def histogram(plan: Recorder, job: Histogram) -> None:
         spec,
         max(blocks, (keys.size >> 31) + 1),  # each counts in 32 bits
         counting.Keys(keys.address, keys.size, greatest if greatest < 2**63 else -1),
-        counting.Bins(bins.address, used, copy_bits, job.length.address),
+        counting.Bins(bins.address, used, copy_bits),
+        counting.Length(job.length.address, job.minlength, plan.counters(16)),
         plan.report(NEGATIVE_KEY.fault),
     )
 
