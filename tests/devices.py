@@ -79,7 +79,6 @@ SMALL_TILES = {
         "few": 8,
         "shortest_selected": 100,
         "tournament_ratio": 8,
-        "shortest_compacted": 500,
         "block_length": 1000,
     },
 }

@@ -39,8 +39,6 @@ def topk(plan: Recorder, job: Sort) -> None:
     task = Task(order, rows.total, length, rows.address)
     is_for_a_block = has_one_key and length <= short.capacity(sorting, task)
     ratio = tuning.compaction_ratio // (2 if job.lengths else 1)  # since padding is dear
-    ratio = tuning.block_compaction_ratio if is_for_a_block else ratio
-    shortest_compacted = max(tuning.shortest_compacted, ratio * k)
     with plan.phase():
         if job.offsets and has_one_key and fits and job.keys.size <= _LONGEST_SEGMENTED:
             _segments(plan, tuning, job, top)
@@ -50,15 +48,15 @@ def topk(plan: Recorder, job: Sort) -> None:
             _short_rows(plan, short_rows.ShortSpec(order.format, items), rows, top)
         elif has_one_key and fits and length >= shortest:
             _tournament(plan, tuning, order.format, rows, top)
-        elif has_one_key and length >= shortest_compacted:
+        elif is_for_a_block and (job.lengths or length > sorting.longest_in_warp):
+            spec = short.block_spec(plan, sorting, task, length)
+            plan.launch(sorted_rows.build, spec, rows.total, rows, top, order_arguments(order))
+        elif has_one_key and not is_for_a_block and length >= ratio * k:
             _compact(plan, tuning, order, rows, top)
             chosen = Key(job.key_target, job.descending).sort(job.method, job.indices, True)
             plan.sort(chosen._replace(nan_is_greatest=job.nan_is_greatest))
             if job.lengths:
                 ragged.clear_padding(plan, job.key_target, job.indices)
-        elif is_for_a_block and (job.lengths or length > sorting.longest_in_warp):
-            spec = short.block_spec(plan, sorting, task, length)
-            plan.launch(sorted_rows.build, spec, rows.total, rows, top, order_arguments(order))
         elif job.lengths:
             ragged.topk_by_padding(plan, job)
         else:

@@ -30,9 +30,7 @@ class SelectTuning(NamedTuple):
     # Where selecting beats sorting.
     shortest_selected: int = 1536
     tournament_ratio: int = 48  # the fewest keys for each that is wanted
-    shortest_compacted: int = 8192
-    compaction_ratio: int = 4
-    block_compaction_ratio: int = 8  # in a row that one block could sort
+    compaction_ratio: int = 4  # the same, in a row that is too long for one block to sort
     # One block sorts a row of up to this length, in about two selections' time. One block also
     # selects in it, however idle the GPU is. The last figure is for longer rows.
     block_length: int = 1 << 14
