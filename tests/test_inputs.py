@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import numba_scan as ns
-from numba_scan.dispatch import eager
+from numba_scan.dispatch import planning
 from tests.processes import run_python
 
 X = np.array([3.0, 100, 1])
@@ -207,9 +207,9 @@ def test_keys_take_an_initial_value_for_each_segment(place):
 def test_a_nan_fill_value_finds_its_plan(fill):
     x, number = np.ones(2, "c8"), complex if "j" in fill else float
     ns.compress([True], x, size=2, fill_value=number(fill))
-    made = eager.plan_for.cache_info().misses
+    made = planning.plan_for.cache_info().misses
     kept, _ = ns.compress([True], x, size=2, fill_value=number(fill))
-    assert (str(kept[1]), eager.plan_for.cache_info().misses) == (str(x.dtype.type(fill)), made)
+    assert (str(kept[1]), planning.plan_for.cache_info().misses) == (str(x.dtype.type(fill)), made)
 
 
 def test_no_result_gets_an_earlier_arrays_dtype_metadata():

@@ -4,7 +4,6 @@ NumPy answers a call on host arrays in two cases only. One is input that our ker
 The other is a call that it makes sooner and with exactly the same result, as its plan then says.
 """
 
-import functools
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,14 +16,13 @@ from numba_scan.core.errors import ContextResetError, GpuUnavailableError, Unsup
 from numba_scan.core.plan import FIRST_ARRAY, Bindings, Plan
 from numba_scan.core.primitive import Device, Group, Primitive
 from numba_scan.dispatch import planning
+from numba_scan.dispatch.planning import plan_for
 from numba_scan.interop import ADAPTERS, NUMPY, Operand, adapter_for, describe
 from numba_scan.interop.columns import has_missing_values
 from numba_scan.interop.host import library_of
 from numba_scan.interop.numpy import NumpyAdapter
 
-# The cache of plans. A plan depends on nothing but these arguments.
-plan_for = functools.lru_cache(1024)(planning.make_plan)
-# The same plans, under the arguments of public functions. `recall.py` fills it.
+# The plans of `plan_for`, under the arguments of public functions. `recall.py` fills it.
 RECALLED: dict[tuple[Any, ...], Any] = {}
 
 

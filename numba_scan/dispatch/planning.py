@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from numba_scan.core import errors, threads
 from numba_scan.core.array import HOST, Array
@@ -75,8 +75,9 @@ def make_plan(
             with short_errors(next((x for x in options if isinstance(x, Snapshot)), None)):
                 raise
 
-    def plan_with_size(size: int) -> Plan:
-        return make_plan(primitive, options._replace(size=size), inputs, (), (), False, device)
+    def with_size(size: int) -> Plan:
+        sized = cast(Any, options)._replace(size=size)
+        return plan_for(primitive, sized, inputs, (), (), False, device)
 
     if home != HOST:
         _check_back_end()
@@ -85,7 +86,6 @@ def make_plan(
         if cut:
             length, layouts = planner.temporary(layouts[-1]), layouts[:-1]
             call = call._replace(results=[*call.results[:-1], length])
-            with_size = functools.lru_cache(16)(plan_with_size)
             plan = record(planner, lambda done: done.finish_waiting(inputs, length, cut, with_size))
         else:
             plan = record(planner, lambda recorded: recorded.finish((*inputs, *outs)))
@@ -110,6 +110,10 @@ def make_plan(
             for like, layout in zip(likes, layouts, strict=True)
         ]
     return plan
+
+
+# The cache of plans. A plan depends on nothing but these arguments.
+plan_for = functools.lru_cache(1024)(make_plan)
 
 
 def symbolic_call(

@@ -89,6 +89,13 @@ def test_bincount_with_weights_and_a_least_length(place, rng):
     assert place(bincount, x > 9).tolist() == [(x <= 9).sum(), (x > 9).sum()]
 
 
+def test_repeated_calls_of_one_shape_may_need_any_length(place):
+    for greatest in 3, 3, 3, 9000, 4095, 4096, 9000, 0:
+        x = np.array([greatest, 0, greatest // 2])
+        np.testing.assert_array_equal(place(bincount, x), np.bincount(x), strict=True)
+        np.testing.assert_array_equal(place(repeat, x, x), np.repeat(x, x), strict=True)
+
+
 def test_the_greatest_unsigned_keys_are_left_out_like_any_other(place):
     for _ in range(2):  # the second call would raise the first one's report
         assert place(bincount, np.array([1, 2**63 + 1, 1], "u8"), length=3).tolist() == [0, 2, 0]

@@ -45,8 +45,7 @@ class WaitingPlan(GpuPlan):
                 resources.catch_up()  # the earlier calls' errors are known now
             for number, dtype, shape in self._cut:
                 if count > shape[0]:
-                    given = bindings[: self._first_result]
-                    return [*self._with_size(count).run(owners, given, None)[:-1], None]
+                    return self._run_again(count, owners, bindings)
                 if not is_worth_a_view(count, shape):
                     layout = dense(dtype, (count, *shape[1:]))
                     copy, address = self._pool.allocator(layout, gpu.ordinal)()
@@ -59,4 +58,10 @@ class WaitingPlan(GpuPlan):
         finally:
             if entered:
                 gpu.leave()
+        return [*results, None]
+
+    def _run_again(self, size: int, owners: list[Any], bindings: Bindings) -> list[Any]:
+        plan = self._with_size(size)
+        *results, _ = plan.run(owners, bindings[: self._first_result], None)
+        plan.has_run = True
         return [*results, None]

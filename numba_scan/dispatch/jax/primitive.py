@@ -14,7 +14,7 @@ from numba_scan.core.dtypes import DType
 from numba_scan.core.layout import Layout, dense
 from numba_scan.core.plan import Plan
 from numba_scan.core.primitive import Device, Primitive
-from numba_scan.dispatch import eager
+from numba_scan.dispatch import planning
 from numba_scan.dispatch.jax import _compat, ffi
 from numba_scan.interop import NUMBERS, Adapter, Operand
 from numba_scan.interop.jax import BY_WIDTH, check_dtype, is_wide
@@ -52,7 +52,7 @@ class StaticCall(NamedTuple):
         """XLA's buffers for the results are the plan's outs."""
         outs = tuple([as_operand(result, BY_WIDTH[self.wide], device) for result in results])
         key = self.primitive, self.options, self.operands(arrays, device), outs, (), False
-        return eager.plan_for(*key, self.device, may_send_whole=self.device == "cuda")
+        return planning.plan_for(*key, self.device, may_send_whole=self.device == "cuda")
 
     def __repr__(self) -> str:
         return f"{self.primitive.name}:{self.options}"
