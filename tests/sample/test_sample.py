@@ -149,6 +149,14 @@ def test_bad_settings_on_the_host_raise_at_once(place, name, value, message):
             sample(logits, **{"uniform": 0.5, name: given}, **place.where)
 
 
+def test_a_repeated_call_still_checks_and_uses_its_numbers(place):
+    logits = place.put(np.log(np.array([[0.5, 0.3, 0.2]], "f4")))
+    for top_p, token in [(0.4, 0), (0.7, 1), (1.0, 2)] * 2:
+        assert place.device.get(sample(logits, 0.99, top_p=top_p, **place.where)[0]) == token
+        with pytest.raises(ValueError, match="top_p outside"):
+            sample(logits, 0.99, top_p=1.5, **place.where)
+
+
 @pytest.mark.parametrize(("name", "value", "message"), BAD)
 def test_bad_settings_on_a_gpu_are_reported_later(gpu, name, value, message):
     logits, values = (

@@ -108,23 +108,24 @@ def build(spec: SampleSpec) -> Kernel:
     def make_shortlist(work: Any, scratch: Scratch, weighed: Any, memory: Memory) -> bool:
         """Returns whether this block is the one to go on and draw."""
         (scale, settings, above_min_p), room = weighed, scratch.room
-        spans, count = spans_of(memory.by_depth, settings[0], int64(above_min_p[0]))
-        start = work[0].number * room
+        spans, most_needed = spans_of(memory.by_depth, settings[0], int64(above_min_p[0]))
+        start, own = work[0].number * room, 0
         keys, origins = scratch.keys + start * SIZE, scratch.origins + start * 4
-        if count <= room:
-            count = stage(work[0].share, scale, spans, memory.staged)
-            count = count if count <= MOST_STAGED else room + 1  # which spoils the shortlist
-            end = records.reserve(work[0].record, count) if work[0].record else 0
-            if end + count <= room:
-                target = Row(keys + end * SIZE, count, origins + end * 4)
+        if most_needed <= room:
+            found = stage(work[0].share, scale, spans, memory.staged)
+            # A block that could not stage all its keys claims too many, so that no list is used.
+            own = found if found <= MOST_STAGED else room + 1
+            first = records.reserve(work[0].record, own) if work[0].record else 0
+            if first + own <= room:
+                target = Row(keys + first * SIZE, own, origins + first * 4)
                 copy_out(target, work[0].row, work[0].share, memory.staged)
         if not is_last_to_arrive(work[0].record + records.ARRIVED, 1, scratch.row_blocks):
             return False
-        if thread_index() == 0:
-            if work[0].record and count <= room:
-                count = load_relaxed(work[0].record + records.SHORTLISTED, int64)
-            if count <= room:
-                memory.shortlist[0] = Shortlist(Row(keys, count, origins), spans)
+        if thread_index() == 0 and most_needed <= room:
+            record = work[0].record
+            length = load_relaxed(record + records.SHORTLISTED, int64) if record else own
+            if length <= room:
+                memory.shortlist[0] = Shortlist(Row(keys, length, origins), spans)
         cuda.syncthreads()
         return True
 

@@ -103,6 +103,8 @@ def passes(spec: SampleSpec) -> Passes:
     beside_a_selection = row_sweeper(spec, in_flight=2)  # which holds many registers
     block_minima = block_minimizer(Key, architecture)
     THREADS, SHARE, SIZE = shape.threads, bins_per_thread(shape), dtype.itemsize
+    # The mantissas of so many keys of one bin add up to within 2**31 of as many typical ones. So
+    # the low 32 bits of their sum fix the rest.
     PIECE = 2**31 // (weights.SPREAD << COARSER)
     radix_key_of, raw_of = radix_key_function(keys), inverse_function(keys, device)
     key_of = device(lambda logit: radix_key_of(reinterpret(logit, Key), -1))  # in descending order
@@ -121,10 +123,10 @@ def passes(spec: SampleSpec) -> Passes:
 
     @over_a_row
     def sweep_by_depth(context: Any, above_min_p: int32, raw: Any, _: int64) -> int32:
-        """The table gets what each mantissa lacks of the greatest.
+        """Count a key, and add to `table.low` what its mantissa lacks of the greatest.
 
-        In a row of equal keys that is nothing. Each lane adds its nothing to a different bin, so
-        that they do not queue for one.
+        Recent GPUs merge the lanes that add 1 to one word, but others queue for it. In a row of
+        equal keys all lack 0, so each lane may as well add that to a word of its own.
         """
         scale, limit, table, lane = context
         depth = depth_of(logit_of(raw), scale)
@@ -137,7 +139,7 @@ def passes(spec: SampleSpec) -> Passes:
 
     @device
     def take_bin(table: Table, number: int32, scale: Scale) -> Tally:
-        """Empty a bin. Its sum may have wrapped around, but is within 2**31 of an estimate."""
+        """Empty a bin. Its sum may have wrapped around, and an estimate shows how often."""
         (count, lack), first_bin = tally.entry(table, number), uint32(number << COARSER)
         tally.clear(table, number)
         estimate = count * weights.typical_mantissa(first_bin, 1 << COARSER, scale)
@@ -151,7 +153,7 @@ def passes(spec: SampleSpec) -> Passes:
         """Fill each thread's `tallies`, and count the keys that are no deeper than `limit`.
 
         Carrying a sum into a second word would double the work for each key. So the row is taken
-        in pieces, which are short enough for `take_bin` to restore what was not carried.
+        in pieces, and `take_bin` restores what was not carried.
         """
         context = scale, limit, table, uint32(thread_index() & 31)
         for item in unrolled(SHARE):

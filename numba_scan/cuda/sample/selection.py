@@ -4,7 +4,7 @@ The histogram by depth shows the bin that has the key. One pass lists that bin's
 memory, and histograms of the list then narrow a bracket until it has one key. If the bin has too
 many for the list, as with equal keys, histograms in further passes narrow it first.
 
-Where the keys of the earlier bins fit the list too, it takes them all, and serves later goals.
+Later goals lie in earlier bins, so the list takes those too if the pass meets them and they fit.
 """
 
 from collections.abc import Callable

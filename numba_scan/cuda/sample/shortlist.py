@@ -31,7 +31,7 @@ class Span(NamedTuple):
 
 class Shortlist(NamedTuple):
     keys: Row
-    spans: tuple[Span, Span, Span]  # it has all the keys of these
+    spans: tuple[Span, ...]  # in no order. It has all their keys.
 
 
 ShortlistType = numba.typeof(Shortlist(Row(0, 0, 0), (Span(np.uint32(0), np.uint32(0)),) * STEPS))
@@ -63,7 +63,7 @@ def _has(span: Span, number: uint32) -> bool:
 
 @device
 def source_of(number: int64, shortlist: Shortlist, row: Row) -> Any:
-    """Where to find the keys of a bin, and from which bin on all keys are there."""
+    """Where to find the keys of a bin, and the first of the run of bins there that includes it."""
     source, first = row, 0
     for span in shortlist.spans:
         if _has(span, number):
@@ -79,8 +79,12 @@ def shortlisting(spec: SampleSpec) -> Shortlisting:
 
     @device
     def spans_of(by_depth: Any, settings: Any, above_min_p: int64) -> Any:
-        """Returns the spans, and at most how many keys they have."""
-        least = most = by_depth[BINS]  # bounds on what is kept
+        """Returns the spans, and at most how many keys they have.
+
+        Each step starts with between `least` and `most` kept. Its goal lies between the goals that
+        those two would give, and the edges of their bins are the bounds for the next step.
+        """
+        least = most = by_depth[BINS]
         spans, count = no_spans(), 0
         for step in range(STEPS):
             latest = goal_of(step, settings, most, above_min_p)

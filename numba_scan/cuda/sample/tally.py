@@ -35,7 +35,7 @@ class Bin(NamedTuple):
 
 class Table(NamedTuple):
     keys: Any  # uint32 arrays
-    low: Any  # the two halves of each sum
+    low: Any  # the two halves of each sum of weights
     high: Any
 
 

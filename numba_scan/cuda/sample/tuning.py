@@ -15,7 +15,7 @@ class SampleTuning(NamedTuple):
         Shape(1024, 1, 2048, 11),
     )
     keys_per_thread: int = 64
-    # Rows of the last shape are long.
+    # A row that takes the last shape is *long*: it gets a shortlist, and blocks may share it.
     shortlist_ratio: int = 8  # the fewest keys of a row for each on its shortlist
     shortest_share: int = 1 << 14  # of each of the blocks that share a row
     # With a `top_k` up to this, `topk` goes first, if a row has so many keys for each one kept.
