@@ -20,6 +20,7 @@ from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import (
     atomic_reference,
+    global_add,
     offset,
     shared,
     shared_add,
@@ -69,7 +70,7 @@ def build(spec: HistogramSpec) -> Kernel:
 
     @device
     def add_to_bin(bins: Bins, number: int64, count: uint32) -> None:
-        cuda.atomic.add(atomic_reference(bins.address + number * COUNT_SIZE, Count), 0, count)
+        global_add(bins.address + number * COUNT_SIZE, Count(count))
 
     @device
     def count_key(context: Any, greatest: Any, raw: Any, _: int64) -> Any:

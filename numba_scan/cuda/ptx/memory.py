@@ -108,6 +108,16 @@ def atomic_reference(code: Code, address: int64, kind: Kind) -> ir.Value:
     return array._getvalue()
 
 
+@intrinsic()
+def global_add(code: Code, address: int64, value: ir.Value) -> None:
+    """Add an integer of 32 or 64 bits atomically, with no reply from memory.
+
+    `cuda.atomic.add` compiles to the same if its result is unused, but not where a fence follows.
+    """
+    text = f"red.relaxed.gpu.global.add.u{value.type.width} [$0], $1;"
+    emit(code.builder, text, [], [address, value])
+
+
 # Loads and stores of global memory. Each moves a number, or a tuple of integers that fills 16
 # bytes, at an address that is a multiple of its size.
 
