@@ -96,8 +96,8 @@ class BincountPrimitive(Primitive[BincountOptions]):
         if x.device != plan.device:
             plan.require(NEGATIVE_KEY, x)
         keys = source_rows(plan, x, dense(dtypes.native(x.dtype), x.shape))
-        job = Histogram(keys, options.method, bins, length, options.minlength)
-        plan.histogram(job._replace(weights=plan.readable(weights[0])) if weights else job)
+        readable = map(plan.readable, weights)
+        plan.histogram(Histogram(keys, options.method, bins, length, options.minlength, *readable))
 
     def in_numpy(self, inputs: Values, outs: Values, options: BincountOptions) -> Values | None:
         if options.size is not None or has_missing_values(inputs):

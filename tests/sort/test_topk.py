@@ -1,7 +1,6 @@
 """`topk` is the first k of a stable sort."""
 
 import itertools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -144,9 +143,8 @@ def test_kernels_fit(architecture, dtype):
     assert_fits(segments.build, spec._replace(shape=tuning.segment_shape), architecture)
     for module in (rank, compact):
         assert_fits(module.build, rank.RankSpec(keys, tuning.rank_shape), architecture)
-    plan = SimpleNamespace(gpu=SimpleNamespace(architecture=architecture))
     task = Task(key_orders(dtype)[0], 1, 1, 0)
-    whole_block = short.block_spec(plan, sort_tuning(architecture), task, 1)
+    whole_block = short.block_spec(architecture, sort_tuning(architecture), task, 1)
     assert_fits(sorted_rows.build, whole_block, architecture)
     assert_fits(short_rows.build, short_rows.ShortSpec(keys, 32), architecture)
     for is_ragged in False, True:

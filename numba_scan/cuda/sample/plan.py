@@ -36,8 +36,8 @@ def sample(plan: Recorder, job: Sampling) -> None:
 def _scratch(
     plan: Recorder, tuned: tuning.SampleTuning, spec: SampleSpec, rows: int, length: int
 ) -> kernel.Scratch:
-    filling = spec.shape.blocks_per_sm * plan.gpu.multiprocessors // rows
-    row_blocks = max(min(filling, length // tuned.shortest_share), 1)
+    most = length // tuned.shortest_share
+    row_blocks = spec.shape.row_blocks(plan.gpu.multiprocessors, rows, most)
     room = min(length // tuned.shortlist_ratio, row_blocks * most_staged(spec))
     keys, origins = (plan.scratch(rows * room * size) for size in (spec.dtype.itemsize, 4))
     size = record_bytes(spec, row_blocks)

@@ -49,7 +49,7 @@ def topk(plan: Recorder, job: Sort) -> None:
         elif has_one_key and fits and length >= shortest:
             _tournament(plan, tuning, order.format, rows, top)
         elif is_for_a_block and (job.lengths or length > sorting.longest_in_warp):
-            spec = short.block_spec(plan, sorting, task, length)
+            spec = short.block_spec(plan.gpu.architecture, sorting, task, length)
             plan.launch(sorted_rows.build, spec, rows.total, rows, top, order_arguments(order))
         elif has_one_key and not is_for_a_block and length >= ratio * k:
             _compact(plan, tuning, order, rows, top)
@@ -69,9 +69,7 @@ def rows_of(job: Sort) -> Rows:
 
 
 def _row_blocks(plan: Recorder, shape: Shape, rows: int, strips: int) -> int:
-    """How many blocks share each row, so that they fill the GPU once."""
-    filling = shape.blocks_per_sm * plan.gpu.multiprocessors // rows
-    return max(min(filling, -(-strips // shape.threads)), 1)
+    return shape.row_blocks(plan.gpu.multiprocessors, rows, -(-strips // shape.threads))
 
 
 def _short_rows(plan: Recorder, spec: short_rows.ShortSpec, rows: Rows, top: TopK) -> None:

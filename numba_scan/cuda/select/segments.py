@@ -45,8 +45,8 @@ def owned(level: Row, segment: Row, bits: int64) -> Row:
 
 def build(spec: TournamentSpec) -> Kernel:
     keys, shape, _ = spec
-    code = tournament_code(spec)
-    level_of, _, select, allocate, store_results, store_padding, shared_bytes = code
+    level_of, _, select, allocate, store_results, shared_bytes = tournament_code(spec)
+    store_padding = reading.padding_writer(keys)
     FEW = min(MOST_COUNTED, shape.capacity)
     Raw, SIZE, STRIP = keys.raw_type, keys.size, reading.strip_length(keys)
     THREADS, STRIP_BITS = shape.threads, STRIP.bit_length() - 1
@@ -112,7 +112,7 @@ def build(spec: TournamentSpec) -> Kernel:
             start = end = int64(0)
         # Padding all the block's results at once is quicker than padding each after its keys.
         if ballot(uint32((lane < count) & (end - start < top.k))):
-            store_padding(top, first * top.k, (first + count) * top.k)
+            store_padding(top, first * top.k, (first + count) * top.k, THREADS)
         cuda.syncthreads()
         if thread_index() < count:
             if end - start <= _TINY:

@@ -4,12 +4,11 @@ from numba import cuda, int32, int64, uint8
 
 from numba_scan.core.keys import inverse_function
 from numba_scan.cuda.block.keys import Order
-from numba_scan.cuda.indexing import thread_index
 from numba_scan.cuda.ptx import device
 from numba_scan.cuda.ptx.memory import load, registers, shared, store
 from numba_scan.cuda.ptx.words import opaque
 from numba_scan.cuda.runtime.compiler import Kernel
-from numba_scan.cuda.select.strips import Rows, TopK, length_of
+from numba_scan.cuda.select.strips import Rows, TopK, length_of, padding_writer
 from numba_scan.cuda.sort.short.block_sort import BlockSortSpec, key_loader
 from numba_scan.cuda.sort.short.tile import Tile, by_block
 
@@ -19,6 +18,7 @@ def build(spec: BlockSortSpec) -> Kernel:
     method = by_block(spec.keys, spec.architecture)
     ITEMS, _, lay_out, sort_tile, _, slot_of, index_of, index_of_item = method
     load_keys, raw_of = key_loader(method, spec.keys), inverse_function(spec.keys, device)
+    store_padding = padding_writer(spec.keys)
 
     @device
     def store_first(rows: Rows, top: TopK, count: int32, can_invert: bool) -> None:
@@ -38,11 +38,7 @@ def build(spec: BlockSortSpec) -> Kernel:
     def sort_and_cut(rows: Rows, top: TopK, order: Order) -> None:
         row = int64(cuda.blockIdx.x)
         length = int32(length_of(rows, top.lengths, row))
-        for slot in range(
-            row * top.k + length + thread_index(), (row + 1) * top.k, cuda.blockDim.x
-        ):
-            store(top.values + slot * SIZE, Raw(0))
-            store(top.indices + slot * 8, int64(-1))
+        store_padding(top, row * top.k + length, (row + 1) * top.k, cuda.blockDim.x)
         if length:
             tile = Tile(row * rows.length, int32(0), length, int32(1))
             keys, memory = registers(Key, ITEMS), lay_out(shared(uint8, 0))

@@ -12,9 +12,9 @@ from numba import boolean, int32, int64, types, uint32
 from numba_scan.core.keys import KeyFormat
 from numba_scan.cuda.arguments import Report, send
 from numba_scan.cuda.block.keys import radix_key_function
-from numba_scan.cuda.indexing import divide
+from numba_scan.cuda.indexing import divide, thread_index
 from numba_scan.cuda.ptx import device
-from numba_scan.cuda.ptx.memory import load, load_if, registers
+from numba_scan.cuda.ptx.memory import load, load_if, registers, store
 from numba_scan.cuda.ptx.unroll import unrolled
 
 LONGEST_STRIP = 32
@@ -103,6 +103,19 @@ def share_of(count: int64, share: int64, shares: int64) -> tuple[int64, int64]:
     """The first and the end of one share, if `count` things are cut into so many `shares`."""
     size = divide(count + shares - 1, shares)[0]
     return min(share * size, count), min((share + 1) * size, count)
+
+
+def padding_writer(keys: KeyFormat) -> Callable[..., None]:
+    """Make `store_padding(top, first, end, threads)`, for the results that have no key."""
+    Raw, SIZE = keys.raw_type, keys.size
+
+    @device
+    def store_padding(top: TopK, first: int64, end: int64, threads: int64) -> None:
+        for slot in range(first + thread_index(), end, threads):
+            store(top.values + slot * SIZE, Raw(0))
+            store(top.indices + slot * 8, int64(-1))
+
+    return store_padding
 
 
 def strip_loader(keys: KeyFormat, length: int) -> Callable[..., int]:

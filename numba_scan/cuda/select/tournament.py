@@ -95,7 +95,6 @@ class TournamentCode(NamedTuple):
     select: Callable[..., Any]
     allocate: Callable[..., Any]  # () -> the candidates, and room for as many groups
     store_results: Callable[..., None]
-    store_padding: Callable[..., None]  # where there are fewer than k candidates
     shared_bytes: int
 
 
@@ -190,23 +189,14 @@ def tournament_code(spec: TournamentSpec) -> TournamentCode:
                 store(top.values + (number * top.k + rank) * SIZE, raw)
                 store(top.indices + (number * top.k + rank) * 8, position - keys.first)
 
-    @device
-    def store_padding(top: TopK, first: int64, end: int64) -> None:
-        for slot in range(first + thread_index(), end, THREADS):
-            store(top.values + slot * SIZE, Raw(0))
-            store(top.indices + slot * 8, int64(-1))
-
     shared_bytes = CAPACITY * (KEY_BYTES + 8) + 8  # a segment adds two groups
-    return TournamentCode(
-        level_of, find_winners, select, allocate, store_results, store_padding, shared_bytes
-    )
+    return TournamentCode(level_of, find_winners, select, allocate, store_results, shared_bytes)
 
 
 def build(spec: TournamentSpec) -> Kernel:
     keys, shape, _ = spec
-    level_of, find_winners, select, allocate, store_results, store_padding, shared_bytes = (
-        tournament_code(spec)
-    )
+    level_of, find_winners, select, allocate, store_results, shared_bytes = tournament_code(spec)
+    store_padding = reading.padding_writer(keys)
     Raw, STRIP, row_at = keys.raw_type, reading.strip_length(keys), reading.reader(keys).row_at
     THREADS, STRIP_BITS = shape.threads, STRIP.bit_length() - 1
 
@@ -241,7 +231,7 @@ def build(spec: TournamentSpec) -> Kernel:
         found, groups = allocate()
         length = descend(keys, rows.length, tree, row, top.k, found, groups)
         store_results(keys, top, row, found, length)
-        store_padding(top, row * top.k + length, (row + 1) * top.k)
+        store_padding(top, row * top.k + length, (row + 1) * top.k, THREADS)
 
     parameters = Rows(), TopK(), Tree(), Round()
     return Kernel(tournament, parameters, THREADS, shape.blocks_per_sm, shared_bytes)

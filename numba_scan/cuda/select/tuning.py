@@ -14,6 +14,10 @@ class Shape(NamedTuple):
     capacity: int  # the candidates that it can hold and sort; a multiple of `threads`
     digit_bits: int  # a histogram has 2**digit_bits bins, and at least one for each thread
 
+    def row_blocks(self, multiprocessors: int, rows: int, most: int) -> int:
+        """How many blocks share each row, so that they fill the GPU once."""
+        return max(min(self.blocks_per_sm * multiprocessors // rows, most), 1)
+
 
 class SelectTuning(NamedTuple):
     # A short row is held in registers, in the first of these that it fits: (keys a lane, lanes).

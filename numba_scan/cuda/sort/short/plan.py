@@ -26,9 +26,9 @@ def capacity(tuning: SortTuning, task: Task) -> int:
     return min(sort.ITEMS * threads, tuning.longest_in_block)
 
 
-def block_spec(plan: Recorder, tuning: SortTuning, task: Task, longest: int) -> Resized:
+def block_spec(architecture: int, tuning: SortTuning, task: Task, longest: int) -> Resized:
     """That of the block's sort, with just enough threads for `longest` keys."""
-    _, spec = _specs(tuning, task.order.format, _value_size(task), plan.gpu.architecture)
+    _, spec = _specs(tuning, task.order.format, _value_size(task), architecture)
     threads = 32 * -(-longest // (32 * sort.ITEMS))
     return Resized(spec, threads, spec.shared_bytes(threads))
 
@@ -136,7 +136,7 @@ def _sort_in_blocks(
     longest: int,
     tiles: int,
 ) -> None:
-    resized = block_spec(plan, tuning, task, longest)
+    resized = block_spec(plan.gpu.architecture, tuning, task, longest)
     listed_blocks = max(tuning.listed_threads // resized.threads, 1) * plan.gpu.multiprocessors
     blocks = min(tiles, MOST_BLOCKS if work.rows else listed_blocks)
     arguments = _moves(task), order_arguments(task.order), work, lists
